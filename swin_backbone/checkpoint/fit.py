@@ -1,0 +1,181 @@
+"""A file's backbone -> the tensors for one model, or a refusal before any weight has changed."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from torch import Tensor
+
+from ..errors import CheckpointError
+from .architecture import STEM, Architecture, describe
+from .find import Backbone
+from .report import Report
+from .resize import adapt_stem, resize_grid, square_grid
+
+GEOMETRY = ('relative_position_index', 'relative_coords_table')  # follow from the arguments
+
+# Something within a linear layer: a wrapper's original layer, or its adapter.
+_WITHIN_LINEAR = re.compile(
+    r'(.*\.(?:qkv|proj|reduction|layers\.0\.0|layers\.1))\.(?!weight$|bias$).'
+)
+
+
+def fit(
+    found: Backbone, model: Mapping[str, Tensor], pos_grid: tuple[int, int], partial: bool
+) -> tuple[dict[str, Tensor], Report]:
+    """`model` is the model's state_dict, and `pos_grid` the grid of its position embedding."""
+    model_names = _unwrapped(model)
+    own = {name: model[key] for name, key in model_names.items()}
+    given = {name: found.tensors[key] for name, key in _unwrapped(found.tensors).items()}
+    theirs, ours = describe_file(given, found.source), describe(own)
+    shared = min(len(theirs.depths), len(ours.depths))
+
+    report = Report('', dropped=list(found.dropped))
+    fitted, faults = {}, []
+    for name, target in own.items():
+        if name.endswith(GEOMETRY):
+            continue
+        value = given.get(name)
+        if value is not None:
+            value = _resize(name, value, target, found.pos_grid, pos_grid, report)
+        if value is not None and _fits(value, target):
+            fitted[name] = value
+            continue
+        report.fresh.append(name)
+        if value is not None:
+            faults.append(f'{name} is {_kind(value)} in the file and {_kind(target)} in the model')
+        elif _must_match(name, shared) and not _WITHIN_LINEAR.match(name):
+            faults.append(f'the file lacks {name}')
+    unused = [name for name in given if name not in fitted and not name.endswith(GEOMETRY)]
+    report.dropped += unused
+    faults += [f'the model lacks {n}' for n in unused if n not in own and _must_match(n, shared)]
+
+    if faults:
+        mismatch = _explain(theirs, ours, shared, faults)
+        if not (partial and fitted):
+            remedy = '' if partial else ' To load only what fits, set allow_partial_load=True.'
+            raise CheckpointError(
+                f'{found.source} does not fit this SwinBackbone: {mismatch}.{remedy}'
+            )
+        report.cautions.append(f'a partial load: {mismatch}')
+    report.cautions += _cautions(found, theirs, ours, shared)
+    report.heading = (
+        f'SwinBackbone: {len(fitted)} of {len(fitted) + len(report.fresh)} tensors loaded from '
+        f'{found.source} (V{theirs.version}, {found.family} layout'
+        + (f', prefix {found.prefix!r})' if found.prefix else ')')
+    )
+    fitted.update({name: value for name, value in own.items() if name.endswith(GEOMETRY)})
+    return {model_names[name]: value for name, value in fitted.items()}, report
+
+
+def describe_file(tensors: Mapping[str, Tensor], source: str) -> Architecture:
+    try:
+        return describe(tensors)
+    except (ValueError, TypeError, IndexError, ArithmeticError) as error:
+        raise CheckpointError(
+            f'{source} has tensors of shapes that no Swin has: {error}'
+        ) from error
+
+
+def _unwrapped(tensors: Mapping[str, Tensor]) -> dict[str, str]:
+    """Usual name -> actual name. Inside a wrapper, the largest weight is the original layer's."""
+    originals: dict[str, str] = {}
+    for key, value in tensors.items():
+        match = _WITHIN_LINEAR.match(key)
+        if match and key.endswith('.weight') and f'{match[1]}.weight' not in tensors:
+            best = originals.setdefault(match[1], key)
+            originals[match[1]] = key if value.numel() > tensors[best].numel() else best
+    usual = {
+        key.removesuffix('weight') + leaf: f'{layer}.{leaf}'
+        for layer, key in originals.items()
+        for leaf in ('weight', 'bias')
+    }
+    return {usual.get(key, key): key for key in tensors}
+
+
+def _must_match(name: str, shared: int) -> bool:
+    """The stem, and the stages that both have. A merge counts with the stage that it feeds."""
+    match = re.match(r'stages\.(\d+)\.(downsample)?', name)
+    return int(match[1]) + bool(match[2]) < shared if match else name.startswith('patch_embed.')
+
+
+def _fits(value: Tensor, target: Tensor) -> bool:
+    return value.shape == target.shape and value.is_floating_point() == target.is_floating_point()
+
+
+def _kind(tensor: Tensor) -> str:
+    return f'{tuple(tensor.shape)}' + ('' if tensor.is_floating_point() else f' {tensor.dtype}')
+
+
+def _resize(
+    name: str,
+    value: Tensor,
+    target: Tensor,
+    file_grid: tuple[int, int] | None,
+    model_grid: tuple[int, int],
+    report: Report,
+) -> Tensor:
+    """`value` in the shape of `target` where that has a meaning; otherwise as it is."""
+    if value.dim() != target.dim() or not value.is_floating_point():
+        return value
+    if name == STEM and value.shape != target.shape and value[:, 0].shape == target[:, 0].shape:
+        report.resized.append(f'stem, {value.shape[1]} to {target.shape[1]} channels')
+        return adapt_stem(value, target.shape[1])
+    if name.endswith('relative_position_bias_table') and value.shape[1] == target.shape[1]:
+        old, new = square_grid(len(value)), square_grid(len(target))
+        if old and new and old != new:
+            report.resized.append(f'bias tables, window {(old[0] + 1) // 2} to {(new[0] + 1) // 2}')
+            return resize_grid(value, old, new)
+    if name == 'absolute_pos_embed' and value.shape[2] == target.shape[2]:
+        same_length = value.shape == target.shape
+        old = file_grid or (model_grid if same_length else square_grid(value.shape[1]))
+        if old and old != model_grid:
+            report.resized.append(f'position embedding, {old} to {model_grid}')
+            return resize_grid(value[0], old, model_grid)[None]
+    return value
+
+
+def _explain(theirs: Architecture, ours: Architecture, shared: int, faults: list[str]) -> str:
+    """In terms of arguments if they differ, and otherwise of tensors."""
+
+    def common(name: str, architecture: Architecture) -> Any:
+        value = getattr(architecture, name)
+        return value[:shared] if name in ('depths', 'num_heads') else value
+
+    names = 'version embed_dims patch_size depths num_heads mlp_ratio qkv_bias patch_norm'.split()
+    differing = [
+        name
+        for name in names
+        if common(name, theirs) != common(name, ours) and getattr(theirs, name) is not None
+    ]
+    if not differing:
+        return '; '.join(faults[:3]) + (f', and {len(faults) - 3} more' if len(faults) > 3 else '')
+    has, fits = (', '.join(f'{n}={getattr(a, n)}' for n in differing) for a in (ours, theirs))
+    return f'the model has {has}, and the file needs {fits}'
+
+
+def _cautions(found: Backbone, theirs: Architecture, ours: Architecture, shared: int) -> list[str]:
+    cautions = []
+    if len(theirs.depths) != len(ours.depths):
+        cautions.append(
+            f'the file has {len(theirs.depths)} stages, and the model {len(ours.depths)}'
+        )
+    if theirs.use_abs_pos_embed and not ours.use_abs_pos_embed:
+        cautions.append('these weights were trained with use_abs_pos_embed=True')
+    trained = theirs.pretrained_window_sizes
+    if theirs.version == ours.version == 2 and None in trained:
+        cautions.append(
+            'the file does not say which windows it was trained with. If they are not '
+            f'{ours.pretrained_window_sizes}, give them as pretrained_window_sizes'
+        )
+    elif (
+        theirs.version == ours.version and trained[:shared] != ours.pretrained_window_sizes[:shared]
+    ):
+        cautions.append(
+            f'to keep the position bias as trained, set pretrained_window_sizes={trained}'
+        )
+    if found.other_copies:
+        cautions.append(f'the file has another copy, which prefix={found.other_copies[0]!r} loads')
+    return cautions

@@ -1,0 +1,1 @@
+"""What training needs beyond the model. Its modules import mmdet and mmseg only when used."""

@@ -1,0 +1,26 @@
+"""How a block is computed: the reference, the portable path and the Triton kernels."""
+
+from .choice import BACKENDS, choose, fuses
+from .fused import fusable_parts, fused_block, fused_merge
+from .map_attention import map_attention
+from .operands import Attention, StageShape
+from .plain import are_plain, is_plain
+from .reference import join_heads, logits, position_bias, split_heads
+
+__all__ = [
+    'BACKENDS',
+    'Attention',
+    'StageShape',
+    'are_plain',
+    'choose',
+    'fusable_parts',
+    'fused_block',
+    'fused_merge',
+    'fuses',
+    'is_plain',
+    'join_heads',
+    'logits',
+    'map_attention',
+    'position_bias',
+    'split_heads',
+]

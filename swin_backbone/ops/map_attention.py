@@ -1,0 +1,37 @@
+"""Window attention on an unpadded (B, H, W, 3C) map, as one autograd step."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .choice import is_compiling, kernels
+from .operands import Attention, refuse_second_derivative
+
+
+def map_attention(qkv: Tensor, attention: Attention, path: str) -> Tensor:
+    """(B, H, W, 3C) -> (B, H, W, C)."""
+    if is_compiling():  # `choose` has registered the operator: see opaque.py
+        return torch.ops.swin_backbone.map_attention(path, qkv, *attention)[0]
+    return _MapAttention.apply(path, qkv.contiguous(), *attention)
+
+
+class _MapAttention(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, path: str, qkv: Tensor, *operands: Any) -> Tensor:
+        out, log_sums = kernels(path).attention_forward(qkv, Attention(*operands))
+        ctx.save_for_backward(qkv, out, log_sums, *operands[:3])
+        ctx.path, ctx.constants = path, operands[3:]
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        refuse_second_derivative()
+        qkv, out, log_sums, *tensors = ctx.saved_tensors
+        attention = Attention(*tensors, *ctx.constants)
+        grads = kernels(ctx.path).attention_backward(
+            grad.contiguous(), qkv, out, log_sums, attention
+        )
+        return None, *grads, None, None, None

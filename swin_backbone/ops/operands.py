@@ -1,0 +1,34 @@
+"""What the paths are told about an attention layer."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class StageShape(NamedTuple):
+    """All that decides which kernels a stage needs. The image's size is no part of it."""
+
+    width: int
+    heads: int
+    window: int
+    cosine: bool
+
+
+class Attention(NamedTuple):
+    """Everything that window attention reads beside the (B, H, W, 3C) map."""
+
+    padding: Tensor | None  # (3C,): q, k and v of a padded token; None for zeros
+    table: Tensor  # ((2M - 1)², heads)
+    temperature: Tensor | None  # (heads,) for V2's cosine logits
+    scale: float  # for V1's dot products
+    window: int
+    shift: int
+
+
+def refuse_second_derivative() -> None:
+    """The hand-written backward passes build no graph, which must not read as a zero gradient."""
+    if torch.is_grad_enabled():
+        raise RuntimeError("create_graph=True needs SwinBackbone(backend='reference')")
