@@ -81,7 +81,13 @@ def _build(scratch: Path, architectures: str, log: Path) -> Path:
         'FORCE_CUDA': '1' if architectures else '0',
         'TORCH_CUDA_ARCH_LIST': architectures,
     }
-    if not architectures:
+    if architectures:
+        # torch's headers include those of cuBLAS and cuSPARSE, which a bare nvcc lacks and
+        # torch's own packages have. They are searched after the toolkit's.
+        headers = map(str, Path(torch.__file__).parent.parent.glob('nvidia/*/include'))
+        paths = [*filter(None, [env.get('CPLUS_INCLUDE_PATH')]), *headers]
+        env['CPLUS_INCLUDE_PATH'] = os.pathsep.join(paths)
+    else:
         env['CUDA_VISIBLE_DEVICES'] = ''  # mmcv asks for nvcc whenever it sees a GPU
     kind = f'CUDA {architectures}' if architectures else 'the CPU'
     print(f'Compiling mmcv {MMCV_VERSION} for {kind}. This takes minutes, once.', flush=True)

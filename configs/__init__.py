@@ -1,0 +1,1 @@
+"""The shipped configs. `swin-backbone configs DIR` copies them out."""

@@ -1,0 +1,4 @@
+_base_ = 'mmseg::swin/swin-large-patch4-window7-in22k-pre_upernet_8xb2-160k_ade20k-512x512.py'
+
+model = dict(backbone=dict(type='swin_backbone.SwinBackbone'))
+auto_scale_lr = dict(enable=False, base_batch_size=16)

@@ -1,0 +1,43 @@
+"""The `swin-backbone` command. Each subcommand is a module with `add_arguments` and `run`.
+
+Those modules import torch and OpenMMLab only within `run`, so that `doctor` and `setup` start in
+an environment that is broken.
+"""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import subprocess
+import sys
+import warnings
+from collections.abc import Sequence
+
+from .. import __version__
+from ..errors import UsageError
+
+COMMANDS = 'train test infer inspect convert export benchmark demo configs setup doctor'.split()
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(prog='swin-backbone')
+    parser.add_argument('--version', action='version', version=__version__)
+    commands = parser.add_subparsers(dest='command', required=True, metavar='COMMAND')
+    for name in COMMANDS:
+        module = importlib.import_module(f'{__name__}.{name}')
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        command.set_defaults(run=module.run)
+        module.add_arguments(command)
+    args = parser.parse_args(argv)
+
+    # What OpenMMLab does with newer libraries is nothing that a user can change.
+    warnings.filterwarnings('ignore', category=FutureWarning)
+    warnings.filterwarnings('ignore', 'pkg_resources is deprecated')
+    try:
+        args.run(args)
+    except (UsageError, OSError, subprocess.CalledProcessError) as error:
+        sys.exit(f'swin-backbone {args.command}: {error}')
+    except ImportError as error:
+        sys.exit(f'swin-backbone {args.command}: {error}. For a remedy, run: swin-backbone doctor')
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,63 @@
+"""Options that several subcommands share."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+
+class _ConfigOptions(argparse.Action):
+    """mmengine's DictAction, imported late. Unlike it, a repeated flag adds to the earlier one."""
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, option: Any = None) -> None:
+        from mmengine.config import DictAction
+
+        earlier = getattr(namespace, self.dest) or {}
+        try:
+            DictAction(self.option_strings, self.dest)(parser, namespace, values)
+        except (ValueError, AssertionError):
+            parser.error(f'{option} takes KEY=VALUE pairs, got {values}')
+        setattr(namespace, self.dest, {**earlier, **getattr(namespace, self.dest)})
+
+
+def add_cfg_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        '--cfg-options',
+        nargs='+',
+        action=_ConfigOptions,
+        metavar='KEY=VALUE',
+        help='override settings of the config',
+    )
+
+
+def add_job_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument('--work-dir', help='for logs and checkpoints (default: work_dirs/CONFIG)')
+    parser.add_argument('--data', type=Path, help='a COCO, Pascal VOC or mask folder to use instead')
+    parser.add_argument('--classes', nargs='+', metavar='NAME', help='the classes of --data')
+    add_cfg_options(parser)
+    parser.add_argument('--launcher', choices=['none', 'pytorch', 'slurm', 'mpi'], default='none')
+    parser.add_argument('--local_rank', '--local-rank', type=int, help=argparse.SUPPRESS)
+
+
+def job_config(args: argparse.Namespace) -> Any:
+    from ..engine.config import load_config
+
+    cfg = load_config(args.config, args.cfg_options)
+    cfg.launcher = args.launcher
+    cfg.work_dir = args.work_dir or cfg.get('work_dir') or f'work_dirs/{Path(args.config).stem}'
+    return cfg
+
+
+def job_data(args: argparse.Namespace) -> dict[str, Any]:
+    """`--classes a b`, `--classes a,b` and `--classes a, b` all name two."""
+    given = args.classes or []
+    names = given[0].split(',') if len(given) == 1 else [name.rstrip(',') for name in given]
+    classes = [name.strip() for name in names if name.strip()]
+    return dict(data=args.data and args.data.expanduser(), classes=classes)
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f'expected a whole number above 0, got {text!r}')
+    return int(text)

@@ -1,0 +1,82 @@
+"""Score a checkpoint on the config's test set."""
+
+from __future__ import annotations
+
+import argparse
+from typing import Any
+
+from ..config_tree import is_segmenter, leaf_datasets
+from ..errors import UsageError
+from .options import add_job_options, job_config, job_data
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument('config')
+    parser.add_argument('checkpoint')
+    parser.add_argument('--out', help="save predictions: a detector's .pkl, or a segmenter's folder")
+    parser.add_argument('--show', action='store_true', help='show each prediction in a window')
+    parser.add_argument('--show-dir', help='save pictures of the predictions here')
+    parser.add_argument('--wait-time', type=float, default=2, help='seconds for each, with --show')
+    parser.add_argument('--tta', action='store_true', help='test-time augmentation')
+    add_job_options(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from ..engine import jobs
+
+    cfg = job_config(args)
+    if not cfg.get('test_dataloader'):
+        raise UsageError(f'the config {args.config} has no test_dataloader')
+    cfg.load_from, cfg.resume = args.checkpoint, False
+
+    def amend(cfg: Any) -> None:
+        if args.out:
+            _save_predictions(cfg, args.out)
+        if args.show or args.show_dir:
+            _draw(cfg, args)
+        if args.tta:
+            _augment(cfg)
+
+    jobs.test(cfg, **job_data(args), amend=amend)
+
+
+def _save_predictions(cfg: Any, out: str) -> None:
+    metrics = cfg.test_evaluator if isinstance(cfg.test_evaluator, list) else [cfg.test_evaluator]
+    if is_segmenter(cfg):
+        metrics[0]['output_dir'] = out
+    elif out.endswith(('.pkl', '.pickle')):
+        cfg.test_evaluator = [*metrics, dict(type='DumpDetResults', out_file_path=out)]
+    else:
+        raise UsageError(f'--out must be a .pkl file for a detector, got {out}')
+
+
+def _draw(cfg: Any, args: argparse.Namespace) -> None:
+    kind = 'SegVisualizationHook' if is_segmenter(cfg) else 'DetVisualizationHook'
+    hook = cfg.setdefault('default_hooks', {}).get('visualization') or dict(type=kind)
+    hook.update(draw=True, show=args.show, wait_time=args.wait_time)
+    if args.show_dir and is_segmenter(cfg):
+        hook.setdefault('interval', 1)
+        cfg.visualizer['save_dir'] = args.show_dir
+    elif args.show_dir:
+        hook['test_out_dir'] = args.show_dir
+    cfg.default_hooks['visualization'] = hook
+
+
+def _augment(cfg: Any) -> None:
+    """The config's `tta_model` and `tta_pipeline`; without them, a horizontal flip."""
+    dataset = leaf_datasets(cfg.test_dataloader.dataset)[0]
+    *steps, pack = dataset['pipeline']
+    wrapper: dict[str, Any] = dict(type='SegTTAModel')
+    if not is_segmenter(cfg):
+        merging = dict(nms=dict(type='nms', iou_threshold=0.5), max_per_img=100)
+        wrapper = dict(type='DetTTAModel', tta_cfg=merging)
+        keys = 'img_id img_path ori_shape img_shape scale_factor flip flip_direction'.split()
+        pack = dict(pack, meta_keys=keys)
+        if (cfg.model.get('roi_head') or {}).get('mask_head') or 'panoptic_head' in cfg.model:
+            raise UsageError("--tta: mmdet cannot merge the masks of an instance segmenter")
+    flips = [dict(type='RandomFlip', prob=prob) for prob in (0.0, 1.0)]
+    labels = [step for step in steps if is_segmenter(cfg) and step['type'] == 'LoadAnnotations']
+    augment = dict(type='TestTimeAug', transforms=[flips, *([step] for step in labels), [pack]])
+    default = [*(step for step in steps if step not in labels), augment]
+    dataset['pipeline'] = cfg.get('tta_pipeline') or default
+    cfg.model = dict(cfg.get('tta_model') or wrapper, module=cfg.model)
