@@ -4,7 +4,7 @@ _base_ = ['mmdet::_base_/models/mask-rcnn_r50_fpn.py', 'mmdet::_base_/default_ru
 data_root = 'data/nuclei/'
 metainfo = dict(classes=['nucleus'], palette=[(255, 200, 0)])
 width = 48
-iterations = 1200
+iterations = 800
 
 model = dict(
     backbone=dict(

@@ -14,20 +14,20 @@ import subprocess
 import sys
 import sysconfig
 import tarfile
-import tempfile
 from pathlib import Path
 
 import torch
+from filelock import FileLock
 from mmengine.utils import digit_version
 
 from ..errors import UsageError
 
 MMCV_VERSION = '2.1.0'  # mmdet and mmseg refuse 2.2
 
-# (folder, pattern) -> the files that stay apart, because their names clash with another's.
+# A folder of C++ sources -> the files that stay apart, because their names clash with another's.
 _MERGED_SOURCES = {
-    ('.', '*.cpp'): {'pybind'},
-    ('cpu', '*.cpp'): {'psamask', 'roi_align_rotated', 'bezier_align', 'rotated_feature_align'},
+    '.': {'pybind'},
+    'cpu': {'psamask', 'roi_align_rotated', 'bezier_align', 'rotated_feature_align'},
 }
 
 
@@ -44,11 +44,13 @@ def cached_wheel(architectures: str) -> Path:
     key = (torch.__version__, sysconfig.get_config_var('SOABI'), architectures)
     cache = Path(os.environ.get('XDG_CACHE_HOME') or Path.home() / '.cache') / 'swin-backbone'
     folder = cache / f'mmcv-{MMCV_VERSION}-{hashlib.sha256(repr(key).encode()).hexdigest()[:12]}'
-    if not any(folder.glob('*.whl')):
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            wheel = _build(Path(scratch), architectures, log=folder / 'build.log')
+    scratch = folder / 'build'  # outlives a failure, so that the next attempt carries on
+    scratch.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder / 'lock'):
+        if not any(folder.glob('*.whl')):
+            wheel = _build(scratch, architectures, log=folder / 'build.log')
             wheel.rename(folder / wheel.name)
+        shutil.rmtree(scratch, ignore_errors=True)
     return next(folder.glob('*.whl'))
 
 
@@ -98,13 +100,14 @@ def _build(scratch: Path, architectures: str, log: Path) -> Path:
 def _patch(source: Path) -> None:
     standard = 'c++20' if digit_version(torch.__version__) >= digit_version('2.14a0') else 'c++17'
     setup = source / 'setup.py'
-    setup.write_text(setup.read_text().replace("['-std=c++17']", f"['-std={standard}', '-g0']"))
+    text = setup.read_text().replace("= ['-std=c++17']", f"= ['-std={standard}']")
+    setup.write_text(text.replace("['cxx'] = ['-std=", "['cxx'] = ['-g0', '-std="))
 
-    for (name, pattern), apart in _MERGED_SOURCES.items():
+    for name, apart in _MERGED_SOURCES.items():
         folder = source / 'mmcv/ops/csrc/pytorch' / name
-        parts = [file for file in sorted(folder.glob(pattern)) if file.stem not in apart]
-        included = [file.rename(file.with_suffix('.inc')) for file in parts]
-        merged = folder / pattern.replace('*', 'merged')
+        merged = folder / 'merged.cpp'
+        parts = [file for file in sorted(folder.glob('*.cpp')) if file.stem not in {*apart, 'merged'}]
+        included = [file.replace(file.with_suffix('.inc')) for file in parts]
         merged.write_text(''.join(f'#include "{file.name}"\n' for file in included))
 
 
