@@ -6,6 +6,8 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+from ..errors import UsageError
+
 
 class _ConfigOptions(argparse.Action):
     """mmengine's DictAction, imported late. Unlike it, a repeated flag adds to the earlier one."""
@@ -61,3 +63,14 @@ def positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f'expected a whole number above 0, got {text!r}')
     return int(text)
+
+
+def parse_device(name: str | None) -> Any:
+    import torch
+
+    try:
+        device = torch.device(name or ('cuda' if torch.cuda.is_available() else 'cpu'))
+        torch.empty(1, device=device)
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise UsageError(f'--device {name} cannot be used: {str(error).splitlines()[0]}') from error
+    return device

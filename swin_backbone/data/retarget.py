@@ -27,7 +27,9 @@ def retarget(cfg: Config, root: Path, classes: Sequence[str] | None) -> None:
     point_at = _point_at_masks if is_segmenter(cfg) else _point_at_boxes
     classes, datasets, evaluators = point_at(cfg, root.absolute(), classes, output)
 
-    metainfo = stated if classes == list(stated.get('classes', ())) else dict(classes=classes)
+    metainfo = stated
+    if classes != list(stated.get('classes', ())):  # an empty palette is made up to fit
+        metainfo = dict(classes=classes, palette=[] if is_segmenter(cfg) else None)
     for split in ('train', 'val', 'test'):
         loader, source = cfg.get(f'{split}_dataloader'), split if split in datasets else 'val'
         if loader is None:

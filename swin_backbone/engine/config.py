@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 from pathlib import Path
 from typing import Any
@@ -35,6 +36,10 @@ def load_config(file: str, options: dict[str, Any] | None = None) -> Config:
     except (TypeError, KeyError) as error:
         raise UsageError(f'--cfg-options does not fit {file}: {error}') from error
     return cfg
+
+
+def shipped_configs() -> Path:
+    return Path(importlib.import_module('swin_backbone.configs').__path__[0])
 
 
 def require_toolbox(cfg: Config) -> None:

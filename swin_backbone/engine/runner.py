@@ -17,7 +17,7 @@ from ..config_tree import leaf_datasets
 from ..data.checks import check_built
 from ..errors import CheckpointError, UsageError
 from ..files import replacing
-from .hooks import CurvesHook, SafeCheckpointHook, SameStatisticsHook
+from .hooks import CurvesHook, SafeCheckpointHook, SameStatisticsHook, WholeModelHook
 from .resume import ResumedEpochLoop, ResumedIterLoop
 
 _RESUMED_LOOPS = {
@@ -89,6 +89,10 @@ class SwinRunner(Runner):
                 loop['type'] = EpochBasedTrainLoop if loop.pop('by_epoch') else IterBasedTrainLoop
             loop['type'] = _RESUMED_LOOPS.get(loop['type'], loop['type'])
         return super().build_train_loop(loop)
+
+    def test(self) -> dict:
+        self.register_hook(WholeModelHook(), 'LOWEST')
+        return super().test()
 
     def resume(self, filename: str, *args: Any, **kwargs: Any) -> None:
         try:

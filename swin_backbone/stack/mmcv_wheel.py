@@ -33,7 +33,10 @@ _MERGED_SOURCES = {
 
 def cuda_architectures() -> str:
     """The GPUs to build for, in TORCH_CUDA_ARCH_LIST's form; empty without a GPU and nvcc."""
-    if not (torch.cuda.is_available() and _has_nvcc()):
+    if not torch.cuda.is_available():
+        return ''
+    if not _has_nvcc():
+        print('There is a GPU but no nvcc, so mmcv gets no CUDA ops, which most detectors need.')
         return ''
     found = {torch.cuda.get_device_capability(i) for i in range(torch.cuda.device_count())}
     return ';'.join(f'{major}.{minor}' for major, minor in sorted(found))
