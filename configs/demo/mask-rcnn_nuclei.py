@@ -4,7 +4,11 @@ _base_ = ['mmdet::_base_/models/mask-rcnn_r50_fpn.py', 'mmdet::_base_/default_ru
 data_root = 'data/nuclei/'
 metainfo = dict(classes=['nucleus'], palette=[(255, 200, 0)])
 width = 48
-iterations = 800
+strides = [2, 4, 8, 16]
+roi_extractor = dict(
+    out_channels=width, featmap_strides=strides, finest_scale=12, roi_layer=dict(output_size=7, sampling_ratio=1)
+)
+iterations = 1200
 
 model = dict(
     backbone=dict(
@@ -13,18 +17,28 @@ model = dict(
         embed_dims=32,
         depths=(2, 2, 2, 2),
         num_heads=(1, 2, 4, 8),
+        patch_size=2,  # a fifth of the nuclei are under 10 px across
+        strides=(2, 2, 2, 2),
         drop_path_rate=0.0,
     ),
-    neck=dict(in_channels=[32, 64, 128, 256], out_channels=width),
-    rpn_head=dict(in_channels=width, feat_channels=width, anchor_generator=dict(scales=[4])),
+    neck=dict(in_channels=[32, 64, 128, 256], out_channels=width, num_outs=4),
+    rpn_head=dict(
+        in_channels=width, feat_channels=width, anchor_generator=dict(scales=[4], strides=strides)
+    ),
     roi_head=dict(
-        bbox_roi_extractor=dict(out_channels=width),
+        bbox_roi_extractor=dict(roi_extractor),
         bbox_head=dict(in_channels=width, fc_out_channels=256, num_classes=1),
-        mask_roi_extractor=dict(out_channels=width),
+        mask_roi_extractor=dict(roi_extractor),
         mask_head=dict(in_channels=width, conv_out_channels=width, num_convs=2, num_classes=1),
     ),
-    train_cfg=dict(rpn_proposal=dict(nms_pre=300, max_per_img=200), rcnn=dict(sampler=dict(num=96))),
-    test_cfg=dict(rpn=dict(nms_pre=1000, max_per_img=600), rcnn=dict(max_per_img=300)),
+    train_cfg=dict(
+        rpn=dict(assigner=dict(pos_iou_thr=0.6, min_pos_iou=0.2)),
+        rpn_proposal=dict(nms_pre=300, max_per_img=200),
+        rcnn=dict(sampler=dict(num=96, pos_fraction=0.33), mask_size=14),
+    ),
+    test_cfg=dict(
+        rpn=dict(nms_pre=2000, max_per_img=1000), rcnn=dict(max_per_img=300, nms=dict(iou_threshold=0.4))
+    ),
 )
 
 train_dataloader = dict(
@@ -40,7 +54,7 @@ train_dataloader = dict(
         pipeline=[
             dict(type='LoadImageFromFile'),
             dict(type='LoadAnnotations', with_mask=True),
-            dict(type='RandomCrop', crop_size=(128, 128), recompute_bbox=True),
+            dict(type='RandomCrop', crop_size=(96, 96), recompute_bbox=True),
             dict(type='FilterAnnotations', min_gt_bbox_wh=(1, 1)),  # those cropped to nothing
             dict(type='RandomFlip', prob=0.75, direction=['horizontal', 'vertical', 'diagonal']),
             dict(type='PackDetInputs'),
@@ -69,7 +83,7 @@ val_evaluator = test_evaluator = dict(
     type='CocoMetric', ann_file=data_root + 'val.json', metric=['bbox', 'segm']
 )
 
-train_cfg = dict(type='IterBasedTrainLoop', max_iters=iterations, val_interval=iterations // 2)
+train_cfg = dict(type='IterBasedTrainLoop', max_iters=iterations, val_interval=iterations // 3)
 val_cfg = dict(type='ValLoop')
 test_cfg = dict(type='TestLoop')
 optim_wrapper = dict(

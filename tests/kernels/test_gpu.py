@@ -1,0 +1,64 @@
+"""What only a real GPU can show."""
+
+import pytest
+import torch
+
+from swin_backbone import SwinBackbone, ops
+from swin_backbone.ops import reference
+
+from ..helpers import assert_steps_close, messages, relative_error, small, step, stock
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.fixture(autouse=True)
+def exact_convolutions(monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, 'allow_tf32', False)
+
+
+@pytest.mark.parametrize('backend', ['auto', 'portable'])
+@pytest.mark.parametrize(
+    'autocast, outputs, gradients', [(None, 1e-4, 1e-3), (torch.float16, 0.02, 0.05), (torch.bfloat16, 0.1, 0.3)]
+)
+@pytest.mark.parametrize('window', [7, 12])
+def test_swin_t_follows_stock(window, autocast, outputs, gradients, backend, log):
+    theirs, ours = stock(window_size=window).cuda(), SwinBackbone(window_size=window, backend=backend).cuda()
+    ours.load_state_dict(theirs.state_dict())
+    image = torch.randn(2, 3, 333, 501, device='cuda')
+    results = [step(model, image, autocast=autocast) for model in (ours, theirs)]
+    assert_steps_close(*results, outputs, gradients)
+    assert f'runs the {backend.replace("auto", "triton")} path' in messages(log)
+
+
+@pytest.mark.parametrize('path', ['triton', 'portable'])
+def test_more_than_65535_windows(path):
+    qkv = torch.randn(3, 301, 301, 48, device='cuda', requires_grad=True)
+    attention = ops.Attention(None, torch.randn(9, 1, device='cuda'), None, 0.25, 2, 1)
+    outs = [ops.map_attention(qkv, attention, path), reference.map_attention(qkv, attention)]
+    assert relative_error(*outs) < 1e-4
+    assert relative_error(*(torch.autograd.grad(out.square().sum(), qkv)[0] for out in outs)) < 1e-3
+
+
+def test_a_step_repeats_bit_for_bit(monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, 'deterministic', True)
+    model, image = small(backend='triton').cuda(), torch.randn(2, 3, 400, 600, device='cuda')
+    first, second = (step(model, image, autocast=torch.bfloat16)[1] for _ in range(2))
+    assert all(torch.equal(first[name], second[name]) for name in first)
+
+
+def test_a_step_does_not_wait_for_the_gpu():
+    model, image = small(backend='triton').cuda(), torch.randn(2, 3, 100, 100, device='cuda')
+    model(image)
+    torch.cuda.set_sync_debug_mode('error')
+    try:
+        model(image[..., :77])[3].sum().backward()
+    finally:
+        torch.cuda.set_sync_debug_mode('default')
+    assert model.patch_embed.projection.weight.grad is not None
+
+
+def test_torch_compile_keeps_the_kernel():
+    model, image = small(backend='triton', drop_path_rate=0.0).cuda(), torch.randn(2, 3, 100, 140, device='cuda')
+    expected = step(model, image)
+    model.compile(fullgraph=True)
+    assert_steps_close(step(model, image), expected)
