@@ -6,9 +6,15 @@ metainfo = dict(classes=['RBC', 'WBC', 'Platelets'], palette=[(220, 0, 0), (0, 0
 
 model = dict(
     type='FasterRCNN',
-    rpn_head=dict(anchor_generator=dict(scales=[6])),
-    roi_head=dict(bbox_head=dict(num_classes=3), mask_roi_extractor=None, mask_head=None),
-    test_cfg=dict(rpn=dict(max_per_img=300), rcnn=dict(max_per_img=100)),
+    backbone=dict(patch_size=4, strides=(4, 2, 2, 2)),
+    rpn_head=dict(anchor_generator=dict(scales=[6], strides=[4, 8, 16, 32])),
+    roi_head=dict(
+        bbox_roi_extractor=dict(featmap_strides=[4, 8, 16, 32], finest_scale=24),
+        bbox_head=dict(num_classes=3),
+        mask_roi_extractor=None,
+        mask_head=None,
+    ),
+    test_cfg=dict(rpn=dict(max_per_img=300), rcnn=dict(max_per_img=100, nms=dict(iou_threshold=0.5))),
 )
 
 voc = dict(
@@ -44,4 +50,5 @@ test_dataloader = dict(
     dataset=dict(voc, ann_file='ImageSets/Main/test.txt', pipeline=test_pipeline, test_mode=True)
 )
 val_evaluator = test_evaluator = dict(_delete_=True, type='VOCMetric', eval_mode='area')
+train_cfg = dict(max_iters=1000, val_interval=500)
 auto_scale_lr = dict(base_batch_size=2)

@@ -3,7 +3,7 @@ _base_ = ['mmseg::_base_/models/upernet_swin.py', 'mmseg::_base_/default_runtime
 
 data_root = 'data/nuclei/'
 metainfo = dict(classes=['background', 'nucleus'], palette=[[0, 0, 0], [255, 200, 0]])
-iterations = 1000
+iterations = 1600
 
 model = dict(
     data_preprocessor=dict(size=(64, 64)),

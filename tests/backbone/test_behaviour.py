@@ -6,7 +6,6 @@ import pickle
 import pytest
 import torch
 from mmengine.hooks import EMAHook
-from mmengine.registry import MODELS
 from mmengine.runner import Runner
 
 from swin_backbone import SwinBackbone
@@ -130,7 +129,7 @@ def test_other_dtypes(dtype, tolerance, backend, version):
     if dtype == torch.float16 and torch.__version__ < '2.2':
         pytest.skip('this torch has no fp16 on the CPU')
     model, image = small(backend=backend, version=version).eval(), torch.randn(2, 3, 50, 70)
-    expected = step(model, image)
+    expected = step(copy.deepcopy(model).to(dtype).float(), image)  # the same rounded weights
     result = step(model.to(dtype), image.to(dtype))
     assert all(x.dtype == dtype for x in result[0])
     assert_steps_close(result, expected, tolerance, 5 * tolerance)
@@ -211,7 +210,7 @@ def test_channels_last_and_sliced_inputs():
 
 
 def test_the_log_names_the_path_once(log):
-    model = MODELS.build(dict(SMALL, type='SwinBackbone'))
+    model = small()
     for size in (16, 32):
         model(torch.randn(1, 3, size, size))
     assert messages(log) == 'SwinBackbone runs the portable path on cpu'

@@ -20,7 +20,7 @@ def attention_forward(qkv: Tensor, attention: Attention) -> tuple[Tensor, Tensor
     job = _Job(qkv, attention)
     out = qkv.new_empty((*qkv.shape[:3], qkv.shape[3] // 3))
     log_sums = qkv.new_empty((*qkv.shape[:3], job.heads), dtype=torch.float32)
-    job.run(kernels.forward, job.tiles, job.groups(job.tiles, waves=16), out, log_sums)
+    job.run(kernels.forward, job.tiles, job.groups(job.tiles, warps=64), out, log_sums)
     return out, log_sums
 
 
@@ -30,7 +30,7 @@ def attention_backward(
     """The gradients of qkv, padding, table and temperature."""
     job = _Job(qkv, attention)
     heads, tiles, side = job.heads, job.tiles, job.tiles * job.constants['TILE']
-    groups, bias_groups = job.groups(tiles, waves=8), job.groups(tiles * tiles, waves=8)
+    groups, bias_groups = job.groups(tiles, warps=32), job.groups(tiles * tiles, warps=32)
     grad_qkv = torch.empty_like(qkv)
     bias_sums = log_sums.new_empty((bias_groups, heads, side, side))
     other_sums = log_sums.new_empty((groups * tiles, qkv.shape[3] + heads))
@@ -53,10 +53,9 @@ def attention_backward(
 def constants(window: int, head: int, dtype: torch.dtype, cosine: bool) -> dict[str, Any]:
     """All that a kernel is compiled for. Tiles and warps are chosen by register count."""
     tokens, lanes = window * window, triton.next_power_of_2(head)
-    tile = min(64, max(16, triton.next_power_of_2(tokens)))
-    wasteful = windows.count(tokens, 64) * 64 > 1.15 * windows.count(tokens, 32) * 32
-    if tile == 64 and (dtype == torch.float32 or wasteful):
-        tile = 32
+    # Backward just fits a 64x64 tile into the registers: for a whole window, in 16 bits.
+    largest = 64 if tokens <= 64 and dtype != torch.float32 else 32
+    tile = min(largest, max(16, triton.next_power_of_2(tokens)))
     return dict(
         WINDOW=window,
         HEAD=head,
@@ -64,7 +63,7 @@ def constants(window: int, head: int, dtype: torch.dtype, cosine: bool) -> dict[
         TILE=tile,
         TILES=windows.count(tokens, tile),
         COSINE=cosine,
-        num_warps=4,
+        num_warps=tile // 16,  # a warp takes 16 rows; more warps would repeat each other's work
         num_stages=1,
     )
 
@@ -89,9 +88,10 @@ class _Job:
         )
         self.sizes = (scale, height, width, shift, self.heads, self.windows)
 
-    def groups(self, per_head: int, waves: int) -> int:
-        """Into how many groups the windows go, for `waves` programs on each multiprocessor."""
-        wanted = waves * processors(self.inputs[0].device) // (self.heads * per_head)
+    def groups(self, per_head: int, warps: int) -> int:
+        """Into how many groups the windows go, for about `warps` warps on each multiprocessor."""
+        programs = warps * processors(self.inputs[0].device) // self.constants['num_warps']
+        wanted = programs // (self.heads * per_head)
         each = windows.count(self.windows, max(wanted, 1))
         return windows.count(self.windows, each)
 

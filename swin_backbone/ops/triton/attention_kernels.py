@@ -15,9 +15,10 @@ from .tiles import (
     load_padded,
     locate,
     logits,
-    scaled,
+    seams,
     store,
-    through_norm,
+    through_unit,
+    unit,
 )
 
 # Triton would otherwise compile anew whenever one of these is 1 or a multiple of 16.
@@ -38,21 +39,24 @@ def forward(
     if COSINE:
         scale = tl.load(temperature + head)
     if TILES == 1:
-        bias = load_bias(table, queries, queries, head, heads, WINDOW)
+        bias = load_bias(table, queries, queries, head, heads, shift, WINDOW)
 
     for window in range(group, windows, groups):
-        q_tokens, q_real, q_regions = locate(window, queries, height, width, shift, WINDOW)
-        q = load(qkv, q_tokens, q_real, head, 3 * heads, HEAD, LANES)
+        q_tokens, q_real = locate(window, queries, height, width, shift, WINDOW)
+        q = unit(load(qkv, q_tokens, q_real, head, 3 * heads, HEAD, LANES), COSINE)
         peak = tl.full([TILE], float('-inf'), tl.float32)
         total = tl.zeros([TILE], tl.float32)
         mixed = tl.zeros([TILE, LANES], tl.float32)
         for tile in range(TILES):
             keys = tile * TILE + tl.arange(0, TILE)
-            tokens, real, regions = locate(window, keys, height, width, shift, WINDOW)
+            tokens, real = locate(window, keys, height, width, shift, WINDOW)
             k = load_padded(qkv, padding, tokens, real, heads + head, 3 * heads, HEAD, LANES)
             v = load_padded(qkv, padding, tokens, real, 2 * heads + head, 3 * heads, HEAD, LANES)
-            tile_bias = bias if TILES == 1 else load_bias(table, queries, keys, head, heads, WINDOW)
-            scores = logits(q, k, tile_bias, q_regions, regions, scale, COSINE)
+            if TILES == 1:
+                tile_bias = bias
+            else:
+                tile_bias = load_bias(table, queries, keys, head, heads, shift, WINDOW)
+            scores = logits(q, unit(k, COSINE), tile_bias, seams(window, height, width, WINDOW), scale)
             new_peak = tl.maximum(peak, tl.max(scores, 1))
             weights = tl.exp(scores - new_peak[:, None])
             decay = tl.exp(peak - new_peak)
@@ -71,22 +75,24 @@ def _pair(
     TILES: tl.constexpr, COSINE: tl.constexpr,
 ):  # fmt: skip
     """For a tile of queries and one of keys: q, k, the output's gradient, softmax, its gradient."""
-    q_tokens, q_real, q_regions = locate(window, queries, height, width, shift, WINDOW)
-    tokens, real, regions = locate(window, keys, height, width, shift, WINDOW)
-    q = load(qkv, q_tokens, q_real, head, 3 * heads, HEAD, LANES)
+    q_tokens, q_real = locate(window, queries, height, width, shift, WINDOW)
+    tokens, real = locate(window, keys, height, width, shift, WINDOW)
+    q = unit(load(qkv, q_tokens, q_real, head, 3 * heads, HEAD, LANES), COSINE)
     k = load_padded(qkv, padding, tokens, real, heads + head, 3 * heads, HEAD, LANES)
     v = load_padded(qkv, padding, tokens, real, 2 * heads + head, 3 * heads, HEAD, LANES)
     grad_out = load(grad, q_tokens, q_real, head, heads, HEAD, LANES)
     # An infinite sum gives a padded query weights of zero.
     log_sum = tl.load(log_sums + q_tokens * heads + head, q_real, other=float('inf'))
-    weights = tl.exp(logits(q, k, bias, q_regions, regions, scale, COSINE) - log_sum[:, None])
+    k = unit(k, COSINE)
+    scores = logits(q, k, bias, seams(window, height, width, WINDOW), scale)
+    weights = tl.exp(scores - log_sum[:, None])
     grad_weights = dot(grad_out, tl.trans(v))
     if TILES == 1:
         expected = tl.sum(weights * grad_weights, 1)
     else:
         mixed = load(out, q_tokens, q_real, head, heads, HEAD, LANES)
         expected = tl.sum(mixed.to(tl.float32) * grad_out.to(tl.float32), 1)
-    return q, k, grad_out, weights, weights * (grad_weights - expected[:, None])
+    return q, k, grad_out, weights.to(q.dtype), weights * (grad_weights - expected[:, None])
 
 
 @triton.jit(do_not_specialize=_SIZES)
@@ -107,59 +113,65 @@ def backward(
     if COSINE:
         scale = tl.load(temperature + head)
     if TILES == 1:
-        bias = load_bias(table, own, own, head, heads, WINDOW)
+        bias = load_bias(table, own, own, head, heads, shift, WINDOW)
         grad_bias = tl.zeros([TILE, TILE], tl.float32)
     padded_k = tl.zeros([LANES], tl.float32)
     padded_v = tl.zeros([LANES], tl.float32)
     along_queries = tl.zeros([TILE], tl.float32)
 
     for window in range(group, windows, groups):
-        tokens, real, _ = locate(window, own, height, width, shift, WINDOW)
+        tokens, real = locate(window, own, height, width, shift, WINDOW)
+        is_padding = ~real & (own < WINDOW * WINDOW)
         if TILES == 1:
             q, k, grad_out, weights, grad_logits = _pair(
                 qkv, padding, out, log_sums, grad, bias, window, own, own, head,
                 scale, height, width, shift, heads, WINDOW, HEAD, LANES, TILES, COSINE,
             )  # fmt: skip
             grad_bias += grad_logits
-            grad_v = dot(tl.trans(weights.to(q.dtype)), grad_out)
-            grad_products = scaled(grad_logits, q, k, scale, COSINE).to(q.dtype)
-            grad_k = dot(tl.trans(grad_products), q)
-            grad_q = dot(grad_products, k)
+            grad_scores = grad_logits.to(q.dtype)
+            grad_v = dot(tl.trans(weights), grad_out)
         else:
-            grad_q = tl.zeros([TILE, LANES], tl.float32)
-            for tile in range(TILES):
-                keys = tile * TILE + tl.arange(0, TILE)
-                q_a, k_a, _grad_out, _weights, grad_a = _pair(
-                    qkv, padding, out, log_sums, grad,
-                    load_bias(table, own, keys, head, heads, WINDOW), window, own, keys, head,
-                    scale, height, width, shift, heads, WINDOW, HEAD, LANES, TILES, COSINE,
-                )  # fmt: skip
-                grad_q += dot(scaled(grad_a, q_a, k_a, scale, COSINE), k_a)
-            q = load(qkv, tokens, real, head, 3 * heads, HEAD, LANES)
-        grad_q, along = through_norm(grad_q, q, COSINE)
-        along_queries += along
-        store(grad_qkv, grad_q, tokens, real, head, 3 * heads, HEAD, LANES)
-
-        if TILES > 1:
             grad_k = tl.zeros([TILE, LANES], tl.float32)
             grad_v = tl.zeros([TILE, LANES], tl.float32)
             for tile in range(TILES):
                 queries = tile * TILE + tl.arange(0, TILE)
-                q_b, k_b, grad_out_b, weights_b, grad_b = _pair(
-                    qkv, padding, out, log_sums, grad,
-                    load_bias(table, queries, own, head, heads, WINDOW), window, queries, own, head,
+                tile_bias = load_bias(table, queries, own, head, heads, shift, WINDOW)
+                other_q, _k, grad_out, weights, grad_logits = _pair(
+                    qkv, padding, out, log_sums, grad, tile_bias, window, queries, own, head,
                     scale, height, width, shift, heads, WINDOW, HEAD, LANES, TILES, COSINE,
                 )  # fmt: skip
-                grad_v += dot(tl.trans(weights_b.to(q_b.dtype)), grad_out_b)
-                grad_k += dot(tl.trans(scaled(grad_b, q_b, k_b, scale, COSINE).to(q_b.dtype)), q_b)
-            k = load_padded(qkv, padding, tokens, real, heads + head, 3 * heads, HEAD, LANES)
-        grad_k, _along = through_norm(grad_k, k, COSINE)
-        store(grad_qkv, grad_k, tokens, real, heads + head, 3 * heads, HEAD, LANES)
+                grad_v += dot(tl.trans(weights), grad_out)
+                grad_k += dot(tl.trans(grad_logits.to(other_q.dtype)), other_q)
+        # Each gradient is stored before the next is made, which keeps them out of local memory.
         store(grad_qkv, grad_v, tokens, real, 2 * heads + head, 3 * heads, HEAD, LANES)
-        is_padding = ~real & (own < WINDOW * WINDOW)
-        if tl.max(is_padding.to(tl.int32), 0) > 0:
-            padded_k += tl.sum(tl.where(is_padding[:, None], grad_k, 0.0), 0)
-            padded_v += tl.sum(tl.where(is_padding[:, None], grad_v, 0.0), 0)
+        padded_v = _add_rows(padded_v, grad_v, is_padding)
+
+        if TILES == 1:
+            grad_k = dot(tl.trans(grad_scores), q)
+        grad_k *= scale
+        if COSINE:
+            raw_k = load_padded(qkv, padding, tokens, real, heads + head, 3 * heads, HEAD, LANES)
+            grad_k, _along = through_unit(grad_k, raw_k)
+        store(grad_qkv, grad_k, tokens, real, heads + head, 3 * heads, HEAD, LANES)
+        padded_k = _add_rows(padded_k, grad_k, is_padding)
+
+        if TILES == 1:
+            grad_q = dot(grad_scores, k)
+        else:
+            grad_q = tl.zeros([TILE, LANES], tl.float32)
+            for tile in range(TILES):
+                keys = tile * TILE + tl.arange(0, TILE)
+                tile_bias = load_bias(table, own, keys, head, heads, shift, WINDOW)
+                _q, other_k, _grad_out, _weights, grad_logits = _pair(
+                    qkv, padding, out, log_sums, grad, tile_bias, window, own, keys, head,
+                    scale, height, width, shift, heads, WINDOW, HEAD, LANES, TILES, COSINE,
+                )  # fmt: skip
+                grad_q += dot(grad_logits, other_k)
+        if COSINE:
+            raw_q = load(qkv, tokens, real, head, 3 * heads, HEAD, LANES)
+            grad_q, along = through_unit(grad_q, raw_q)
+            along_queries += along
+        store(grad_qkv, grad_q * scale, tokens, real, head, 3 * heads, HEAD, LANES)
 
     # A row of other_sums is (3C + heads): the padding's q, k and v, then the temperature.
     row = other_sums + tl.program_id(0) // heads * heads * (3 * HEAD + 1)
@@ -167,7 +179,7 @@ def backward(
     tl.store(row + head * HEAD + lanes, tl.zeros([LANES], tl.float32), lanes < HEAD)
     tl.store(row + (heads + head) * HEAD + lanes, padded_k, lanes < HEAD)
     tl.store(row + (2 * heads + head) * HEAD + lanes, padded_v, lanes < HEAD)
-    tl.store(row + 3 * heads * HEAD + head, tl.sum(along_queries, 0) / scale)
+    tl.store(row + 3 * heads * HEAD + head, tl.sum(along_queries, 0))
     if TILES == 1:
         _store_bias_sum(bias_sums, grad_bias, group * heads + head, own, own, TILE)
 
@@ -186,7 +198,7 @@ def bias_backward(
     group = tl.program_id(0) // (heads * TILES * TILES)
     if COSINE:
         scale = tl.load(temperature + head)
-    bias = load_bias(table, queries, keys, head, heads, WINDOW)
+    bias = load_bias(table, queries, keys, head, heads, shift, WINDOW)
     grad_bias = tl.zeros([TILE, TILE], tl.float32)
     for window in range(group, windows, groups):
         _q, _k, _grad_out, _weights, grad_logits = _pair(
@@ -195,6 +207,13 @@ def bias_backward(
         )  # fmt: skip
         grad_bias += grad_logits
     _store_bias_sum(bias_sums, grad_bias, group * heads + head, queries, keys, TILE * TILES)
+
+
+@triton.jit
+def _add_rows(total, values, chosen):
+    if tl.max(chosen.to(tl.int32), 0) > 0:  # only in windows at the edge
+        total += tl.sum(tl.where(chosen[:, None], values, 0.0), 0)
+    return total
 
 
 @triton.jit

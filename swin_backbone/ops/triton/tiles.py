@@ -15,19 +15,26 @@ MIN_SQUARED_NORM = tl.constexpr(reference.MIN_SQUARED_NORM)
 
 @triton.jit
 def locate(window, positions, height, width, shift, WINDOW: tl.constexpr):
-    """Pad, shift and partition, as arithmetic: each position's token, is it real, its region."""
+    """Pad, shift and partition, as arithmetic: each position's token, and whether it is real."""
     rows = tl.cdiv(height, WINDOW)
     columns = tl.cdiv(width, WINDOW)
     y = window // columns % rows * WINDOW + shift + positions // WINDOW
     x = window % columns * WINDOW + shift + positions % WINDOW
-    wraps_y = y >= rows * WINDOW
-    wraps_x = x >= columns * WINDOW
-    y = tl.where(wraps_y, y - rows * WINDOW, y)
-    x = tl.where(wraps_x, x - columns * WINDOW, x)
+    y = tl.where(y >= rows * WINDOW, y - rows * WINDOW, y)
+    x = tl.where(x >= columns * WINDOW, x - columns * WINDOW, x)
     image = tl.cast(window // (rows * columns), tl.int64)
     tokens = (image * height + y) * width + x
     real = (positions < WINDOW * WINDOW) & (y < height) & (x < width)
-    return tokens, real, wraps_y.to(tl.int32) * 2 + wraps_x.to(tl.int32)
+    return tokens, real
+
+
+@triton.jit
+def seams(window, height, width, WINDOW: tl.constexpr):
+    """2 for a window in the last row, plus 1 in the last column: there the shift wraps around."""
+    rows = tl.cdiv(height, WINDOW)
+    columns = tl.cdiv(width, WINDOW)
+    in_last_row = tl.cast(window // columns % rows == rows - 1, tl.int32)
+    return 2 * in_last_row + tl.cast(window % columns == columns - 1, tl.int32)
 
 
 @triton.jit
@@ -48,6 +55,7 @@ def store(base, values, tokens, real, slot, slots, HEAD: tl.constexpr, LANES: tl
 @triton.jit
 def load_padded(qkv, padding, tokens, real, slot, slots, HEAD: tl.constexpr, LANES: tl.constexpr):
     """Keys or values. A padded token has the qkv bias."""
+    # Choosing between two addresses would be shorter, but Triton then loads value by value.
     values = load(qkv, tokens, real, slot, slots, HEAD, LANES)
     lanes = tl.arange(0, LANES)
     filler = tl.load(padding + slot * HEAD + lanes, lanes < HEAD, other=0.0)
@@ -55,15 +63,27 @@ def load_padded(qkv, padding, tokens, real, slot, slots, HEAD: tl.constexpr, LAN
 
 
 @triton.jit
-def load_bias(table, queries, keys, head, heads, WINDOW: tl.constexpr):
-    """(queries, keys) from the table; -inf for keys beyond the window's last."""
+def load_bias(table, queries, keys, head, heads, shift, WINDOW: tl.constexpr):
+    """(queries, keys) from the table, as the bits of fp32. Keys beyond the last get -1e30.
+
+    The two lowest bits say which `seams` would lie between query and key. That moves a bias by
+    under 4e-7 of itself, and the mask then costs no registers of its own.
+    """
     last: tl.constexpr = WINDOW * WINDOW - 1
-    query = tl.minimum(queries, last)
-    key = tl.minimum(keys, last)
-    query = query + query // WINDOW * (WINDOW - 1) + 2 * WINDOW * (WINDOW - 1)
-    key = key + key // WINDOW * (WINDOW - 1)
+    query, query_side = _offset_and_side(tl.minimum(queries, last), shift, WINDOW)
+    key, key_side = _offset_and_side(tl.minimum(keys, last), shift, WINDOW)
+    query += 2 * WINDOW * (WINDOW - 1)
     bias = tl.load(table + ((query * heads + head)[:, None] - (key * heads)[None, :]))
-    return tl.where(keys[None, :] <= last, bias, float('-inf'))
+    bits = tl.where(keys[None, :] <= last, bias, -1e30).to(tl.int32, bitcast=True)
+    return bits & -4 | query_side[:, None] ^ key_side[None, :]
+
+
+@triton.jit
+def _offset_and_side(positions, shift, WINDOW: tl.constexpr):
+    y = positions // WINDOW
+    x = positions % WINDOW
+    side = 2 * (y + shift >= WINDOW).to(tl.int32) + (x + shift >= WINDOW).to(tl.int32)
+    return y * (2 * WINDOW - 1) + x, side
 
 
 @triton.jit
@@ -81,27 +101,23 @@ def inverse_norm(x):
 
 
 @triton.jit
-def scaled(products, q, k, scale, COSINE: tl.constexpr):
-    """q·k -> the logit before its bias. Being linear, it also takes a gradient the other way."""
+def unit(x, COSINE: tl.constexpr):
+    """V2 compares directions."""
     if COSINE:
-        return products * (inverse_norm(q) * scale)[:, None] * inverse_norm(k)[None, :]
-    else:
-        return products * scale
+        x = (x * inverse_norm(x)[:, None]).to(x.dtype)
+    return x
 
 
 @triton.jit
-def logits(q, k, bias, q_regions, k_regions, scale, COSINE: tl.constexpr):
-    scores = scaled(dot(q, tl.trans(k)), q, k, scale, COSINE) + bias
-    return tl.where(q_regions[:, None] == k_regions[None, :], scores, scores + MASKED)
+def logits(q, k, bias, window_seams, scale):
+    scores = dot(q, tl.trans(k)) * scale + bias.to(tl.float32, bitcast=True)
+    return tl.where((bias & window_seams) != 0, scores + MASKED, scores)
 
 
 @triton.jit
-def through_norm(grad, x, COSINE: tl.constexpr):
-    """A cosine does not change along its own vector: the gradient without that part, and it."""
-    if COSINE:
-        inverse = inverse_norm(x)
-        x = x.to(tl.float32)
-        along = tl.sum(grad * x, 1)
-        return grad - x * (along * inverse * inverse)[:, None], along
-    else:
-        return grad, tl.zeros([grad.shape[0]], tl.float32)
+def through_unit(grad, x):
+    """From the gradient of `unit(x)`: that of x, and the part along x, which changes no cosine."""
+    inverse = inverse_norm(x)[:, None]
+    direction = x * inverse
+    along = tl.sum(grad * direction, 1)
+    return (grad - direction * along[:, None]) * inverse, along
