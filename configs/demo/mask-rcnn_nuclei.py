@@ -8,9 +8,10 @@ strides = [2, 4, 8, 16]
 roi_extractor = dict(
     out_channels=width, featmap_strides=strides, finest_scale=12, roi_layer=dict(output_size=7, sampling_ratio=1)
 )
-iterations = 1200
+iterations = 1700
 
 model = dict(
+    data_preprocessor=dict(mean=[30] * 3, std=[40] * 3),  # most of the micrographs are dark
     backbone=dict(
         _delete_=True,
         type='swin_backbone.SwinBackbone',
@@ -21,7 +22,7 @@ model = dict(
         strides=(2, 2, 2, 2),
         drop_path_rate=0.0,
     ),
-    neck=dict(in_channels=[32, 64, 128, 256], out_channels=width, num_outs=4),
+    neck=dict(in_channels=[32, 64, 128, 256], out_channels=width, num_outs=4, norm_cfg=dict(type='BN')),
     rpn_head=dict(
         in_channels=width, feat_channels=width, anchor_generator=dict(scales=[4], strides=strides)
     ),
@@ -83,12 +84,12 @@ val_evaluator = test_evaluator = dict(
     type='CocoMetric', ann_file=data_root + 'val.json', metric=['bbox', 'segm']
 )
 
-train_cfg = dict(type='IterBasedTrainLoop', max_iters=iterations, val_interval=iterations // 3)
+train_cfg = dict(type='IterBasedTrainLoop', max_iters=iterations, val_interval=iterations // 2)
 val_cfg = dict(type='ValLoop')
 test_cfg = dict(type='TestLoop')
 optim_wrapper = dict(
     type='OptimWrapper',
-    optimizer=dict(type='AdamW', lr=1e-3, weight_decay=0.05),
+    optimizer=dict(type='AdamW', lr=1.5e-3, weight_decay=0.05),
     paramwise_cfg=dict(norm_decay_mult=0.0),
     clip_grad=dict(max_norm=5.0),
 )
