@@ -131,10 +131,12 @@ class ShiftedWindowAttention(nn.Module):
         self.shift_size = w_msa.window // 2 if shifted else 0
 
     def forward(self, x: Tensor, path: str = 'reference') -> Tensor:
-        if path != 'reference' and self._has_plain_core():
+        if path in ops.TUNED and self._has_plain_core():
             return self._tuned(x, path)
         _, height, width, _ = x.shape
         window, shift = self.window_size, self.shift_size
+        if path == 'exported':
+            return ops.attend_by_index(self.w_msa, x, window, shift)
         mask = None
         if shift:
             mask = windows.mask(windows.regions(height, width, window, shift, x.device), x.dtype)

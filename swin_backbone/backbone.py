@@ -166,7 +166,7 @@ class SwinBackbone(BaseModule):
             x = self.stages[i](x, path)
             if i in self.out_indices:
                 normed = getattr(self, f'norm{i}')(x).permute(0, 3, 1, 2)
-                maps.append(normed.clone(memory_format=torch.contiguous_format))
+                maps.append(normed.contiguous())
             if i < last:
                 x = self.stages[i].downsample(x, path)
         return maps

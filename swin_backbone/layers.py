@@ -59,7 +59,7 @@ class PatchMerging(nn.Module):
         ):
             x = ops.fused_merge(groups, before, self.reduction, path)
         else:
-            x = groups.clone(memory_format=torch.contiguous_format).flatten(3)
+            x = groups.flatten(3)
             x = self.reduction(x if before is None else before(x))
         return x if after is None else after(x)
 

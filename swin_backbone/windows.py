@@ -35,14 +35,14 @@ def partition(x: Tensor, window: int, shift: int) -> Tensor:
     if shift:
         x = x.roll((-shift, -shift), (1, 2))
     x = x.reshape(batch, count(height, window), window, count(width, window), window, channels)
-    return _copy(x.transpose(2, 3)).view(-1, window * window, channels)
+    return x.transpose(2, 3).reshape(-1, window * window, channels)
 
 
 def assemble(windows: Tensor, height: int, width: int, window: int, shift: int) -> Tensor:
     """Undo `partition`: (B * windows, N, C) -> (B, H, W, C)."""
     rows, columns, channels = count(height, window), count(width, window), windows.shape[-1]
     x = windows.reshape(-1, rows, columns, window, window, channels)
-    x = _copy(x.transpose(2, 3)).view(-1, rows * window, columns * window, channels)
+    x = x.transpose(2, 3).reshape(-1, rows * window, columns * window, channels)
     if shift:
         x = x.roll((shift, shift), (1, 2))
     return resize(x, height, width)
@@ -87,8 +87,3 @@ def neighbourhoods(x: Tensor, stride: tuple[int, int]) -> Tensor:
     if stride == (2, 2):  # the same as below, with a much quicker backward
         return x.reshape(batch, rows, 2, columns, 2, channels).permute(0, 1, 3, 5, 2, 4)
     return x.unfold(1, 2, stride[0]).unfold(2, 2, stride[1])
-
-
-def _copy(x: Tensor) -> Tensor:
-    # contiguous() would ask whether a size is 1, and an exported graph would keep the answer.
-    return x.clone(memory_format=torch.contiguous_format)

@@ -1,6 +1,7 @@
 """How a block is computed: the reference, the portable path and the Triton kernels."""
 
-from .choice import BACKENDS, choose, fuses
+from .choice import BACKENDS, TUNED, choose, fuses
+from .exported import attend_by_index
 from .fused import fusable_parts, fused_block, fused_merge
 from .map_attention import map_attention
 from .operands import Attention, StageShape
@@ -9,9 +10,11 @@ from .reference import join_heads, logits, position_bias, split_heads
 
 __all__ = [
     'BACKENDS',
+    'TUNED',
     'Attention',
     'StageShape',
     'are_plain',
+    'attend_by_index',
     'choose',
     'fusable_parts',
     'fused_block',

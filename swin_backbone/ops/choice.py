@@ -18,29 +18,33 @@ from ..errors import UsageError
 from .operands import StageShape
 
 BACKENDS = ('auto', 'triton', 'portable', 'reference')
+TUNED = ('triton', 'portable')
 
 is_compiling: Callable[[], bool] = getattr(torch.compiler, 'is_compiling', None) or (
     lambda: torch._utils.is_compiling()  # before torch 2.3
 )
-# Before torch 2.7 an export cannot be told from a compilation, so both take the reference.
+# Before torch 2.7 an export cannot be told from a compilation, so both take that path.
 _is_exporting: Callable[[], bool] = getattr(torch.compiler, 'is_exporting', is_compiling)
 
 
 def choose(backend: str, x: Tensor, stages: tuple[StageShape, ...]) -> str:
     """The path for one call of the backbone, whose stem has made `x`."""
-    if _is_exporting() or (not is_compiling() and _is_observed(x)):
+    if _is_exporting():
+        return 'exported'
+    if not is_compiling() and _is_observed(x):
         return 'reference'
     return _constant_path(backend, x.device, compute_dtype(x), is_compiling(), *sum(stages, ()))
 
 
 def fuses(path: str) -> bool:
     """Whether whole blocks are fused. torch.compile fuses all but the attention by itself."""
-    return path != 'reference' and not is_compiling()
+    return path in TUNED and not is_compiling()
 
 
+@cache
 def kernels(path: str) -> ModuleType:
     """The package `portable` or `triton`. Both offer the same functions."""
-    return _package(path)
+    return importlib.import_module(f'{__package__}.{path}')
 
 
 def compute_dtype(x: Tensor) -> torch.dtype:
@@ -53,11 +57,6 @@ def compute_dtype(x: Tensor) -> torch.dtype:
     if device == 'cpu':  # before torch 2.4
         return torch.get_autocast_cpu_dtype() if torch.is_autocast_cpu_enabled() else x.dtype
     return torch.get_autocast_gpu_dtype() if torch.is_autocast_enabled() else x.dtype
-
-
-@cache
-def _package(path: str) -> ModuleType:
-    return importlib.import_module(f'{__package__}.{path}')
 
 
 def _is_observed(x: Tensor) -> bool:

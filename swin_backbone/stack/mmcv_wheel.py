@@ -24,10 +24,17 @@ from ..errors import UsageError
 
 MMCV_VERSION = '2.1.0'  # mmdet and mmseg refuse 2.2
 
-# A folder of C++ sources -> the files that stay apart, because their names clash with another's.
+# Sources that are compiled as one file -> those that stay apart, because they define a macro or
+# a name that another would see.
 _MERGED_SOURCES = {
-    '.': {'pybind'},
-    'cpu': {'psamask', 'roi_align_rotated', 'bezier_align', 'rotated_feature_align'},
+    '*.cpp': 'pybind',
+    'cpu/*.cpp': 'psamask roi_align_rotated bezier_align rotated_feature_align',
+    'cuda/*.cu': """
+        bias_act box_iou_quadri box_iou_rotated carafe chamfer_distance convex_iou correlation
+        diff_iou_rotated filtered_lrelu fused_spconv_ops gather_points iou3d min_area_polygons
+        nms_quadri nms_rotated roiaware_pool3d roipoint_pool3d sparse_indice sparse_maxpool
+        sparse_pool_ops sparse_reordering spconv_ops stack_ball_query tin_shift upfirdn2d_kernel
+    """,
 }
 
 
@@ -106,10 +113,10 @@ def _patch(source: Path) -> None:
     text = setup.read_text().replace("= ['-std=c++17']", f"= ['-std={standard}']")
     setup.write_text(text.replace("['cxx'] = ['-std=", "['cxx'] = ['-g0', '-std="))
 
-    for name, apart in _MERGED_SOURCES.items():
-        folder = source / 'mmcv/ops/csrc/pytorch' / name
-        merged = folder / 'merged.cpp'
-        parts = [file for file in sorted(folder.glob('*.cpp')) if file.stem not in {*apart, 'merged'}]
+    for pattern, apart in _MERGED_SOURCES.items():
+        folder, names = source / 'mmcv/ops/csrc/pytorch', {*apart.split(), 'merged'}
+        merged = folder / pattern.replace('*', 'merged')
+        parts = [f for f in sorted(folder.glob(pattern)) if f.stem.removesuffix('_cuda') not in names]
         included = [file.replace(file.with_suffix('.inc')) for file in parts]
         merged.write_text(''.join(f'#include "{file.name}"\n' for file in included))
 

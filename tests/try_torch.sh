@@ -1,0 +1,17 @@
+#!/usr/bin/env bash
+# Runs the backbone's tests on another torch, in an environment of their own and without compiled
+# mmcv. usage: try_torch.sh VERSION [options of pytest]
+set -euo pipefail
+cd -- "$(dirname -- "$0")/.."
+version=${1:?give a version of torch, such as 2.1.2}
+environment=work_dirs/torch-$version
+
+companions=(transformers)
+if [[ $version == 2.[12].* ]]; then
+  companions=('numpy<2' 'opencv-python<4.12' 'transformers<4.50')
+fi
+"${PYTHON:-python3}" -m venv "$environment"
+"$environment/bin/pip" install --quiet "torch==$version" torchvision "${companions[@]}" \
+  'setuptools<81' mmengine mmcv-lite==2.1.0 mmdet==3.3.0 timm yacs onnx onnxruntime hypothesis pytest
+"$environment/bin/python" -m pytest -m 'not slow' \
+  tests/backbone tests/checkpoint tests/kernels tests/deploy/test_{export,compile_and_flops}.py "${@:2}"
