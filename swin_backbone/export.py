@@ -53,7 +53,9 @@ def _difference(backbone: SwinBackbone, session: Any, image: torch.Tensor) -> fl
     for ours, theirs in zip(expected, session.run(None, {'image': image.numpy()})):
         error = float('inf')
         if ours.shape == theirs.shape:
-            error = float((ours - torch.from_numpy(theirs)).abs().max() / ours.abs().max().clamp(min=1))
+            error = float(
+                (ours - torch.from_numpy(theirs)).abs().max() / ours.abs().max().clamp(min=1)
+            )
         if not error <= TOLERANCE:
             raise UsageError(
                 f'ONNX Runtime differs from PyTorch by {error:.2g} on an input of shape '

@@ -29,8 +29,10 @@ def arguments_of(found: checkpoint.Backbone) -> tuple[dict[str, Any], list[str]]
     """The arguments that fit a file, and the names of those that it does not reveal."""
     values = asdict(describe_file(found.tensors, found.source))
     stages = len(values['depths'])
-    if values['version'] == 1 or None not in values['window_size'] and (
-        values['pretrained_window_sizes'] == values['window_size']
+    if (
+        values['version'] == 1
+        or None not in values['window_size']
+        and (values['pretrained_window_sizes'] == values['window_size'])
     ):
         del values['pretrained_window_sizes']
     unknown = [k for k, v in values.items() if v is None or (isinstance(v, tuple) and None in v)]
@@ -57,13 +59,20 @@ def check_whole(found: checkpoint.Backbone) -> SwinBackbone:
     values, unknown = arguments_of(found)
     if 'pretrain_img_size' in unknown:  # any grid of that length
         patch = found.tensors[checkpoint.STEM].shape[2:]
-        values['pretrain_img_size'] = (patch[0], patch[1] * found.tensors['absolute_pos_embed'].shape[1])
+        values['pretrain_img_size'] = (
+            patch[0],
+            patch[1] * found.tensors['absolute_pos_embed'].shape[1],
+        )
     try:
         with torch.device('meta'):
             backbone = SwinBackbone(**values)
     except ValueError as error:
         raise CheckpointError(f'{found.source} fits no SwinBackbone: {error}') from error
-    own = {key: value for key, value in backbone.state_dict().items() if not key.endswith('coords_table')}
+    own = {
+        key: value
+        for key, value in backbone.state_dict().items()
+        if not key.endswith('coords_table')
+    }
     checkpoint.fit(found, own, backbone._pos_grid, partial=False)
     return backbone
 

@@ -21,7 +21,12 @@ def timm(version=1, window_size=4, **options):
     models = pytest.importorskip('timm.models')
     kind = models.SwinTransformer if version == 1 else models.SwinTransformerV2
     model = kind(
-        img_size=256, window_size=window_size, always_partition=True, num_classes=5, **SHAPE, **options
+        img_size=256,
+        window_size=window_size,
+        always_partition=True,
+        num_classes=5,
+        **SHAPE,
+        **options,
     )
     return Peer(model, [nn.Sequential(model.patch_embed, model.layers[0]), *model.layers[1:]])
 
@@ -30,7 +35,11 @@ def torchvision(version=1, window_size=4):
     swin = pytest.importorskip('torchvision.models.swin_transformer')
     v2 = dict(block=swin.SwinTransformerBlockV2, downsample_layer=swin.PatchMergingV2)
     model = swin.SwinTransformer(
-        [4, 4], window_size=[window_size] * 2, num_classes=5, **SHAPE, **(v2 if version == 2 else {})
+        [4, 4],
+        window_size=[window_size] * 2,
+        num_classes=5,
+        **SHAPE,
+        **(v2 if version == 2 else {}),
     )
     return Peer(model, [model.features[i : i + 2] for i in range(0, 8, 2)])
 

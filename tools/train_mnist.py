@@ -66,7 +66,9 @@ def main() -> None:
     for epoch in range(1, args.epochs + 1):
         model.train()
         for batch in torch.randperm(len(labels)).split(BATCH):
-            loss = nn.functional.cross_entropy(model(images[batch]), labels[batch], label_smoothing=0.1)
+            loss = nn.functional.cross_entropy(
+                model(images[batch]), labels[batch], label_smoothing=0.1
+            )
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
@@ -75,7 +77,10 @@ def main() -> None:
         with torch.no_grad():
             guesses = torch.cat([model(part).argmax(1) for part in test_images.split(500)])
         accuracy = (guesses == test_labels).float().mean()
-        print(f'epoch {epoch}: test accuracy {accuracy:.4f}, {time.monotonic() - start:.0f} s', flush=True)
+        print(
+            f'epoch {epoch}: test accuracy {accuracy:.4f}, {time.monotonic() - start:.0f} s',
+            flush=True,
+        )
 
 
 if __name__ == '__main__':

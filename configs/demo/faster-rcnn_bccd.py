@@ -2,7 +2,9 @@
 _base_ = './mask-rcnn_nuclei.py'
 
 data_root = 'data/bccd/'
-metainfo = dict(classes=['RBC', 'WBC', 'Platelets'], palette=[(220, 0, 0), (0, 0, 220), (0, 160, 0)])
+metainfo = dict(
+    classes=['RBC', 'WBC', 'Platelets'], palette=[(220, 0, 0), (0, 0, 220), (0, 160, 0)]
+)
 
 model = dict(
     type='FasterRCNN',
@@ -15,7 +17,9 @@ model = dict(
         mask_roi_extractor=None,
         mask_head=None,
     ),
-    test_cfg=dict(rpn=dict(max_per_img=300), rcnn=dict(max_per_img=100, nms=dict(iou_threshold=0.5))),
+    test_cfg=dict(
+        rpn=dict(max_per_img=300), rcnn=dict(max_per_img=100, nms=dict(iou_threshold=0.5))
+    ),
 )
 
 voc = dict(

@@ -6,7 +6,10 @@ metainfo = dict(classes=['nucleus'], palette=[(255, 200, 0)])
 width = 48
 strides = [2, 4, 8, 16]
 roi_extractor = dict(
-    out_channels=width, featmap_strides=strides, finest_scale=12, roi_layer=dict(output_size=7, sampling_ratio=1)
+    out_channels=width,
+    featmap_strides=strides,
+    finest_scale=12,
+    roi_layer=dict(output_size=7, sampling_ratio=1),
 )
 iterations = 1700
 
@@ -22,7 +25,9 @@ model = dict(
         strides=(2, 2, 2, 2),
         drop_path_rate=0.0,
     ),
-    neck=dict(in_channels=[32, 64, 128, 256], out_channels=width, num_outs=4, norm_cfg=dict(type='BN')),
+    neck=dict(
+        in_channels=[32, 64, 128, 256], out_channels=width, num_outs=4, norm_cfg=dict(type='BN')
+    ),
     rpn_head=dict(
         in_channels=width, feat_channels=width, anchor_generator=dict(scales=[4], strides=strides)
     ),
@@ -38,7 +43,8 @@ model = dict(
         rcnn=dict(sampler=dict(num=96, pos_fraction=0.33), mask_size=14),
     ),
     test_cfg=dict(
-        rpn=dict(nms_pre=2000, max_per_img=1000), rcnn=dict(max_per_img=300, nms=dict(iou_threshold=0.4))
+        rpn=dict(nms_pre=2000, max_per_img=1000),
+        rcnn=dict(max_per_img=300, nms=dict(iou_threshold=0.4)),
     ),
 )
 

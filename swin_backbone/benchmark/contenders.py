@@ -40,7 +40,9 @@ class Spec(NamedTuple):
 def stock_class() -> type[nn.Module]:
     """mmdet's Swin. It uses no compiled op, so with mmcv-lite a stand-in for them will do."""
     if 'mmcv._ext' not in sys.modules and importlib.util.find_spec('mmcv._ext') is None:
-        sys.modules['mmcv._ext'] = MagicMock(__spec__=importlib.machinery.ModuleSpec('mmcv._ext', None))
+        sys.modules['mmcv._ext'] = MagicMock(
+            __spec__=importlib.machinery.ModuleSpec('mmcv._ext', None)
+        )
     from mmdet.models.backbones.swin import SwinTransformer
 
     return SwinTransformer

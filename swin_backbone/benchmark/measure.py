@@ -72,7 +72,9 @@ def run_case(
         _time(case, 'Mask R-CNN step', case.detect, entries, repeats)
     else:
         _time(case, 'inference', case.infer, entries, repeats)
-        entries.append(_enter('ours, with_cp', partial(contenders.ours, with_cp=True), case, spec, False))
+        entries.append(
+            _enter('ours, with_cp', partial(contenders.ours, with_cp=True), case, spec, False)
+        )
         _time(case, 'forward + backward', case.train, entries, repeats)
 
     for entry in entries:

@@ -29,7 +29,9 @@ def table(results: Sequence[Result]) -> str:
     ran = _ran(results)
     columns = _columns(ran)
     rows = [[results[0].case, *columns]]
-    rows += [[result.name, *(_cell(ran[0], result, column) for column in columns)] for result in ran]
+    rows += [
+        [result.name, *(_cell(ran[0], result, column) for column in columns)] for result in ran
+    ]
     widths = [max(map(len, column)) for column in zip(*rows)]
     rows.insert(1, ['-' * width for width in widths])
     lines = ['| ' + ' | '.join(map(str.ljust, row, widths)) + ' |' for row in rows]
@@ -43,7 +45,9 @@ def write(cases: Sequence[Sequence[Result]], conditions: dict[str, Any], folder:
         partial.write_text(json.dumps(dict(conditions=conditions, results=results), indent=1))
 
     columns = _columns([result for case in cases for result in case])
-    figure = Figure(figsize=(1.5 + 3.5 * len(columns), 0.5 + 2.8 * len(cases)), layout='constrained')
+    figure = Figure(
+        figsize=(1.5 + 3.5 * len(columns), 0.5 + 2.8 * len(cases)), layout='constrained'
+    )
     figure.suptitle(', '.join(str(conditions[key]) for key in ('model', 'dtype', 'hardware')))
     grid = figure.subplots(len(cases), len(columns), squeeze=False, sharey='row')
     for row, ran in zip(grid, map(_ran, cases)):

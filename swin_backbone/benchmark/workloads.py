@@ -42,7 +42,9 @@ class Case:
 
     def train(self, model: nn.Module, round_: int) -> None:
         with self.autocast():
-            loss = torch.stack([x.mean(dtype=torch.float32) for x in model(self.images(round_))]).sum()
+            loss = torch.stack(
+                [x.mean(dtype=torch.float32) for x in model(self.images(round_))]
+            ).sum()
         loss.backward()
         model.zero_grad()
 
@@ -79,7 +81,9 @@ def _images(case: Case, round_: int | None) -> Tensor:
     height, width = case.height, case.width
     if round_ is not None:
         draw = random.Random(round_)
-        height, width = (max(int(side * draw.uniform(0.6, 1)) // 32, 1) * 32 for side in (height, width))
+        height, width = (
+            max(int(side * draw.uniform(0.6, 1)) // 32, 1) * 32 for side in (height, width)
+        )
     return torch.randn(case.batch, 3, height, width, device=case.device)
 
 

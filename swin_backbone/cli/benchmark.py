@@ -21,7 +21,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add('--model', type=str.upper, choices=list('TSBL'), default='T')
     add('--version', type=int, choices=[1, 2], default=1)
     add('--window', type=positive, help='default: 7, or 8 for V2')
-    add('--sizes', nargs='+', type=_size, metavar='HxW', help='default: those of docs/performance.md')
+    add(
+        '--sizes',
+        nargs='+',
+        type=_size,
+        metavar='HxW',
+        help='default: those of docs/performance.md',
+    )
     add('--batch', type=positive, help='default: 1, or 2 on a GPU')
     add('--dtype', choices=list(DTYPES), help='16-bit ones use autocast (default on a GPU)')
     add('--device', help='default: cuda if there is one')

@@ -17,7 +17,9 @@ def run(args: argparse.Namespace) -> None:
     from ..engine.config import shipped_configs
 
     root = shipped_configs()
-    copies = {args.folder / file.relative_to(root): file.read_bytes() for file in root.glob('*/*.py')}
+    copies = {
+        args.folder / file.relative_to(root): file.read_bytes() for file in root.glob('*/*.py')
+    }
     for path, content in copies.items():
         if path.exists() and path.read_bytes() != content:
             raise UsageError(f'{path} exists and differs, so nothing was copied')

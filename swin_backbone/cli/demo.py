@@ -48,9 +48,14 @@ def _draw(runner: Any, path: Path) -> None:
     with torch.no_grad():
         (sample,) = runner.model.eval().val_step(next(iter(runner.val_dataloader)))
     found = sample.pred_instances[sample.pred_instances.scores > 0.5].masks.cpu().numpy()
-    labelled = [decode(item['mask']) for item in runner.val_dataloader.dataset.get_data_info(0)['instances']]
+    labelled = [
+        decode(item['mask']) for item in runner.val_dataloader.dataset.get_data_info(0)['instances']
+    ]
     figure = Figure(figsize=(10, 5.7), layout='constrained')
-    panels = {f'Labelled: {len(labelled)} nuclei': labelled, f'Predicted: {len(found)} nuclei': found}
+    panels = {
+        f'Labelled: {len(labelled)} nuclei': labelled,
+        f'Predicted: {len(found)} nuclei': found,
+    }
     for axes, (title, masks) in zip(figure.subplots(2), panels.items()):
         axes.imshow(imread(sample.img_path), cmap='gray')
         for i, mask in enumerate(masks):

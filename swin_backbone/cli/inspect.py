@@ -14,7 +14,9 @@ _ALWAYS_SHOWN = ('embed_dims', 'depths', 'num_heads', 'window_size')
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument('file', help='a checkpoint (path, URL or hf-hub:OWNER/NAME) or a .py config')
+    parser.add_argument(
+        'file', help='a checkpoint (path, URL or hf-hub:OWNER/NAME) or a .py config'
+    )
     parser.add_argument('--prefix', help='which backbone, if the checkpoint has several')
     parser.add_argument(
         '--size', nargs=2, type=positive, metavar=('H', 'W'), help='for a config (default: 224 224)'
@@ -44,12 +46,15 @@ def _checkpoint_lines(file: str, prefix: str | None) -> Iterator[str]:
     parameters = sum(p.numel() for p in backbone.parameters())
     dtype = str(found.tensors[checkpoint.STEM].dtype).removeprefix('torch.')
     place = f', under {found.prefix!r}' if found.prefix else ''
-    yield f'# Swin V{backbone.version} in {found.family} layout{place}: {parameters / 1e6:.1f} M parameters, {dtype}'
+    size = f'{parameters / 1e6:.1f} M parameters, {dtype}'
+    yield f'# Swin V{backbone.version} in {found.family} layout{place}: {size}'
     if found.dropped:
         yield f'# Also in the file: {summarise(found.dropped)}'
 
     defaults = inspect.signature(SwinBackbone).parameters
-    init_cfg = f"type='Pretrained', checkpoint={file!r}" + f', prefix={prefix!r}' * (prefix is not None)
+    init_cfg = f"type='Pretrained', checkpoint={file!r}" + f', prefix={prefix!r}' * (
+        prefix is not None
+    )
     yield "backbone=dict(\n    _delete_=True,\n    type='swin_backbone.SwinBackbone',"
     for name, value in values.items():
         if name in _ALWAYS_SHOWN or value != defaults[name].default:
@@ -60,7 +65,9 @@ def _checkpoint_lines(file: str, prefix: str | None) -> Iterator[str]:
     yield f'neck=dict(in_channels={[backbone.num_features[i] for i in backbone.out_indices]}),'
 
 
-def _config_lines(file: str, options: dict[str, Any] | None, size: tuple[int, int]) -> Iterator[str]:
+def _config_lines(
+    file: str, options: dict[str, Any] | None, size: tuple[int, int]
+) -> Iterator[str]:
     import torch
     from torch.utils.flop_counter import FlopCounterMode
 
@@ -86,4 +93,4 @@ def _config_lines(file: str, options: dict[str, Any] | None, size: tuple[int, in
         count = sum(p.numel() for module in modules for p in module.parameters())
         yield row(name, f'{x.shape[3]} x {x.shape[1]} x {x.shape[2]}', f'{count:,}', f'{cost:.2f}')
     yield row('all', '', f'{sum(p.numel() for p in backbone.parameters()):,}', f'{total:.2f}')
-    yield 'A stage includes the merge before it. "all" adds output norms and any unused stage\'s weights.'
+    yield 'A stage includes the merge before it. The total also has the output norms.'

@@ -35,7 +35,9 @@ def add_cfg_options(parser: argparse.ArgumentParser) -> None:
 
 def add_job_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument('--work-dir', help='for logs and checkpoints (default: work_dirs/CONFIG)')
-    parser.add_argument('--data', type=Path, help='a COCO, Pascal VOC or mask folder to use instead')
+    parser.add_argument(
+        '--data', type=Path, help='a COCO, Pascal VOC or mask folder to use instead'
+    )
     parser.add_argument('--classes', nargs='+', metavar='NAME', help='the classes of --data')
     add_cfg_options(parser)
     parser.add_argument('--launcher', choices=['none', 'pytorch', 'slurm', 'mpi'], default='none')

@@ -13,7 +13,9 @@ from .options import add_job_options, job_config, job_data
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument('config')
     parser.add_argument('checkpoint')
-    parser.add_argument('--out', help="save predictions: a detector's .pkl, or a segmenter's folder")
+    parser.add_argument(
+        '--out', help="save predictions: a detector's .pkl, or a segmenter's folder"
+    )
     parser.add_argument('--show', action='store_true', help='show each prediction in a window')
     parser.add_argument('--show-dir', help='save pictures of the predictions here')
     parser.add_argument('--wait-time', type=float, default=2, help='seconds for each, with --show')
@@ -73,7 +75,7 @@ def _augment(cfg: Any) -> None:
         keys = 'img_id img_path ori_shape img_shape scale_factor flip flip_direction'.split()
         pack = dict(pack, meta_keys=keys)
         if (cfg.model.get('roi_head') or {}).get('mask_head') or 'panoptic_head' in cfg.model:
-            raise UsageError("--tta: mmdet cannot merge the masks of an instance segmenter")
+            raise UsageError('--tta: mmdet cannot merge the masks of an instance segmenter')
     flips = [dict(type='RandomFlip', prob=prob) for prob in (0.0, 1.0)]
     labels = [step for step in steps if is_segmenter(cfg) and step['type'] == 'LoadAnnotations']
     augment = dict(type='TestTimeAug', transforms=[flips, *([step] for step in labels), [pack]])

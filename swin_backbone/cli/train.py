@@ -33,6 +33,8 @@ def run(args: argparse.Namespace) -> None:
         cfg.optim_wrapper.setdefault('loss_scale', 'dynamic')
     if args.auto_scale_lr:
         if 'base_batch_size' not in (cfg.get('auto_scale_lr') or {}):
-            raise UsageError(f'--auto-scale-lr needs auto_scale_lr.base_batch_size in {args.config}')
+            raise UsageError(
+                f'--auto-scale-lr needs auto_scale_lr.base_batch_size in {args.config}'
+            )
         cfg.auto_scale_lr.enable = True
     jobs.train(cfg, args.resume, **job_data(args))

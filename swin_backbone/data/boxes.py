@@ -64,7 +64,9 @@ def write_coco(split: Split, classes: Sequence[str], path: Path) -> list[dict[st
     skipped: Counter[str] = Counter()
     for annotation in split.annotations:
         if annotation['image_id'] not in sizes:
-            raise UsageError(f'{split.source} annotates the unlisted image {annotation["image_id"]!r}')
+            raise UsageError(
+                f'{split.source} annotates the unlisted image {annotation["image_id"]!r}'
+            )
         (x, y, w, h), (width, height) = annotation['bbox'], sizes[annotation['image_id']]
         if annotation['name'] not in ids:
             skipped[f'of the unlisted class {annotation["name"]!r}'] += 1
@@ -72,7 +74,9 @@ def write_coco(split: Split, classes: Sequence[str], path: Path) -> list[dict[st
             skipped['under a pixel in size, or outside the image'] += 1
         else:
             numbers = dict(id=len(kept) + 1, category_id=ids[annotation['name']])
-            kept.append({'iscrowd': 0, **annotation, **numbers, 'area': annotation.get('area') or w * h})
+            kept.append(
+                {'iscrowd': 0, **annotation, **numbers, 'area': annotation.get('area') or w * h}
+            )
     reasons = ', '.join(f'{count} {reason}' for reason, count in skipped.items())
     if split.annotations and not kept:
         raise UsageError(f'{split.source} has no usable box: {reasons}')
@@ -102,7 +106,9 @@ def _coco_file(root: Path, split: str) -> Path | None:
 def _read_coco(root: Path, file: Path, split: str) -> Split:
     try:
         content = json.loads(file.read_bytes())
-        names = {category['id']: str(category['name']).strip() for category in content['categories']}
+        names = {
+            category['id']: str(category['name']).strip() for category in content['categories']
+        }
         numbers = {image['id']: number for number, image in enumerate(content['images'], 1)}
         if len(numbers) < len(content['images']):
             raise ValueError('two images have the same id')
@@ -144,7 +150,9 @@ def _voc_list(root: Path, split: str) -> Path | None:
 
 def _read_voc(root: Path, file: Path, split: str) -> Split:
     folder = root / 'JPEGImages'
-    found = {str(path.relative_to(folder).with_suffix('')): path.suffix for path in images_in(folder)}
+    found = {
+        str(path.relative_to(folder).with_suffix('')): path.suffix for path in images_in(folder)
+    }
     lines = file.read_text('utf-8-sig', 'replace').splitlines()
     images, annotations = [], []
     for number, stem in enumerate(filter(None, map(str.strip, lines)), 1):
@@ -153,7 +161,9 @@ def _read_voc(root: Path, file: Path, split: str) -> Split:
         xml = root / 'Annotations' / f'{stem}.xml'
         try:
             tree = ElementTree.parse(xml)
-            size = {side: int(float(tree.findtext(f'size/{side}') or 0)) for side in ('width', 'height')}
+            size = {
+                side: int(float(tree.findtext(f'size/{side}') or 0)) for side in ('width', 'height')
+            }
             annotations += [_voc_box(item, number) for item in tree.findall('object')]
         except FileNotFoundError:
             raise UsageError(f'{file} lists {stem!r}, but {xml} does not exist') from None

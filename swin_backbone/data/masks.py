@@ -54,7 +54,9 @@ def write_list(split: Split, classes: Sequence[str], path: Path) -> str:
     images = images_in(split.images)
     suffixes = sorted({image.suffix for image in images})
     if len(suffixes) != 1:
-        found = f'mixes {some(suffixes)} files, and mmseg reads one kind' if images else 'has no images'
+        found = (
+            f'mixes {some(suffixes)} files, and mmseg reads one kind' if images else 'has no images'
+        )
         raise UsageError(f'{split.images} {found}')
     stems = [str(image.relative_to(split.images).with_suffix('')) for image in images]
     check_masks(zip(images, (split.masks / f'{stem}.png' for stem in stems)), classes, split.masks)
@@ -88,7 +90,9 @@ def _values(image: Path, mask: Path) -> set[int]:
     if not mask.exists():
         raise UsageError(f'the image {image} has no mask {mask}')
     if image_size(mask) != image_size(image):
-        raise UsageError(f'{mask} is {image_size(mask)} in size, but {image} is {image_size(image)}')
+        raise UsageError(
+            f'{mask} is {image_size(mask)} in size, but {image} is {image_size(image)}'
+        )
     with Image.open(mask) as opened:
         if len(opened.getbands()) > 1:
             raise UsageError(

@@ -84,11 +84,15 @@ def _point_at_boxes(cfg: Config, root: Path, classes: list[str], output: Path) -
             f'Choose --classes from: {some(available, 100)}'
         )
 
-    kept = {n: boxes.write_coco(split, classes, output / f'{n}.json') for n, split in splits.items()}
+    kept = {
+        n: boxes.write_coco(split, classes, output / f'{n}.json') for n, split in splits.items()
+    }
     metrics = ['bbox', 'segm'] if _keeps_masks(cfg, splits, kept) else ['bbox']
     files = {name: str(output / f'{name}.json') for name in splits}
     datasets = {
-        name: dict(type='CocoDataset', ann_file=files[name], data_prefix=dict(img=str(split.folder)))
+        name: dict(
+            type='CocoDataset', ann_file=files[name], data_prefix=dict(img=str(split.folder))
+        )
         for name, split in splits.items()
     }
     evaluators = {n: dict(type='CocoMetric', ann_file=files[n], metric=metrics) for n in splits}
@@ -98,7 +102,7 @@ def _point_at_boxes(cfg: Config, root: Path, classes: list[str], output: Path) -
 def _keeps_masks(
     cfg: Config, splits: dict[str, boxes.Split], kept: dict[str, list[dict[str, Any]]]
 ) -> bool:
-    """Whether model and data both have masks. An R-CNN that meets only boxes loses its mask head."""
+    """Whether model and data both have masks. An R-CNN that meets none loses its mask head."""
     loaders = [step for step in _steps(cfg, 'LoadAnnotations') if step.get('with_mask')]
     if not loaders:
         return False
@@ -109,8 +113,8 @@ def _keeps_masks(
         for step in loaders:
             step['with_mask'] = False
         return False
-    for name, annotations in kept.items():
-        if bare := [annotation for annotation in annotations if not annotation.get('segmentation')]:
+    for name, items in kept.items():
+        if bare := [item for item in items if not item.get('segmentation')]:
             raise UsageError(
                 f'this model needs masks, and {len(bare)} boxes in {splits[name].source} have no '
                 f'segmentation, the first in the image with id {bare[0]["image_id"]}'
@@ -120,12 +124,18 @@ def _keeps_masks(
 
 def _steps(cfg: Config, kind: str) -> list[dict[str, Any]]:
     parts = [cfg.get(f'{split}_dataloader') for split in ('train', 'val', 'test')]
-    return [step for step in dicts_in([*parts, cfg.get('tta_pipeline')]) if step.get('type') == kind]
+    return [
+        step for step in dicts_in([*parts, cfg.get('tta_pipeline')]) if step.get('type') == kind
+    ]
 
 
 def _set_class_count(model: dict[str, Any], count: int) -> None:
     for part in dicts_in(model):
-        for key, value in (('num_classes', count), ('num_things_classes', count), ('num_stuff_classes', 0)):
+        for key, value in (
+            ('num_classes', count),
+            ('num_things_classes', count),
+            ('num_stuff_classes', 0),
+        ):
             if key in part:
                 part[key] = value
         weights = (part.get('loss_cls') or {}).get('class_weight')

@@ -59,7 +59,7 @@ class _Deferring:
 
 
 class SameStatisticsHook(Hook):
-    """Without GPUs there is no SyncBN. All ranks score and end with the statistics that are saved."""
+    """Without GPUs there is no SyncBN. Gives all ranks the statistics that get saved."""
 
     def before_val(self, runner: Any) -> None:
         for module in runner.model.modules():
@@ -79,7 +79,9 @@ class WholeModelHook(Hook):
 
 
 def require_whole_model(model: nn.Module, checkpoint: dict, source: str) -> None:
-    saved = {k.removeprefix('module.'): v for k, v in checkpoint.get('state_dict', checkpoint).items()}
+    saved = {
+        k.removeprefix('module.'): v for k, v in checkpoint.get('state_dict', checkpoint).items()
+    }
     for part, module in model.named_children():
         own = dict(module.named_parameters(part))
         if own and not any(key.startswith(f'{part}.') for key in saved):
@@ -87,8 +89,9 @@ def require_whole_model(model: nn.Module, checkpoint: dict, source: str) -> None
         for key in own.keys() & saved.keys() if part != 'backbone' else ():  # it checks its own
             if own[key].shape != saved[key].shape:
                 raise CheckpointError(
-                    f'{source} has {key} of shape {tuple(saved[key].shape)}, but the config makes it '
-                    f'{tuple(own[key].shape)}. Use the config that training saved in its work directory'
+                    f'{source} has {key} of shape {tuple(saved[key].shape)}, '
+                    f'but the config makes it {tuple(own[key].shape)}. '
+                    'Use the config that training saved in its work directory'
                 )
 
 
@@ -114,7 +117,9 @@ class CurvesHook(Hook):
             values = losses.data[0]
             runs = np.array_split(np.arange(len(values)), min(len(values), 200))
             first = runner.iter - len(values) + 1
-            loss_axes.plot([first + run.mean() for run in runs], [values[run].mean() for run in runs])
+            loss_axes.plot(
+                [first + run.mean() for run in runs], [values[run].mean() for run in runs]
+            )
         history = runner.message_hub.get_info('score_history', [])
         for name in list(history[-1][1] if history else ())[:10]:
             points = [(step, scores[name]) for step, scores in history if name in scores]

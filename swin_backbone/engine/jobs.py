@@ -32,7 +32,9 @@ def train(
     if 'train_dataloader' not in cfg:
         raise UsageError(f'the config {cfg.filename} has no train_dataloader')
     if get_device() == 'cpu' and 'AmpOptimWrapper' in str(cfg.optim_wrapper.get('type')):
-        raise UsageError("--amp, or optim_wrapper.type='AmpOptimWrapper', needs a GPU and finds none")
+        raise UsageError(
+            "--amp, or optim_wrapper.type='AmpOptimWrapper', needs a GPU and finds none"
+        )
     with process_group(cfg):
         apply_resume(cfg, resume)
         runner = _runner(cfg, ('train', 'val'), data, classes)

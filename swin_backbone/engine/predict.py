@@ -97,8 +97,13 @@ def _objects(
 def _segments(
     inferencer: Any, inputs: list[str], sample: Any, mask_path: Path
 ) -> tuple[np.ndarray, dict[str, Any]]:
-    (picture,) = inferencer.visualize(inputs, [sample], return_vis=True, opacity=0.5, with_labels=False)
-    labels, classes = sample.pred_sem_seg.data[0].cpu().numpy(), inferencer.model.dataset_meta['classes']
+    (picture,) = inferencer.visualize(
+        inputs, [sample], return_vis=True, opacity=0.5, with_labels=False
+    )
+    labels, classes = (
+        sample.pred_sem_seg.data[0].cpu().numpy(),
+        inferencer.model.dataset_meta['classes'],
+    )
     _save(labels.astype(np.uint8 if len(classes) <= 256 else np.uint16), mask_path)
     segments = [
         dict(label=int(label), name=classes[label], pixels=int(pixels))
@@ -108,7 +113,7 @@ def _segments(
 
 
 def _feature_panels(visualizer: Any, maps: Sequence[Any], size: tuple[int, int]) -> np.ndarray:
-    """Each map's distance from its mean token, side by side. A channel mean is flat after a norm."""
+    """Each token's distance from its map's mean. A mean over channels is flat after a norm."""
     panels = []
     for x in maps:
         x = x[0].float()

@@ -24,7 +24,9 @@ def apply_resume(cfg: Config, request: str | None) -> None:
     if request is None and cfg.get('resume'):
         request = cfg.get('load_from') or 'auto'
     restarts = dist.all_gather_object(int(os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)))
-    chosen = [_choose(Path(cfg.work_dir), request, any(restarts)) if dist.is_main_process() else None]
+    chosen = [
+        _choose(Path(cfg.work_dir), request, any(restarts)) if dist.is_main_process() else None
+    ]
     dist.broadcast_object_list(chosen)
 
     cfg.resume = chosen[0] is not None

@@ -53,7 +53,9 @@ class SwinRunner(Runner):
             'find_unused_parameters': self.cfg.get('find_unused_parameters', False),
             **(model_wrapper_cfg or {}),
         }
-        if (kind := options.pop('type', 'MMDistributedDataParallel')) != 'MMDistributedDataParallel':
+        if (
+            kind := options.pop('type', 'MMDistributedDataParallel')
+        ) != 'MMDistributedDataParallel':
             raise UsageError(f'model_wrapper_cfg of type {kind} needs GPUs')
         return MMDistributedDataParallel(module=revert_sync_batchnorm(model), **options)
 

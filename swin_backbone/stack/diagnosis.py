@@ -21,13 +21,15 @@ def overlap(device):
 overlap('cpu')
 if {on_gpu} and torch.cuda.is_available():
     overlap('cuda')
-print('ops built with', mmcv.ops.get_compiler_version(), 'and CUDA', mmcv.ops.get_compiling_cuda_version())
+print('ops built with', mmcv.ops.get_compiler_version(), end=', ')
+print('CUDA', mmcv.ops.get_compiling_cuda_version())
 """
 _TORCH = """
 import torch
 assert tuple(map(int, torch.__version__.split('.')[:2])) >= (2, 1), 'torch is older than 2.1'
 torch.ones(1).numpy()
-print(torch.cuda.get_device_name() + ', CUDA ' + str(torch.version.cuda) if torch.cuda.is_available() else 'no GPU')
+has_gpu = torch.cuda.is_available()
+print(f'{torch.cuda.get_device_name()}, CUDA {torch.version.cuda}' if has_gpu else 'no GPU')
 """
 _PATH = """
 import torch
@@ -55,7 +57,9 @@ def version(distribution: str) -> str | None:
 def probe(code: str) -> tuple[bool, str]:
     """Whether `code` ran, and the last line that it printed or its error."""
     try:
-        done = subprocess.run([sys.executable, '-c', code], capture_output=True, text=True, timeout=300)
+        done = subprocess.run(
+            [sys.executable, '-c', code], capture_output=True, text=True, timeout=300
+        )
     except subprocess.TimeoutExpired:
         return False, 'no answer in five minutes'
     if done.returncode < 0:
@@ -87,7 +91,7 @@ def examine() -> Iterator[Finding]:
         if not basic.works:
             return
 
-    remedy = "the portable path runs instead. For the kernels: an Ampere GPU or later, and pip install 'triton>=3'"
+    remedy = 'the portable path runs. The kernels need Triton 3, gcc, and an Ampere GPU or later'
     yield Finding(f'attention path (Triton {version("triton") or "absent"})', *probe(_PATH), remedy)
     yield finding('setuptools', probe('import pkg_resources'), "pip install 'setuptools<81'")
     remedy = f'{SETUP}, which builds mmcv for this torch (and for the GPU, if nvcc is installed)'

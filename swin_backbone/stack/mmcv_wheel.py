@@ -116,7 +116,9 @@ def _patch(source: Path) -> None:
     for pattern, apart in _MERGED_SOURCES.items():
         folder, names = source / 'mmcv/ops/csrc/pytorch', {*apart.split(), 'merged'}
         merged = folder / pattern.replace('*', 'merged')
-        parts = [f for f in sorted(folder.glob(pattern)) if f.stem.removesuffix('_cuda') not in names]
+        parts = [
+            f for f in sorted(folder.glob(pattern)) if f.stem.removesuffix('_cuda') not in names
+        ]
         included = [file.replace(file.with_suffix('.inc')) for file in parts]
         merged.write_text(''.join(f'#include "{file.name}"\n' for file in included))
 

@@ -116,7 +116,9 @@ def test_later_stages_are_kept_but_not_run():
     model = small(out_indices=(0, 1))
     model.stages[2].register_forward_hook(lambda *_: pytest.fail('stage 2 ran'))
     _, gradients = step(model, torch.randn(1, 3, 32, 32))
-    assert {name for name, p in model.named_parameters() if p.requires_grad} == {*gradients} - {'image'}
+    assert {name for name, p in model.named_parameters() if p.requires_grad} == {*gradients} - {
+        'image'
+    }
     assert 'stages.3.blocks.1.norm1.weight' in model.state_dict()
 
 
@@ -172,14 +174,17 @@ def test_trains_after_a_first_call_in_inference_mode():
     model, image = small(drop_path_rate=0.5), torch.randn(2, 3, 45, 45)
     with torch.inference_mode():
         model(image)
-    assert_steps_close(step(model, image), step(small(drop_path_rate=0.5, backend='reference'), image))
+    assert_steps_close(
+        step(model, image), step(small(drop_path_rate=0.5, backend='reference'), image)
+    )
 
 
 def test_two_backward_passes_over_one_graph():
     model = small()
     loss = model(torch.randn(1, 3, 40, 40))[3].square().mean() * 1e3
     first, second = (
-        torch.autograd.grad(loss, model.patch_embed.projection.weight, retain_graph=True) for _ in 'ab'
+        torch.autograd.grad(loss, model.patch_embed.projection.weight, retain_graph=True)
+        for _ in 'ab'
     )
     assert torch.equal(first[0], second[0])
 

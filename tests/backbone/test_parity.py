@@ -53,7 +53,9 @@ def assert_like_stock(options, image, backends=CPU_PATHS):
         assert_steps_close(step(ours, image), expected)
 
 
-@settings(max_examples=100, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+@settings(
+    max_examples=100, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
+)
 @given(architectures(), st.integers(1, 3), st.integers(1, 70), st.integers(1, 70))
 def test_outputs_and_gradients_follow_stock(options, batch, height, width):
     torch.manual_seed(0)
@@ -98,7 +100,9 @@ def test_state_dict_and_parameters_are_stocks_in_stocks_order(options):
 def test_arguments_are_stocks_with_stocks_defaults():
     theirs = inspect.signature(type(stock(**SMALL))).parameters.values()
     ours = inspect.signature(SwinBackbone).parameters.values()
-    assert [(p.name, p.default) for p in theirs] == [(p.name, p.default) for p in ours][: len(theirs)]
+    assert [(p.name, p.default) for p in theirs] == [(p.name, p.default) for p in ours][
+        : len(theirs)
+    ]
 
 
 def test_follows_mmsegs_swin_too():
@@ -108,7 +112,9 @@ def test_follows_mmsegs_swin_too():
     ours.load_state_dict(theirs.state_dict(), strict=True)
     image = torch.randn(2, 3, 50, 61)
     assert_steps_close(step(ours, image), step(theirs, image))
-    assert {*inspect.signature(type(theirs)).parameters} <= {*inspect.signature(SwinBackbone).parameters}
+    assert {*inspect.signature(type(theirs)).parameters} <= {
+        *inspect.signature(SwinBackbone).parameters
+    }
 
 
 def test_one_seed_gives_stocks_initial_weights_and_leaves_the_same_random_state():
@@ -127,5 +133,7 @@ def test_one_seed_gives_stocks_initial_weights_and_leaves_the_same_random_state(
 def test_freezes_what_stock_freezes_but_from_the_start(frozen):
     options = dict(SMALL, frozen_stages=frozen, use_abs_pos_embed=True)
     theirs, ours = stock(**options), SwinBackbone(**options)
-    assert [p.requires_grad for p in ours.parameters()] == [p.requires_grad for p in theirs.parameters()]
+    assert [p.requires_grad for p in ours.parameters()] == [
+        p.requires_grad for p in theirs.parameters()
+    ]
     assert [s.training for s in ours.train().stages] == [s.training for s in theirs.stages]

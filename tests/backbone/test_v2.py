@@ -13,14 +13,20 @@ from ..helpers import CPU_PATHS, SMALL, assert_steps_close, small, step
     'build, options, size',
     [
         (peers.timm, dict(window_size=4), (256, 256)),
-        (peers.timm, dict(window_size=(8, 4, 8, 4), pretrained_window_sizes=(6, 6, 6, 3)), (256, 256)),
+        (
+            peers.timm,
+            dict(window_size=(8, 4, 8, 4), pretrained_window_sizes=(6, 6, 6, 3)),
+            (256, 256),
+        ),
         (peers.torchvision, dict(window_size=4), (148, 180)),
     ],
     ids=['timm', 'timm-windows', 'torchvision-padded'],
 )
 def test_outputs_and_gradients_follow_the_peers(build, options, size, backend):
     peer, image = build(version=2, **options), torch.randn(2, 3, *size)
-    peer.model.get_parameter(next(n for n, _ in peer.model.named_parameters() if 'logit_scale' in n)).data.fill_(5)
+    peer.model.get_parameter(
+        next(n for n, _ in peer.model.named_parameters() if 'logit_scale' in n)
+    ).data.fill_(5)
     ours = SwinBackbone(**SMALL, **options, version=2, drop_path_rate=0.0, backend=backend)
     ours.load_state_dict(peer.model.state_dict(), strict=False)
     for i in range(4):
@@ -36,7 +42,9 @@ def test_outputs_and_gradients_follow_the_peers(build, options, size, backend):
 def test_the_portable_path_follows_the_reference(options):
     image = torch.randn(3, 3, 61, 83)
     options = dict(options, version=2, window_size=(8, 5, 3, 2), drop_path_rate=0.4)
-    assert_steps_close(*(step(small(**options, backend=b), image) for b in ('portable', 'reference')))
+    assert_steps_close(
+        *(step(small(**options, backend=b), image) for b in ('portable', 'reference'))
+    )
 
 
 @pytest.mark.skipif(torch.__version__ < '2.2', reason='this torch has no fp16 on the CPU')

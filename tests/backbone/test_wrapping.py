@@ -61,7 +61,9 @@ def test_lora_on_v2():
 
 @pytest.mark.parametrize('name', PARTS)
 def test_a_forward_hook_on_any_part_takes_effect(name):
-    assert_same_after(lambda m: m.get_submodule(name).register_forward_hook(lambda _, x, y: y * 1.5))
+    assert_same_after(
+        lambda m: m.get_submodule(name).register_forward_hook(lambda _, x, y: y * 1.5)
+    )
 
 
 def test_a_backward_hook_is_called():
@@ -82,7 +84,9 @@ def test_a_global_hook_sees_every_linear_layer():
     'change',
     [
         lambda block: prune.l1_unstructured(block.attn.w_msa.qkv, 'weight', 0.5),
-        lambda block: parametrizations.weight_norm(block.attn.w_msa.proj).parametrizations.weight.original0.data.mul_(2),
+        lambda block: parametrizations.weight_norm(
+            block.attn.w_msa.proj
+        ).parametrizations.weight.original0.data.mul_(2),
         lambda block: setattr(block.norm1, 'forward', torch.tanh),
         lambda block: setattr(block, 'norm2', nn.LayerNorm(32, elementwise_affine=False)),
         lambda block: setattr(block.ffn.layers[0][1], 'approximate', 'tanh'),
@@ -110,4 +114,6 @@ def test_a_wrapped_model_loads_plain_weights(tmp_path):
     model = wrap(SwinBackbone(**SMALL, pretrained=str(tmp_path / 'plain.pth')), 'qkv')
     model.init_weights()
     name = f'{BLOCK}.attn.w_msa.qkv'
-    assert torch.equal(model.get_submodule(name).base_layer.weight, source.get_submodule(name).weight)
+    assert torch.equal(
+        model.get_submodule(name).base_layer.weight, source.get_submodule(name).weight
+    )

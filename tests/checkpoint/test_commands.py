@@ -20,8 +20,20 @@ def pasted(capsys, *arguments):
     'options',
     [
         dict(),
-        dict(window_size=(7, 7, 14, 7), mlp_ratio=2.6, qkv_bias=False, patch_norm=False, in_channels=1),
-        dict(use_abs_pos_embed=True, pretrain_img_size=64, patch_size=2, strides=(2,) * 4, out_indices=(1, 2, 3)),
+        dict(
+            window_size=(7, 7, 14, 7),
+            mlp_ratio=2.6,
+            qkv_bias=False,
+            patch_norm=False,
+            in_channels=1,
+        ),
+        dict(
+            use_abs_pos_embed=True,
+            pretrain_img_size=64,
+            patch_size=2,
+            strides=(2,) * 4,
+            out_indices=(1, 2, 3),
+        ),
         dict(version=2, window_size=(16, 16, 16, 8), pretrained_window_sizes=(12, 12, 12, 6)),
         dict(depths=(1, 3), out_indices=(0, 1)),
     ],
@@ -66,18 +78,25 @@ def test_stock_loads_a_converted_file_whole(toolbox, save, tmp_path):
 @pytest.mark.parametrize('suffix', ['.pth', '.safetensors'])
 @pytest.mark.parametrize('family', ['timm', 'torchvision'])
 def test_a_converted_v2_file_loads_and_reveals_as_much(family, suffix, save, tmp_path, capsys):
-    source, out = save(getattr(peers, family)(version=2).model.state_dict()), tmp_path / f'out{suffix}'
+    source, out = (
+        save(getattr(peers, family)(version=2).model.state_dict()),
+        tmp_path / f'out{suffix}',
+    )
     command('convert', source, out)
     assert_same_weights(*(loaded(file, version=2, window_size=4) for file in (out, source)))
     capsys.readouterr()
-    assert pasted(capsys, out)[1]['backbone'].get('window_size') == (4 if family == 'torchvision' else None)
+    assert pasted(capsys, out)[1]['backbone'].get('window_size') == (
+        4 if family == 'torchvision' else None
+    )
 
 
 def test_convert_loses_nothing_on_bad_input(save, tmp_path):
     state = small().state_dict()
     good = save(state)
     del state['stages.1.blocks.1.norm1.weight']
-    assert 'lacks stages.1.blocks.1.norm1.weight' in refusal('convert', save(state, 'broken.pth'), good)
+    assert 'lacks stages.1.blocks.1.norm1.weight' in refusal(
+        'convert', save(state, 'broken.pth'), good
+    )
     assert 'is the input' in refusal('convert', good, good)
     assert '.pth or .safetensors' in refusal('convert', good, tmp_path / 'out.onnx')
     assert_same_weights(loaded(good), small())

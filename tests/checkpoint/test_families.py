@@ -54,7 +54,9 @@ def test_timm_features_only(save):
 def test_timm_hub_folder(tmp_path):
     peer = peers.timm()
     peer.model.pretrained_cfg = dict(architecture='swin_tiny', input_size=(3, 256, 256))
-    pytest.importorskip('timm.models._hub').save_for_hf(peer.model, tmp_path, safe_serialization=True)
+    pytest.importorskip('timm.models._hub').save_for_hf(
+        peer.model, tmp_path, safe_serialization=True
+    )
     assert_reproduces(peer, tmp_path)
     assert_reproduces(peer, tmp_path / 'model.safetensors')
 
@@ -75,7 +77,7 @@ def test_timm_training_file_and_its_average(save, log):
 @pytest.mark.parametrize('how', ['folder', 'shards', 'state_dict'])
 @pytest.mark.parametrize('kind', ['SwinBackbone', 'Swinv2Backbone'])
 def test_transformers_backbones(kind, how, tmp_path, save):
-    """In transformers 5, `save_pretrained` writes the names of version 4, and `state_dict` new ones."""
+    """In transformers 5, `save_pretrained` writes version 4's names, and `state_dict` new ones."""
     model, version = peers.transformers(kind), 2 if 'v2' in kind else 1
     model.save_pretrained(tmp_path, max_shard_size='1MB' if how == 'shards' else '1GB')
     location = save(model.state_dict(), 'model.bin') if how == 'state_dict' else tmp_path
@@ -148,17 +150,23 @@ def test_detectron2_and_mask2former(prefix, as_arrays, protocol, tmp_path):
     peer = peers.timm()
     state = peers.as_the_authors_write(peer.model.state_dict())
     state = {
-        key.replace('norm.', 'norm3.') if key.startswith('norm.') else key: value.numpy() if as_arrays else value
+        key.replace('norm.', 'norm3.') if key.startswith('norm.') else key: value.numpy()
+        if as_arrays
+        else value
         for key, value in state.items()
     }
-    content = dict(model=prefixed(prefix, state), __author__='third_party', matching_heuristics=True)
+    content = dict(
+        model=prefixed(prefix, state), __author__='third_party', matching_heuristics=True
+    )
     (tmp_path / 'model.pkl').write_bytes(pickle.dumps(content, protocol))
     assert_reproduces(peer, tmp_path / 'model.pkl')
 
 
 def test_the_authors_detector_position_embedding(save):
     grid = torch.randn(1, 32, 6, 10)
-    state = peers.as_the_authors_write(peers.timm().model.state_dict()) | dict(absolute_pos_embed=grid)
+    state = peers.as_the_authors_write(peers.timm().model.state_dict()) | dict(
+        absolute_pos_embed=grid
+    )
     ours = loaded(save(state), window_size=4, use_abs_pos_embed=True, pretrain_img_size=(24, 40))
     assert torch.equal(ours.absolute_pos_embed[0, 13], grid[0, :, 1, 3])
 
@@ -167,7 +175,9 @@ def test_the_authors_detector_position_embedding(save):
 def test_openmmlab_under_any_prefix(prefix, save):
     theirs = stock(**SMALL)
     state = prefixed(prefix, theirs.state_dict()) | {'neck.weight': torch.zeros(1)}
-    content = dict(state_dict=state, message_hub=dict(log_scalars=dict(loss=HistoryBuffer([1.0], [1]))))
+    content = dict(
+        state_dict=state, message_hub=dict(log_scalars=dict(loss=HistoryBuffer([1.0], [1])))
+    )
     model = SwinBackbone(**SMALL, pretrained=save(content))
     model.init_weights()
     assert_same_weights(model, theirs)
@@ -179,7 +189,9 @@ def test_mmpretrain_v2_numbers_its_merges_from_1(save):
         f'stages.{int(key[7]) + 1}{key[8:]}' if 'downsample' in key else key: value
         for key, value in source.state_dict().items()
     }
-    assert_same_weights(loaded(save(dict(state_dict=prefixed('backbone.', state))), version=2), source)
+    assert_same_weights(
+        loaded(save(dict(state_dict=prefixed('backbone.', state))), version=2), source
+    )
 
 
 @pytest.mark.parametrize('dtype', [torch.float16, torch.bfloat16])

@@ -16,7 +16,9 @@ from .. import peers
 from ..helpers import SMALL, assert_maps_close, messages, small, stock
 from .conftest import assert_same_weights, loaded, prefixed
 
-FIVE = dict(depths=(2, 2, 2, 2, 1), num_heads=(1, 2, 4, 8, 16), strides=(4, 2, 2, 2, 2), out_indices=(1, 4))
+FIVE = dict(
+    depths=(2, 2, 2, 2, 1), num_heads=(1, 2, 4, 8, 16), strides=(4, 2, 2, 2, 2), out_indices=(1, 4)
+)
 
 
 def test_tables_are_resized_as_stock_resizes_them(save, log):
@@ -34,13 +36,17 @@ def test_an_adapted_stem_answers_as_the_original(channels, save):
     source = small().eval()
     image = torch.randn(1, 1 if channels == 1 else 3, 32, 32)
     ours = loaded(save(source.state_dict()), in_channels=channels)
-    assert_maps_close(ours(image.repeat(1, channels // image.shape[1], 1, 1)), source(image.expand(1, 3, 32, 32)))
+    assert_maps_close(
+        ours(image.repeat(1, channels // image.shape[1], 1, 1)), source(image.expand(1, 3, 32, 32))
+    )
 
 
 def test_the_position_embedding_is_resized(save):
     source = small(use_abs_pos_embed=True, pretrain_img_size=32)
     ours = loaded(save(source.state_dict()), use_abs_pos_embed=True, pretrain_img_size=(48, 64))
-    expected = F.interpolate(source.absolute_pos_embed.mT.reshape(1, 32, 8, 8), (12, 16), mode='bicubic')
+    expected = F.interpolate(
+        source.absolute_pos_embed.mT.reshape(1, 32, 8, 8), (12, 16), mode='bicubic'
+    )
     assert torch.allclose(ours.absolute_pos_embed, expected.flatten(2).mT, atol=1e-6)
 
 
@@ -70,10 +76,14 @@ def test_v2_at_another_window_says_how_to_keep_its_bias(save, log):
     ids=str,
 )
 def test_a_mismatch_stops_before_any_weight_changes(theirs, advice, through, save):
-    location = save(dict(state_dict=prefixed('backbone.', small(**theirs).state_dict())), 'other.pth')
+    location = save(
+        dict(state_dict=prefixed('backbone.', small(**theirs).state_dict())), 'other.pth'
+    )
     model = SwinBackbone(**SMALL, pretrained=location)
     before = copy.deepcopy(model)
-    with pytest.raises(CheckpointError, match=rf'other\.pth does not fit.*file needs {re.escape(advice)}'):
+    with pytest.raises(
+        CheckpointError, match=rf'other\.pth does not fit.*file needs {re.escape(advice)}'
+    ):
         if through == 'init_cfg':
             model.init_weights()
         else:
@@ -84,10 +94,22 @@ def test_a_mismatch_stops_before_any_weight_changes(theirs, advice, through, sav
 @pytest.mark.parametrize(
     'change, complaint',
     [
-        (lambda s: s.pop('stages.2.blocks.1.norm2.bias'), 'the file lacks stages.2.blocks.1.norm2.bias'),
-        (lambda s: s.update({'stages.0.blocks.0.gamma': torch.ones(32)}), 'the model lacks stages.0.blocks.0.gamma'),
-        (lambda s: s.update({'stages.1.downsample.norm.bias': torch.ones(256).char()}), 'torch.int8'),
-        (lambda s: s.update({'patch_embed.projection.weight': torch.ones(3)}), 'shapes that no Swin has'),
+        (
+            lambda s: s.pop('stages.2.blocks.1.norm2.bias'),
+            'the file lacks stages.2.blocks.1.norm2.bias',
+        ),
+        (
+            lambda s: s.update({'stages.0.blocks.0.gamma': torch.ones(32)}),
+            'the model lacks stages.0.blocks.0.gamma',
+        ),
+        (
+            lambda s: s.update({'stages.1.downsample.norm.bias': torch.ones(256).char()}),
+            'torch.int8',
+        ),
+        (
+            lambda s: s.update({'patch_embed.projection.weight': torch.ones(3)}),
+            'shapes that no Swin has',
+        ),
     ],
 )
 def test_one_wrong_tensor_is_named(change, complaint, save):
@@ -144,7 +166,10 @@ def from_timm(name, **options):
         (lambda: pytest.importorskip('torchvision').models.mobilenet_v2().state_dict(), 'no Swin'),
         (lambda: renamed('attn.qkv', 'spatial_mlp'), 'Swin-MLP'),
         (lambda: renamed('.norm2.', '.norm3.'), 'huge or giant'),
-        (lambda: renamed('', '') | {'patch_embed.proj.weight': torch.ones(32, 3, 2, 4, 4)}, 'video Swin'),
+        (
+            lambda: renamed('', '') | {'patch_embed.proj.weight': torch.ones(32, 3, 2, 4, 4)},
+            'video Swin',
+        ),
         (lambda: dict(epoch=1), 'no tensors'),
         (lambda: [torch.ones(1)], 'holds a list'),
     ],

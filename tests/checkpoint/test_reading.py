@@ -52,13 +52,19 @@ def safetensors_bytes():
         (lambda: b'{"error": "Entry not found"}', 'JSON'),
         (lambda: b'Not Found', 'no checkpoint'),
         (lambda: serialised(small().state_dict())[:-999], 'truncated'),
-        (lambda: serialised(small().state_dict(), _use_new_zipfile_serialization=False)[:-999], 'truncated'),
+        (
+            lambda: serialised(small().state_dict(), _use_new_zipfile_serialization=False)[:-999],
+            'truncated',
+        ),
         (lambda: pickle.dumps(dict(model=small().state_dict()))[:-999], 'truncated'),
         (lambda: safetensors_bytes()[:-999], 'truncated'),
         (lambda: gzip.compress(b'weights'), 'gzip'),
         (zipped, 'zip archive'),
         (lambda: serialised(torch.nn.Linear(1, 1)), 'pickled torch.nn.modules.linear.Linear'),
-        (lambda: torch.jit.trace(torch.nn.Linear(1, 1), torch.ones(1)).save_to_buffer(), 'TorchScript'),
+        (
+            lambda: torch.jit.trace(torch.nn.Linear(1, 1), torch.ones(1)).save_to_buffer(),
+            'TorchScript',
+        ),
     ],
 )
 def test_what_is_no_checkpoint(make, cause, tmp_path):
@@ -89,7 +95,11 @@ class Call:
         return self.call
 
 
-WRITERS = [serialised, functools.partial(serialised, _use_new_zipfile_serialization=False), pickle.dumps]
+WRITERS = [
+    serialised,
+    functools.partial(serialised, _use_new_zipfile_serialization=False),
+    pickle.dumps,
+]
 
 
 @pytest.mark.parametrize('write', WRITERS, ids=['zip', 'legacy', 'pickle'])
@@ -115,7 +125,14 @@ def test_training_state_comes_back_whole_but_for_a_config_that_resume_would_run(
         meta=dict(config='raise SystemExit', dataset_meta=ConfigDict(classes=('a',))),
         history=HistoryBuffer([1.0, 3.0], [1, 1]),
         milestones=collections.Counter([8, 11]),
-        numbers=[np.float32(0.5), np.arange(3), {1}, b'x', torch.float16, torch.nn.Parameter(torch.ones(1))],
+        numbers=[
+            np.float32(0.5),
+            np.arange(3),
+            {1},
+            b'x',
+            torch.float16,
+            torch.nn.Parameter(torch.ones(1)),
+        ],
     )
     read = CheckpointLoader.load_checkpoint(save(content))
     assert read['meta'] == dict(dataset_meta=dict(classes=('a',)))
@@ -133,7 +150,9 @@ def server(tmp_path, monkeypatch):
         def log_request(self, *_):
             httpd.requests.append(self.path)
 
-    httpd = http.server.ThreadingHTTPServer(('127.0.0.1', 0), functools.partial(Handler, directory=tmp_path))
+    httpd = http.server.ThreadingHTTPServer(
+        ('127.0.0.1', 0), functools.partial(Handler, directory=tmp_path)
+    )
     httpd.requests, httpd.url = [], f'http://127.0.0.1:{httpd.server_port}'
     monkeypatch.setenv('TORCH_HOME', str(tmp_path / 'cache'))
     monkeypatch.setenv('no_proxy', '127.0.0.1')
@@ -154,7 +173,10 @@ def test_two_urls_with_one_file_name_stay_apart(server, save, tmp_path):
     for folder in 'ab':
         (tmp_path / folder).mkdir()
         save(dict(folder=folder), f'{folder}/model.pth')
-    assert [checkpoint.load(f'{server.url}/{folder}/model.pth')['folder'] for folder in 'ab'] == ['a', 'b']
+    assert [checkpoint.load(f'{server.url}/{folder}/model.pth')['folder'] for folder in 'ab'] == [
+        'a',
+        'b',
+    ]
 
 
 def test_a_file_that_stock_has_cached_is_used(server, save, tmp_path):
@@ -189,7 +211,8 @@ PEAK_MEMORY = """
 import re, sys
 from swin_backbone import SwinBackbone
 from swin_backbone.benchmark.contenders import MODELS
-def status(key): return 1024 * int(re.search(key + r':\\s*(\\d+)', open('/proc/self/status').read())[1])
+def status(key):
+    return 1024 * int(re.search(key + r':\\s*(\\d+)', open('/proc/self/status').read())[1])
 model = SwinBackbone(**MODELS['L'], pretrained=sys.argv[1])
 before = status('VmRSS')
 model.init_weights()
@@ -205,7 +228,9 @@ def test_swin_l_loads_within_twice_its_size(family, tmp_path):
         torch.save(SwinBackbone(**MODELS['L']).state_dict(), file := tmp_path / 'large.pth')
     else:
         transformers = pytest.importorskip('transformers')
-        config = transformers.SwinConfig(embed_dim=192, depths=[2, 2, 18, 2], num_heads=[6, 12, 24, 48])
+        config = transformers.SwinConfig(
+            embed_dim=192, depths=[2, 2, 18, 2], num_heads=[6, 12, 24, 48]
+        )
         transformers.SwinModel(config).save_pretrained(tmp_path)
         file = tmp_path / 'model.safetensors'
     used = int(python('-c', PEAK_MEMORY, file).split()[-1])

@@ -19,7 +19,18 @@ def benchmark(tmp_path, monkeypatch, capsys):
     monkeypatch.setitem(contenders.MODELS, 'T', SMALL)
 
     def run(*options):
-        command('benchmark', '--device', 'cpu', '--sizes', '96x128', '--repeats', 2, '--out', tmp_path, *options)
+        command(
+            'benchmark',
+            '--device',
+            'cpu',
+            '--sizes',
+            '96x128',
+            '--repeats',
+            2,
+            '--out',
+            tmp_path,
+            *options,
+        )
         assert Image.open(tmp_path / 'benchmark.png').width > 300
         results = json.loads((tmp_path / 'benchmark.json').read_text())['results']
         return capsys.readouterr().out, {result['name']: result for result in results}
@@ -32,7 +43,10 @@ def test_every_peer_runs(mode, benchmark):
     output, results = benchmark('--mode', mode)
     assert [*results] == [*contenders.PEERS, 'ours', 'ours, with_cp'] and 'Skipped' not in output
     assert all(len(result['seconds']['forward + backward']) == 2 for result in results.values())
-    saved = [results[name]['mebibytes']['saved for backward'] for name in ('ours, with_cp', 'ours', 'mmdet')]
+    saved = [
+        results[name]['mebibytes']['saved for backward']
+        for name in ('ours, with_cp', 'ours', 'mmdet')
+    ]
     assert saved == sorted(saved) and 'times better than mmdet' in output
 
 
@@ -45,7 +59,9 @@ def test_skipped_peers_are_named(benchmark, monkeypatch):
 
 def test_a_whole_detector(benchmark):
     _, results = benchmark('--mode', 'detector', '--sizes', '64x64', '--repeats', 1)
-    assert {name: [*result['seconds']] for name, result in results.items()} == dict.fromkeys(['mmdet', 'ours'], ['Mask R-CNN step'])
+    assert {name: [*result['seconds']] for name, result in results.items()} == dict.fromkeys(
+        ['mmdet', 'ours'], ['Mask R-CNN step']
+    )
 
 
 def test_multiscale_changes_the_size():
@@ -54,5 +70,8 @@ def test_multiscale_changes_the_size():
 
 
 def test_gains_compare_rounds_with_each_other():
-    slow, quick = Result('', 'a', dict(t=[2, 20, 4]), dict(m=9)), Result('', 'b', dict(t=[1, 10, 4]), dict(m=3))
+    slow, quick = (
+        Result('', 'a', dict(t=[2, 20, 4]), dict(m=9)),
+        Result('', 'b', dict(t=[1, 10, 4]), dict(m=3)),
+    )
     assert (report.gain(slow, quick, 't'), report.gain(slow, quick, 'm')) == (2, 3)

@@ -22,8 +22,14 @@ def fresh_compiler():
     'options, compiler',
     [
         (dict(drop_path_rate=0.3), 'aot_eager'),
-        pytest.param(dict(version=2, with_cp=True, qkv_bias=False), 'aot_eager', marks=pytest.mark.slow),
-        pytest.param(dict(backend='triton', depths=(2, 1), window_size=4), 'aot_eager', marks=pytest.mark.slow),
+        pytest.param(
+            dict(version=2, with_cp=True, qkv_bias=False), 'aot_eager', marks=pytest.mark.slow
+        ),
+        pytest.param(
+            dict(backend='triton', depths=(2, 1), window_size=4),
+            'aot_eager',
+            marks=pytest.mark.slow,
+        ),
         pytest.param(dict(), 'inductor', marks=pytest.mark.slow),
     ],
     ids=str,
@@ -49,10 +55,14 @@ def multiply_adds(model, *inputs):
 def test_swin_t_costs_4_5_g(backend):
     model = SwinBackbone(backend=backend).eval()
     assert multiply_adds(model, torch.randn(1, 3, 224, 224)) / 1e9 == pytest.approx(4.5, abs=0.02)
-    assert get_model_complexity_info(model, (3, 224, 224))['flops'] / 1e9 == pytest.approx(4.5, abs=0.02)
+    assert get_model_complexity_info(model, (3, 224, 224))['flops'] / 1e9 == pytest.approx(
+        4.5, abs=0.02
+    )
 
 
-@pytest.mark.parametrize('height, width, channels, window', [(14, 21, 32, 7), (24, 12, 48, 12), (8, 8, 16, 2)])
+@pytest.mark.parametrize(
+    'height, width, channels, window', [(14, 21, 32, 7), (24, 12, 48, 12), (8, 8, 16, 2)]
+)
 def test_the_papers_law(height, width, channels, window):
     block = small(embed_dims=channels, window_size=window).stages[0].blocks[1]
     expected = 4 * height * width * channels**2 + 2 * window**2 * height * width * channels

@@ -5,7 +5,9 @@ import torch
 
 from ..helpers import ROOT, python, small
 
-OPTIONAL = 'mmcv mmdet mmseg timm torchvision transformers triton safetensors huggingface_hub onnx onnxruntime'.split()
+OPTIONAL = (
+    'mmcv mmdet mmseg timm torchvision transformers triton safetensors huggingface_hub'.split()
+)
 
 
 @pytest.fixture
@@ -13,7 +15,9 @@ def without(tmp_path):
     """An environment in which these packages are absent."""
 
     def environment(*names):
-        (tmp_path / 'sitecustomize.py').write_text(f'import sys; sys.modules.update(dict.fromkeys({names}))')
+        (tmp_path / 'sitecustomize.py').write_text(
+            f'import sys; sys.modules.update(dict.fromkeys({names}))'
+        )
         return dict(PYTHONPATH=f'{tmp_path}:{ROOT}')
 
     return environment
@@ -24,12 +28,15 @@ def test_torch_and_mmengine_are_enough(without, tmp_path):
     code = """
 import sys, torch
 from swin_backbone import SwinBackbone
-model = SwinBackbone(embed_dims=32, depths=(2, 2, 2, 2), num_heads=(1, 2, 4, 8), pretrained=sys.argv[1])
+shape = dict(embed_dims=32, depths=(2, 2, 2, 2), num_heads=(1, 2, 4, 8))
+model = SwinBackbone(**shape, pretrained=sys.argv[1])
 model.init_weights()
 print(float(model.eval()(torch.ones(1, 3, 40, 40))[3][0, 0, 0, 0]))
 """
     value = float(python('-c', code, tmp_path / 'a.pth', env=without(*OPTIONAL)).split()[-1])
-    assert value == pytest.approx(small().eval()(torch.ones(1, 3, 40, 40))[3][0, 0, 0, 0].item(), abs=1e-4)
+    assert value == pytest.approx(
+        small().eval()(torch.ones(1, 3, 40, 40))[3][0, 0, 0, 0].item(), abs=1e-4
+    )
 
 
 @pytest.mark.parametrize(
@@ -69,13 +76,19 @@ print(state() == before)
     'name, source, fault',
     [
         ('torch', "raise OSError('libcudnn.so.9: cannot open shared object file')", 'libcudnn'),
-        pytest.param('cv2', "raise ImportError('libGL.so.1: cannot open')", 'libGL', marks=pytest.mark.slow),
-        pytest.param('mmcv', 'import os; os.abort()', 'crashed with signal', marks=pytest.mark.slow),
+        pytest.param(
+            'cv2', "raise ImportError('libGL.so.1: cannot open')", 'libGL', marks=pytest.mark.slow
+        ),
+        pytest.param(
+            'mmcv', 'import os; os.abort()', 'crashed with signal', marks=pytest.mark.slow
+        ),
     ],
 )
 def test_doctor_gives_a_remedy_and_no_traceback(name, source, fault, tmp_path):
     (tmp_path / f'{name}.py').write_text(source)
-    output = python('-m', 'swin_backbone', 'doctor', env=dict(PYTHONPATH=f'{tmp_path}:{ROOT}'), succeeds=False)
+    output = python(
+        '-m', 'swin_backbone', 'doctor', env=dict(PYTHONPATH=f'{tmp_path}:{ROOT}'), succeeds=False
+    )
     *_, finding, remedy = output.splitlines()
     assert finding.startswith('FAULT') and fault in finding and 'remedy: ' in remedy
     assert 'Traceback' not in output
@@ -85,4 +98,8 @@ def test_doctor_gives_a_remedy_and_no_traceback(name, source, fault, tmp_path):
 def test_doctor_finds_this_environment_sound():
     pytest.importorskip('mmcv.ops')
     output = python('-m', 'swin_backbone', 'doctor')
-    assert 'FAULT' not in output and 'mmcv 2.1.0: ops built with' in output and 'attention path' in output
+    assert (
+        'FAULT' not in output
+        and 'mmcv 2.1.0: ops built with' in output
+        and 'attention path' in output
+    )

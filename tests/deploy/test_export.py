@@ -24,8 +24,13 @@ def assert_file_follows(path, model):
 
 def files(tmp_path, options):
     model = small(**options).eval()
-    (tmp_path / 'config.py').write_text(f"model = dict(backbone={dict(SMALL, **options, type='SwinBackbone')})")
-    torch.save(dict(state_dict={f'backbone.{k}': v for k, v in model.state_dict().items()}), tmp_path / 'a.pth')
+    (tmp_path / 'config.py').write_text(
+        f'model = dict(backbone={dict(SMALL, **options, type="SwinBackbone")})'
+    )
+    torch.save(
+        dict(state_dict={f'backbone.{k}': v for k, v in model.state_dict().items()}),
+        tmp_path / 'a.pth',
+    )
     return model, (tmp_path / 'config.py', tmp_path / 'a.pth', tmp_path / 'out/a.onnx')
 
 
@@ -34,7 +39,10 @@ def files(tmp_path, options):
     [
         TWO_STAGES,
         pytest.param(dict(TWO_STAGES, version=2, window_size=(8, 4)), marks=pytest.mark.slow),
-        pytest.param(dict(TWO_STAGES, use_abs_pos_embed=True, strides=(4, 1), with_cp=True), marks=pytest.mark.slow),
+        pytest.param(
+            dict(TWO_STAGES, use_abs_pos_embed=True, strides=(4, 1), with_cp=True),
+            marks=pytest.mark.slow,
+        ),
     ],
     ids=['v1', 'v2', 'unusual'],
 )
@@ -58,7 +66,14 @@ def test_a_graph_that_fails_its_check_is_not_written(tmp_path, monkeypatch):
 def trace(model, path):
     options = dict(dynamo=False) if torch.__version__ >= '2.5' else {}
     axes = dict(image={0: 'batch', 2: 'height', 3: 'width'})
-    torch.onnx.export(model, (torch.randn(2, 3, 64, 96),), str(path), input_names=['image'], dynamic_axes=axes, **options)
+    torch.onnx.export(
+        model,
+        (torch.randn(2, 3, 64, 96),),
+        str(path),
+        input_names=['image'],
+        dynamic_axes=axes,
+        **options,
+    )
 
 
 @pytest.mark.parametrize('version', [1, 2])
@@ -72,9 +87,15 @@ def test_plain_onnx_export_by_tracing(version, tmp_path):
 @pytest.mark.parametrize('version', [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_plain_torch_export(version):
     model, free = small(**TWO_STAGES, version=version).eval(), torch.export.Dim.DYNAMIC
-    program = torch.export.export(model, (torch.randn(2, 3, 100, 140),), dynamic_shapes=({0: free, 2: free, 3: free},))
-    assert {node.target.namespace for node in program.graph.nodes if hasattr(node.target, 'namespace')} == {'aten'}
-    for image in map(torch.randn, [(1, 3, 9, 9), (1, 3, 28, 56), (3, 3, 61, 130), (2, 3, 224, 224)]):
+    program = torch.export.export(
+        model, (torch.randn(2, 3, 100, 140),), dynamic_shapes=({0: free, 2: free, 3: free},)
+    )
+    assert {
+        node.target.namespace for node in program.graph.nodes if hasattr(node.target, 'namespace')
+    } == {'aten'}
+    for image in map(
+        torch.randn, [(1, 3, 9, 9), (1, 3, 28, 56), (3, 3, 61, 130), (2, 3, 224, 224)]
+    ):
         assert_maps_close(program.module()(image), model(image))
 
 
@@ -83,5 +104,10 @@ def test_swin_t(tmp_path):
     pytest.importorskip('mmdet')
     model = small(embed_dims=96, depths=(2, 2, 6, 2), num_heads=(3, 6, 12, 24)).eval()
     torch.save(model.state_dict(), tmp_path / 'a.pth')
-    command('export', ROOT / 'configs/mmdet/mask-rcnn_swin-t_1x_coco.py', tmp_path / 'a.pth', tmp_path / 'a.onnx')
+    command(
+        'export',
+        ROOT / 'configs/mmdet/mask-rcnn_swin-t_1x_coco.py',
+        tmp_path / 'a.pth',
+        tmp_path / 'a.onnx',
+    )
     assert_file_follows(tmp_path / 'a.onnx', model)

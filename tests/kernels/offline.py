@@ -39,7 +39,9 @@ def resources(kernel):
         with open(f'{folder}/kernel.ptx', 'w') as file:
             file.write(kernel.asm['ptx'])
         command = [triton.knobs.nvidia.ptxas.path, '-v', f'--gpu-name={target}', 'kernel.ptx']
-        report = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True).stderr
+        report = subprocess.run(
+            command, cwd=folder, capture_output=True, text=True, check=True
+        ).stderr
     return dict(
         kernel=kernel.name,
         warps=kernel.metadata.num_warps,
@@ -56,7 +58,9 @@ def launch_all(case, size, heads, shifted):
     qkv = torch.empty(*size, 3 * heads * head, dtype=dtype)
     table, temperature = torch.empty((2 * window - 1) ** 2, heads), torch.empty(heads)
     padding, shift = torch.empty(qkv.shape[3]), window // 2 * shifted
-    operands = Attention(padding, table, temperature if version == 'v2' else None, 0.1, window, shift)
+    operands = Attention(
+        padding, table, temperature if version == 'v2' else None, 0.1, window, shift
+    )
     out, log_sums = attention.attention_forward(qkv, operands)
     attention.attention_backward(out, qkv, out, log_sums, operands)
 
@@ -82,7 +86,9 @@ def main(capability, *cases):
         first = list(compiled.values())
         for size, heads in [((1, 1, 1), 1), ((16, 32, 48), 16), ((3, 17, 1), 6)]:
             launch_all(case, size, heads, shifted=False)
-        results[case] = dict(kernels=[*map(resources, first)], for_other_sizes=len(compiled) - len(first))
+        results[case] = dict(
+            kernels=[*map(resources, first)], for_other_sizes=len(compiled) - len(first)
+        )
     print(json.dumps(results))
 
 

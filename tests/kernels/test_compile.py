@@ -8,7 +8,13 @@ from ..helpers import ROOT, python
 
 SHARED_MEMORY = {80: 163 * 1024, 86: 99 * 1024, 89: 99 * 1024, 90: 227 * 1024}  # for one block
 RELEASED = ['bfloat16:7:32:v1', 'float16:12:32:v1', 'bfloat16:8:32:v2']
-EXTREME = ['float32:7:32:v1', 'float32:24:64:v2', 'float16:24:64:v2', 'bfloat16:8:64:v2', 'float16:2:20:v1']
+EXTREME = [
+    'float32:7:32:v1',
+    'float32:24:64:v2',
+    'float16:24:64:v2',
+    'bfloat16:8:64:v2',
+    'float16:2:20:v1',
+]
 
 
 def compile_and_check(capability, cases):
@@ -20,7 +26,10 @@ def compile_and_check(capability, cases):
         assert result['for_other_sizes'] == 0, case
         assert len(result['kernels']) >= 6
         for kernel in result['kernels']:
-            assert kernel['shared'] <= SHARED_MEMORY[capability] and not kernel['atomics'], (case, kernel)
+            assert kernel['shared'] <= SHARED_MEMORY[capability] and not kernel['atomics'], (
+                case,
+                kernel,
+            )
     return [kernel for result in results.values() for kernel in result['kernels']]
 
 

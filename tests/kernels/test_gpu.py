@@ -18,11 +18,15 @@ def exact_convolutions(monkeypatch):
 
 @pytest.mark.parametrize('backend', ['auto', 'portable'])
 @pytest.mark.parametrize(
-    'autocast, outputs, gradients', [(None, 1e-4, 1e-3), (torch.float16, 0.02, 0.05), (torch.bfloat16, 0.1, 0.3)]
+    'autocast, outputs, gradients',
+    [(None, 1e-4, 1e-3), (torch.float16, 0.02, 0.05), (torch.bfloat16, 0.1, 0.3)],
 )
 @pytest.mark.parametrize('window', [7, 12])
 def test_swin_t_follows_stock(window, autocast, outputs, gradients, backend, log):
-    theirs, ours = stock(window_size=window).cuda(), SwinBackbone(window_size=window, backend=backend).cuda()
+    theirs, ours = (
+        stock(window_size=window).cuda(),
+        SwinBackbone(window_size=window, backend=backend).cuda(),
+    )
     ours.load_state_dict(theirs.state_dict())
     image = torch.randn(2, 3, 333, 501, device='cuda')
     results = [step(model, image, autocast=autocast) for model in (ours, theirs)]
@@ -58,7 +62,10 @@ def test_a_step_does_not_wait_for_the_gpu():
 
 
 def test_torch_compile_keeps_the_kernel():
-    model, image = small(backend='triton', drop_path_rate=0.0).cuda(), torch.randn(2, 3, 100, 140, device='cuda')
+    model, image = (
+        small(backend='triton', drop_path_rate=0.0).cuda(),
+        torch.randn(2, 3, 100, 140, device='cuda'),
+    )
     expected = step(model, image)
     model.compile(fullgraph=True)
     assert_steps_close(step(model, image), expected)

@@ -35,7 +35,12 @@ def attention_inputs(size, window, heads, head, cosine, dtype, has_bias=True):
     qkv, grad = torch.randn(*size, 3 * heads * head), torch.randn(*size, heads * head)
     padding = torch.randn(3 * heads * head).to(dtype) if has_bias else None
     temperature = torch.rand(heads) * 10 + 1 if cosine else None
-    return [qkv.to(dtype), padding, torch.randn((2 * window - 1) ** 2, heads), temperature], grad.to(dtype)
+    return [
+        qkv.to(dtype),
+        padding,
+        torch.randn((2 * window - 1) ** 2, heads),
+        temperature,
+    ], grad.to(dtype)
 
 
 def kernel(qkv, attention):
@@ -43,7 +48,9 @@ def kernel(qkv, attention):
 
 
 @pytest.mark.parametrize(
-    'dtype', [torch.float32, torch.float16, pytest.param(torch.bfloat16, marks=pytest.mark.gpu)], ids=str
+    'dtype',
+    [torch.float32, torch.float16, pytest.param(torch.bfloat16, marks=pytest.mark.gpu)],
+    ids=str,
 )
 @pytest.mark.parametrize('cosine', [False, True], ids=['v1', 'v2'])
 @pytest.mark.parametrize(
@@ -94,13 +101,21 @@ def test_any_division_of_windows_among_programs_gives_the_same_bits_twice(proces
 )
 def test_the_whole_backbone(options, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, 'allow_tf32', False)
-    options, image = dict(TWO_STAGES, window_size=4, **options), torch.randn(2, 3, 21, 30).to(DEVICE)
-    assert_steps_close(*(step(small(**options, backend=b).to(DEVICE), image) for b in ('triton', 'reference')))
+    options, image = (
+        dict(TWO_STAGES, window_size=4, **options),
+        torch.randn(2, 3, 21, 30).to(DEVICE),
+    )
+    assert_steps_close(
+        *(step(small(**options, backend=b).to(DEVICE), image) for b in ('triton', 'reference'))
+    )
 
 
 @pytest.mark.parametrize('version', [1, 2])
 def test_the_whole_backbone_under_autocast(version):
-    options, image = dict(TWO_STAGES, window_size=4, version=version), torch.randn(2, 3, 21, 30).to(DEVICE)
+    options, image = (
+        dict(TWO_STAGES, window_size=4, version=version),
+        torch.randn(2, 3, 21, 30).to(DEVICE),
+    )
     ours, right = (
         step(small(**options, backend=backend).to(DEVICE), image, autocast=torch.float16)
         for backend in ('triton', 'reference')
@@ -130,7 +145,10 @@ def clear_checks():
 
 def test_the_first_use_check_leaves_no_trace():
     clear_checks()
-    model, image = small(**TWO_STAGES, window_size=3, backend='triton').to(DEVICE).eval(), torch.ones(1, 3, 8, 8)
+    model, image = (
+        small(**TWO_STAGES, window_size=3, backend='triton').to(DEVICE).eval(),
+        torch.ones(1, 3, 8, 8),
+    )
     before = torch.get_rng_state()
     with torch.inference_mode():
         model(image.to(DEVICE))
@@ -144,7 +162,12 @@ def broken_kernel(request, monkeypatch):
         if request.param == 'no compiler':
             raise RuntimeError('Failed to find C compiler')
         grad_qkv, grad_padding, grad_table, *rest = launchers.attention_backward(*arguments)
-        return grad_qkv, grad_padding, grad_table * (1.1 if request.param == 'wrong' else torch.nan), *rest
+        return (
+            grad_qkv,
+            grad_padding,
+            grad_table * (1.1 if request.param == 'wrong' else torch.nan),
+            *rest,
+        )
 
     clear_checks()
     monkeypatch.setattr(self_check, 'attention_backward', backward)

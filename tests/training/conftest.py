@@ -37,7 +37,9 @@ def write_coco_and_masks(root):
             for category, (x, y, w, h) in enumerate(BOXES.values(), 1):
                 outline = [[x, y, x + w, y, x + w, y + h, x, y + h]]
                 box = dict(bbox=[x, y, w, h], area=w * h, segmentation=outline, iscrowd=0)
-                annotations.append(dict(id=len(annotations) + 1, image_id=i, category_id=category, **box))
+                annotations.append(
+                    dict(id=len(annotations) + 1, image_id=i, category_id=category, **box)
+                )
         categories = [dict(id=i, name=name) for i, name in enumerate(CLASSES, 1)]
         content = dict(images=images, annotations=annotations, categories=categories)
         (root / f'{split}.json').write_text(json.dumps(content))
@@ -82,7 +84,8 @@ def write_config(directory, task, data, extra=''):
     classes = CLASSES if task == 'detector' else ['background', *CLASSES]
     text = f"""
 _base_ = {str(ROOT / 'configs/demo' / f'{base}.py')!r}
-dataset = dict(data_root={str(data)!r}, metainfo=dict(classes={classes}, palette=[(9, 9, 9)] * {len(classes)}))
+metainfo = dict(classes={classes}, palette=[(9, 9, 9)] * {len(classes)})
+dataset = dict(data_root={str(data)!r}, metainfo=metainfo)
 train_dataloader = dict(batch_size=2, dataset=dataset)
 val_dataloader = test_dataloader = dict(dataset=dataset)
 train_cfg = dict(max_iters=4, val_interval=100)

@@ -17,7 +17,12 @@ def narrow(cfg):
     """The same model with a Swin of an eighth of the width, and few queries and classes."""
     backbone = cfg.model.backbone
     old = [backbone.embed_dims << i for i in range(len(backbone.depths))]
-    for part in dicts_in([cfg.model.get(k) for k in ('neck', 'panoptic_head', 'track_head', 'decode_head', 'auxiliary_head')]):
+    for part in dicts_in(
+        [
+            cfg.model.get(k)
+            for k in ('neck', 'panoptic_head', 'track_head', 'decode_head', 'auxiliary_head')
+        ]
+    ):
         value = part.get('in_channels')
         if isinstance(value, (list, tuple)) and {*value} <= {*old}:
             part['in_channels'] = [width // 8 for width in value]
@@ -39,8 +44,6 @@ def build(cfg):
     init_default_scope(cfg.default_scope)
     cfg.model.backbone.init_cfg = None
     for part in dicts_in(cfg.model):
-        if (part.get('init_cfg') or {}).get('type') == 'Pretrained' if isinstance(part.get('init_cfg'), dict) else False:
-            part['init_cfg'] = None
         if part.get('type') == 'RandomSampler':
             part['num'] = 16
     preprocessor = cfg.model.data_preprocessor
@@ -56,25 +59,40 @@ def build(cfg):
 def labelled_batch(cfg):
     shapes = [[3, SIDE, SIDE]] * 2
     if 'track_head' in cfg.model:
-        return demo_track_inputs(1, 2, image_shapes=[(3, SIDE, SIDE)], num_classes=2, with_mask=True)
+        return demo_track_inputs(
+            1, 2, image_shapes=[(3, SIDE, SIDE)], num_classes=2, with_mask=True
+        )
     if cfg.default_scope == 'mmdet':
         is_panoptic = cfg.model.get('panoptic_head', {}).get('num_stuff_classes', 0) > 0
-        texts = dict(texts=[('cat', 'dog', 'bird')] * 2, custom_entities=True) if 'language_model' in cfg.model else {}
-        batch = demo_mm_inputs(2, shapes, [2, 3], num_classes=3, with_mask=True, with_semantic=is_panoptic, **texts)
+        texts = (
+            dict(texts=[('cat', 'dog', 'bird')] * 2, custom_entities=True)
+            if 'language_model' in cfg.model
+            else {}
+        )
+        batch = demo_mm_inputs(
+            2, shapes, [2, 3], num_classes=3, with_mask=True, with_semantic=is_panoptic, **texts
+        )
         for sample in batch['data_samples']:
             sample.pop('ignored_instances')
         return batch
     generator, samples = torch.Generator().manual_seed(0), []
     for _ in shapes:
         samples.append(SegDataSample(metainfo=dict(img_shape=(SIDE, SIDE), ori_shape=(SIDE, SIDE))))
-        samples[-1].gt_sem_seg = PixelData(data=torch.randint(3, (1, SIDE, SIDE), generator=generator))
-    return dict(inputs=[torch.randint(255, shape, generator=generator) for shape in shapes], data_samples=samples)
+        samples[-1].gt_sem_seg = PixelData(
+            data=torch.randint(3, (1, SIDE, SIDE), generator=generator)
+        )
+    return dict(
+        inputs=[torch.randint(255, shape, generator=generator) for shape in shapes],
+        data_samples=samples,
+    )
 
 
 def training_step(model, optimizer, batch):
     """The losses, and the gradient that reached the stem."""
     gradients = []
-    model.backbone.patch_embed.projection.weight.register_hook(lambda g: gradients.append(g.clone()))
+    model.backbone.patch_embed.projection.weight.register_hook(
+        lambda g: gradients.append(g.clone())
+    )
     torch.manual_seed(1)
     np.random.seed(1)
     losses = model.train_step(batch, optimizer)

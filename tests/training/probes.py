@@ -41,7 +41,9 @@ class Die(Hook):
         self.when = (rank, step)
 
     def before_train_iter(self, runner, batch_idx, data_batch=None):
-        if (get_rank(), runner.iter) == self.when and os.environ['TORCHELASTIC_RESTART_COUNT'] == '0':
+        if (get_rank(), runner.iter) == self.when and os.environ[
+            'TORCHELASTIC_RESTART_COUNT'
+        ] == '0':
             os.kill(os.getpid(), signal.SIGKILL)
 
 

@@ -36,7 +36,10 @@ def runs(tmp_path_factory):
     'options, message',
     [
         (['--data', 'nowhere'], 'data folder nowhere does not exist'),
-        (['--cfg-options', 'train_dataloader.dataset.data_root=nowhere'], 'data folder nowhere does not exist'),
+        (
+            ['--cfg-options', 'train_dataloader.dataset.data_root=nowhere'],
+            'data folder nowhere does not exist',
+        ),
         (['--cfg-options', 'load_from=absent.pth'], 'absent.pth does not exist'),
         (['--cfg-options', 'model.backbone.pretrained=absent.pth'], 'absent.pth does not exist'),
         (['--resume', 'absent.pth'], 'absent.pth does not exist'),
@@ -44,7 +47,11 @@ def runs(tmp_path_factory):
         (['--auto-scale-lr', '--cfg-options', 'auto_scale_lr=None'], 'base_batch_size'),
         (['--launcher', 'pytorch'], 'dist_train.sh'),
         (['--classes', 'a'], '--classes needs --data'),
-        pytest.param(['--amp'], '--amp', marks=pytest.mark.skipif(torch.cuda.is_available(), reason='works here')),
+        pytest.param(
+            ['--amp'],
+            '--amp',
+            marks=pytest.mark.skipif(torch.cuda.is_available(), reason='works here'),
+        ),
     ],
 )
 def test_train_names_what_is_wrong(options, message, config, work):
@@ -64,7 +71,17 @@ def test_a_broken_config_is_named(tmp_path):
 
 def test_scoring_a_detector(runs, work, capsys):
     file, weights, _ = runs('detector')
-    command('test', file, weights, '--work-dir', work, '--out', work / 'out.pkl', '--show-dir', 'pictures')
+    command(
+        'test',
+        file,
+        weights,
+        '--work-dir',
+        work,
+        '--out',
+        work / 'out.pkl',
+        '--show-dir',
+        'pictures',
+    )
     assert 'coco/segm_mAP' in capsys.readouterr().out
     assert len(pickle.loads((work / 'out.pkl').read_bytes())) == 2
     assert len(list(work.glob('*/pictures/*.png'))) == 2
@@ -89,17 +106,29 @@ def test_flipping_for_a_detector_of_boxes(runs, voc, work, capsys):
 def test_a_checkpoint_for_other_classes_is_not_scored_or_drawn(runs, work):
     file, weights, images = runs('detector')
     assert 'but the config makes it' in refusal(
-        'test', file, weights, '--work-dir', work, '--data', images.parent.parent, '--classes', 'bar'
+        'test',
+        file,
+        weights,
+        '--work-dir',
+        work,
+        '--data',
+        images.parent.parent,
+        '--classes',
+        'bar',
     )
     option = ('--cfg-options', 'model.roi_head.bbox_head.num_classes=5')
-    assert 'but the config makes it' in refusal('infer', file, weights, images, '--out-dir', work, *option)
+    assert 'but the config makes it' in refusal(
+        'infer', file, weights, images, '--out-dir', work, *option
+    )
 
 
 def test_infer_with_a_detector(runs, work):
     command('infer', *runs('detector'), '--out-dir', work, '--score-thr', 0, '--features')
     objects = json.loads((work / '1.json').read_text())['objects']
     assert len(objects) == 5
-    assert all(o['name'] == CLASSES[o['label']] and o['mask']['size'] == list(SIZE[::-1]) for o in objects)
+    assert all(
+        o['name'] == CLASSES[o['label']] and o['mask']['size'] == list(SIZE[::-1]) for o in objects
+    )
     assert Image.open(work / '1.png').size == SIZE
     assert Image.open(work / '1.features.png').size == (4 * SIZE[0], SIZE[1])
 
@@ -108,27 +137,39 @@ def test_infer_with_a_segmenter(runs, work):
     command('infer', *runs('segmenter'), '--out-dir', work, '--features')
     result = json.loads((work / '0.json').read_text())
     counts = np.bincount(np.array(Image.open(work / result['mask'])).ravel())
-    assert {s['label']: s['pixels'] for s in result['segments']} == {i: n for i, n in enumerate(counts) if n}
+    assert {s['label']: s['pixels'] for s in result['segments']} == {
+        i: n for i, n in enumerate(counts) if n
+    }
     assert counts.sum() == SIZE[0] * SIZE[1] and (work / '0.features.png').exists()
 
 
 def test_infer_refuses_to_lose_files(runs, work):
     file, weights, images = runs('segmenter')
     assert 'overwritten' in refusal('infer', file, weights, images, '--out-dir', images)
-    assert 'collide' in refusal('infer', file, weights, images, images.parent / 'train', '--out-dir', work)
-    assert 'absent.png does not exist' in refusal('infer', file, weights, 'absent.png', '--out-dir', work)
+    assert 'collide' in refusal(
+        'infer', file, weights, images, images.parent / 'train', '--out-dir', work
+    )
+    assert 'absent.png does not exist' in refusal(
+        'infer', file, weights, 'absent.png', '--out-dir', work
+    )
 
 
 def test_the_authors_detector_opens_in_init_detector(runs, tmp_path):
     file, weights, _ = runs('detector')
     peer, content = peers.timm(window_size=4, patch_size=2), checkpoint.load(weights)
-    heads = {key: value for key, value in content['state_dict'].items() if not key.startswith('backbone.')}
+    heads = {
+        key: value
+        for key, value in content['state_dict'].items()
+        if not key.startswith('backbone.')
+    }
 
     def opened(backbone):
         state = heads | {f'backbone.{key}': value for key, value in backbone.items()}
         torch.save(dict(state_dict=state, meta=dict(CLASSES=CLASSES)), tmp_path / 'theirs.pth')
         options = {'model.backbone.window_size': 4}
-        return init_detector(str(file), str(tmp_path / 'theirs.pth'), device='cpu', cfg_options=options)
+        return init_detector(
+            str(file), str(tmp_path / 'theirs.pth'), device='cpu', cfg_options=options
+        )
 
     image = torch.randn(1, 3, 256, 256)
     ours = opened(peers.as_the_authors_write(peer.model.state_dict())).backbone(image)

@@ -43,31 +43,54 @@ def test_a_recipe_has_the_published_size_and_takes_a_step(path):
     assert type(model.backbone) is SwinBackbone
     if 'v2' not in path.stem:
         published = PUBLISHED['_'.join(path.stem.split('_')[:2])]
-        assert sum(p.numel() for p in model.parameters()) / 1e6 == pytest.approx(published, abs=0.75)
+        assert sum(p.numel() for p in model.parameters()) / 1e6 == pytest.approx(
+            published, abs=0.75
+        )
     before = model.backbone.patch_embed.projection.weight.clone()
-    losses, _ = training_step(model, build_optim_wrapper(model, cfg.optim_wrapper), labelled_batch(cfg))
+    losses, _ = training_step(
+        model, build_optim_wrapper(model, cfg.optim_wrapper), labelled_batch(cfg)
+    )
     assert math.isfinite(losses['loss'])
     assert not torch.equal(before, model.backbone.patch_embed.projection.weight)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize('name', ['cascade-mask-rcnn_swin-t_3x_coco', 'dino_swin-l_12e_coco', 'mask2former_swin-t_50e_coco', 'upernet_swin-t_160k_ade20k'])
+@pytest.mark.parametrize(
+    'name',
+    [
+        'cascade-mask-rcnn_swin-t_3x_coco',
+        'dino_swin-l_12e_coco',
+        'mask2former_swin-t_50e_coco',
+        'upernet_swin-t_160k_ade20k',
+    ],
+)
 def test_a_recipe_takes_a_users_folder(name, folder, work):
     (path,) = ROOT.glob(f'configs/*/{name}.py')
     cfg = narrow(Config.fromfile(path))
     cfg.work_dir = str(work)
     retarget(cfg, folder, ['background'] * name.startswith('upernet') + CLASSES)
     model = build(cfg)
-    loaders = [dict(loader, num_workers=0, persistent_workers=False) for loader in (cfg.train_dataloader, cfg.val_dataloader)]
+    loaders = [
+        dict(loader, num_workers=0, persistent_workers=False)
+        for loader in (cfg.train_dataloader, cfg.val_dataloader)
+    ]
     for loader in loaders:  # the recipes enlarge images to a thousand pixels
         steps = loader['dataset']['pipeline']
-        steps[:] = [s for s in steps if 'Resize' not in s['type'] and s['type'] not in ('RandomChoice', 'RandomCrop')]
+        steps[:] = [
+            s
+            for s in steps
+            if 'Resize' not in s['type'] and s['type'] not in ('RandomChoice', 'RandomCrop')
+        ]
         steps.insert(1 if loader is loaders[1] else 2, dict(type='Resize', scale=(128, 128)))
     train, val = (next(iter(Runner.build_dataloader(loader))) for loader in loaders)
-    assert math.isfinite(training_step(model, build_optim_wrapper(model, cfg.optim_wrapper), train)[0]['loss'])
+    assert math.isfinite(
+        training_step(model, build_optim_wrapper(model, cfg.optim_wrapper), train)[0]['loss']
+    )
     with torch.no_grad():
         (sample,) = model.eval().val_step(val)
-    labels = sample.pred_sem_seg.data if name.startswith('upernet') else sample.pred_instances.labels
+    labels = (
+        sample.pred_sem_seg.data if name.startswith('upernet') else sample.pred_instances.labels
+    )
     assert labels.max() < 2 + name.startswith('upernet')
 
 
@@ -77,19 +100,30 @@ def test_copied_configs_can_be_inherited_from(tmp_path):
     assert Config.fromfile(tmp_path / 'mine.py').model.backbone.depths == [2, 2, 18, 2]
     edited = tmp_path / 'configs/demo/upernet_nuclei.py'
     edited.write_text('mine = 1')
-    assert 'differs' in refusal('configs', tmp_path / 'configs') and edited.read_text() == 'mine = 1'
+    assert (
+        'differs' in refusal('configs', tmp_path / 'configs') and edited.read_text() == 'mine = 1'
+    )
 
 
 def decayed(backbone, **paramwise):
     model = torch.nn.ModuleDict(dict(backbone=backbone, head=torch.nn.Linear(2, 2)))
     optimizer = dict(type='AdamW', lr=1.0, weight_decay=0.1)
     cfg = dict(constructor='SwinLayerDecay', optimizer=optimizer, paramwise_cfg=paramwise)
-    groups = {group['params'][0]: group for group in build_optim_wrapper(model, cfg).optimizer.param_groups}
-    return {n: (groups[p]['lr'], groups[p]['weight_decay']) for n, p in model.named_parameters() if p in groups}
+    groups = {
+        group['params'][0]: group
+        for group in build_optim_wrapper(model, cfg).optimizer.param_groups
+    }
+    return {
+        n: (groups[p]['lr'], groups[p]['weight_decay'])
+        for n, p in model.named_parameters()
+        if p in groups
+    }
 
 
 def test_layer_decay():
-    groups = decayed(small(use_abs_pos_embed=True), decay_rate=0.5, custom_keys={'head': dict(lr_mult=3)})
+    groups = decayed(
+        small(use_abs_pos_embed=True), decay_rate=0.5, custom_keys={'head': dict(lr_mult=3)}
+    )
     assert len(groups) == len([*small(use_abs_pos_embed=True).parameters()]) + 2
     for name, expected in {
         'head.weight': (3, 0.1),

@@ -25,7 +25,16 @@ def assert_ranks_agree(work):
 def test_two_ranks_train_and_score_a_detector(config, folder, work):
     file = config('detector', using(RECORD) + "model['backbone']['frozen_stages'] = 1")
     data = ('--data', folder, '--classes', 'bar', 'square')
-    trained = run(DIST_TRAIN, file, 2, '--work-dir', work, *data, '--auto-scale-lr', env=dict(PORT=free_port()))
+    trained = run(
+        DIST_TRAIN,
+        file,
+        2,
+        '--work-dir',
+        work,
+        *data,
+        '--auto-scale-lr',
+        env=dict(PORT=free_port()),
+    )
     assert_ranks_agree(work)
     assert 'current batch size is 4' in trained
     arguments = (work / file.name, work / 'iter_4.pth', 2, '--work-dir', work / 'scores')
@@ -34,9 +43,20 @@ def test_two_ranks_train_and_score_a_detector(config, folder, work):
 
 
 def test_two_nodes_train_a_segmenter(config, work):
-    file, env = config('segmenter', using(RECORD)), dict(NNODES=2, MASTER_ADDR='127.0.0.1', PORT=free_port())
+    file, env = (
+        config('segmenter', using(RECORD)),
+        dict(NNODES=2, MASTER_ADDR='127.0.0.1', PORT=free_port()),
+    )
     nodes = [
-        start(DIST_TRAIN, file, 1, '--work-dir', work, env=dict(env, NODE_RANK=rank, OMP_NUM_THREADS=1), cwd=file.parent)
+        start(
+            DIST_TRAIN,
+            file,
+            1,
+            '--work-dir',
+            work,
+            env=dict(env, NODE_RANK=rank, OMP_NUM_THREADS=1),
+            cwd=file.parent,
+        )
         for rank in (0, 1)
     ]
     assert 'mIoU' in [finish(node) for node in nodes][0]
@@ -45,18 +65,30 @@ def test_two_nodes_train_a_segmenter(config, work):
 
 def test_half_the_batch_on_each_rank_gives_the_same_gradients():
     torchrun = ('-m', 'torch.distributed.run', '--nproc_per_node=2', f'--master_port={free_port()}')
-    assert python(*torchrun, '-m', 'tests.training.two_ranks', cwd=ROOT).count('same gradients') == 2 * len(CASES)
+    assert python(*torchrun, '-m', 'tests.training.two_ranks', cwd=ROOT).count(
+        'same gradients'
+    ) == 2 * len(CASES)
 
 
 def test_a_dead_rank_ends_the_job(config, work):
     file = config('segmenter', using(('Die', dict(rank=1, step=3))))
-    assert 'SIGKILL' in run(DIST_TRAIN, file, 2, '--work-dir', work, env=dict(PORT=free_port()), succeeds=False)
+    assert 'SIGKILL' in run(
+        DIST_TRAIN, file, 2, '--work-dir', work, env=dict(PORT=free_port()), succeeds=False
+    )
     assert (work / 'iter_2.pth').exists() and not (work / 'iter_4.pth').exists()
 
 
 def test_with_restarts_the_job_carries_on_by_itself(config, work):
     file = config('segmenter', using(RECORD, ('Die', dict(rank=1, step=3))))
-    run(DIST_TRAIN, file, 2, '--work-dir', work, env=dict(PORT=free_port(), MAX_RESTARTS=1), cwd=file.parent)
+    run(
+        DIST_TRAIN,
+        file,
+        2,
+        '--work-dir',
+        work,
+        env=dict(PORT=free_port(), MAX_RESTARTS=1),
+        cwd=file.parent,
+    )
     assert list(torch.load(work / 'rank0.record')['images']) == [2, 3]
     assert_ranks_agree(work)
 
@@ -74,13 +106,29 @@ SLURM_PROCID=0 SLURM_LOCALID=0 "$@" && wait $!
 def test_the_slurm_script_with_a_stand_in_for_srun(config, work, tmp_path):
     (tmp_path / 'srun').write_text(SRUN)
     (tmp_path / 'srun').chmod(0o755)
-    env = dict(PATH=f'{tmp_path}:{os.environ["PATH"]}', GPUS=2, SRUN_ARGS='--qos=a --time=5', MASTER_PORT=free_port())
+    env = dict(
+        PATH=f'{tmp_path}:{os.environ["PATH"]}',
+        GPUS=2,
+        SRUN_ARGS='--qos=a --time=5',
+        MASTER_PORT=free_port(),
+    )
     file = config('segmenter', using(RECORD))
-    output = run(ROOT / 'tools/slurm_train.sh', 'gpu', 'my job', file, work, '--resume', env=env, cwd=tmp_path)
+    output = run(
+        ROOT / 'tools/slurm_train.sh',
+        'gpu',
+        'my job',
+        file,
+        work,
+        '--resume',
+        env=env,
+        cwd=tmp_path,
+    )
     assert {'srun --job-name=my job', 'srun --ntasks=2', 'srun --time=5'} <= {*output.splitlines()}
     assert_ranks_agree(work)
 
 
-@pytest.mark.parametrize('arguments, message', [(['a.py'], 'usage'), (['a.py', 'two'], 'number of ranks')])
+@pytest.mark.parametrize(
+    'arguments, message', [(['a.py'], 'usage'), (['a.py', 'two'], 'number of ranks')]
+)
 def test_the_script_explains_its_arguments(arguments, message):
     assert message in run(DIST_TRAIN, *arguments, succeeds=False)

@@ -18,7 +18,9 @@ from swin_backbone.config_tree import dicts_in, swin_arguments
 from ..helpers import relative_error, stock
 from .models import build, labelled_batch, narrow, training_step
 
-SHIPPED = {toolbox.__name__: Path(toolbox.__file__).parent / '.mim/configs' for toolbox in (mmdet, mmseg)}
+SHIPPED = {
+    toolbox.__name__: Path(toolbox.__file__).parent / '.mim/configs' for toolbox in (mmdet, mmseg)
+}
 slow = functools.partial(pytest.param, marks=pytest.mark.slow)
 
 
@@ -42,7 +44,10 @@ def test_each_distinct_backbone_builds(toolbox, least):
         cfg = Config.fromfile(path, import_custom_modules=False)
         for part in dicts_in(cfg.model):
             if part.get('type') == 'SwinTransformer':
-                distinct[repr(sorted(part.items()))] = cfg, {k: v for k, v in part.items() if k != 'type'}
+                distinct[repr(sorted(part.items()))] = (
+                    cfg,
+                    {k: v for k, v in part.items() if k != 'type'},
+                )
     print(f'{toolbox}: {len(distinct)} distinct backbones')
     assert len(distinct) >= least
     kind = type(stock(depths=[1], out_indices=[0]))
@@ -59,10 +64,15 @@ def test_each_distinct_backbone_builds(toolbox, least):
 @pytest.fixture(scope='module')
 def tiny_bert(tmp_path_factory):
     transformers = pytest.importorskip('transformers')
-    folder, words = tmp_path_factory.mktemp('bert'), '[PAD] [UNK] [CLS] [SEP] [MASK] . cat dog bird'.split()
+    folder, words = (
+        tmp_path_factory.mktemp('bert'),
+        '[PAD] [UNK] [CLS] [SEP] [MASK] . cat dog bird'.split(),
+    )
     (folder / 'vocab.txt').write_text('\n'.join(words))
     transformers.BertTokenizer.from_pretrained(folder).save_pretrained(folder)
-    config = transformers.BertConfig(vocab_size=len(words), num_hidden_layers=1, intermediate_size=32)
+    config = transformers.BertConfig(
+        vocab_size=len(words), num_hidden_layers=1, intermediate_size=32
+    )
     transformers.BertModel(config).save_pretrained(folder)
     return str(folder)
 
@@ -111,7 +121,8 @@ def test_a_step_has_stocks_loss_and_optimizer_groups(name, request, monkeypatch)
         optimizer = build_optim_wrapper(model, cfg.optim_wrapper)
         names = {parameter: name for name, parameter in model.named_parameters()}
         groups = [
-            dict(group, params=[names[p] for p in group['params']]) for group in optimizer.optimizer.param_groups
+            dict(group, params=[names[p] for p in group['params']])
+            for group in optimizer.optimizer.param_groups
         ]
         results.append((groups, *training_step(model, optimizer, labelled_batch(cfg))))
     (our_groups, our_losses, our_gradient), (groups, losses, gradient) = results

@@ -71,14 +71,36 @@ def test_coco_with_everyday_flaws(folder, work):
     edit(folder / 'train.json', flaws)
     convert(folder / 'images/train/1.png', 'L')
     convert(folder / 'images/train/2.png', 'RGBA')
-    command('train', DETECTOR, '--data', folder, '--classes', 'bar,square', '--work-dir', work, *SHORT, *FEW_BOXES)
+    command(
+        'train',
+        DETECTOR,
+        '--data',
+        folder,
+        '--classes',
+        'bar,square',
+        '--work-dir',
+        work,
+        *SHORT,
+        *FEW_BOXES,
+    )
     assert_trained(work, 'coco/segm_mAP')
 
 
 def test_voc_trains_a_mask_rcnn_without_its_masks(voc, work):
     replace(voc / 'Annotations/0.xml', '<xmax>23</xmax>', '<xmax>7</xmax>')
     (voc / 'Annotations/1.xml').write_text('<annotation/>')
-    command('train', DETECTOR, '--data', voc, '--classes', *CLASSES, '--work-dir', work, *SHORT, *FEW_BOXES)
+    command(
+        'train',
+        DETECTOR,
+        '--data',
+        voc,
+        '--classes',
+        *CLASSES,
+        '--work-dir',
+        work,
+        *SHORT,
+        *FEW_BOXES,
+    )
     assert_trained(work, 'coco/bbox_mAP')
 
 
@@ -88,7 +110,9 @@ def test_masks_with_everyday_flaws(folder, work):
     convert(folder / 'labels/train/1.png', 'P')
     paint(folder / 'labels/train/3.png', lambda labels: labels * 0 + 255)
     (folder / 'images/train/._0.png').write_bytes(b'\0')
-    command('train', SEGMENTER, '--data', folder, '--classes', *SEGMENTS, '--work-dir', work, *SHORT)
+    command(
+        'train', SEGMENTER, '--data', folder, '--classes', *SEGMENTS, '--work-dir', work, *SHORT
+    )
     assert_trained(work, 'mIoU')
 
 
@@ -109,7 +133,9 @@ def as_roboflow(root):
 
 def with_text_ids(root):
     def change(content):
-        for item, key in [(i, 'id') for i in content['images']] + [(a, 'image_id') for a in content['annotations']]:
+        for item, key in [(i, 'id') for i in content['images']] + [
+            (a, 'image_id') for a in content['annotations']
+        ]:
             item[key] = f'image-{item[key]}'
 
     edit(root / 'val.json', change)
@@ -138,13 +164,22 @@ def test_right_answers_score_1(layout, classes, folder, voc, work):
         layout(folder)
     cfg = pointed(DETECTOR, voc if layout == 'voc' else folder, classes, work)
     init_default_scope('mmdet')
-    loader, evaluator = Runner.build_dataloader(cfg.val_dataloader), Evaluator(dict(cfg.val_evaluator, metric='bbox'))
+    loader, evaluator = (
+        Runner.build_dataloader(cfg.val_dataloader),
+        Evaluator(dict(cfg.val_evaluator, metric='bbox')),
+    )
     evaluator.dataset_meta = loader.dataset.metainfo
     boxes = [[x, y, x + w, y + h] for x, y, w, h in map(BOXES.get, classes)]
-    labelled = {item['bbox_label']: item['bbox'] for item in loader.dataset.get_data_info(0)['instances']}
+    labelled = {
+        item['bbox_label']: item['bbox'] for item in loader.dataset.get_data_info(0)['instances']
+    }
     assert labelled == dict(enumerate(boxes))
     for batch in loader:
-        answer = dict(bboxes=torch.tensor(boxes).float(), labels=torch.arange(len(boxes)), scores=torch.ones(len(boxes)))
+        answer = dict(
+            bboxes=torch.tensor(boxes).float(),
+            labels=torch.arange(len(boxes)),
+            scores=torch.ones(len(boxes)),
+        )
         batch['data_samples'][0].pred_instances = InstanceData(**answer)
         evaluator.process(batch['data_samples'])
     assert evaluator.evaluate(2)['coco/bbox_mAP'] == 1
@@ -154,33 +189,99 @@ def test_right_answers_score_1(layout, classes, folder, voc, work):
 def test_boxes_that_are_left_out_are_counted(folder, work, log):
     edit(folder / 'train.json', lambda content: content['annotations'][0].update(bbox=[5, 5, 0, 9]))
     pointed(DETECTOR, folder, ['square'], work)
-    assert "1 under a pixel in size, or outside the image, 8 of the unlisted class 'bar'" in messages(log)
+    assert (
+        "1 under a pixel in size, or outside the image, 8 of the unlisted class 'bar'"
+        in messages(log)
+    )
 
 
 @pytest.mark.parametrize(
     'config, classes, fault, message',
     [
-        (DETECTOR, ['Square'], lambda _: None, r"no boxes of the classes \['Square'\].*square, bar"),
+        (
+            DETECTOR,
+            ['Square'],
+            lambda _: None,
+            r"no boxes of the classes \['Square'\].*square, bar",
+        ),
         (DETECTOR, ['bar', 'bar'], lambda _: None, 'twice'),
-        (DETECTOR, CLASSES, lambda r: (r / 'images/train/0.png').unlink(), r'train/0\.png does not exist'),
-        (DETECTOR, CLASSES, lambda r: (r / 'images/val/1.png').write_bytes(b''), r'1\.png.*is empty'),
+        (
+            DETECTOR,
+            CLASSES,
+            lambda r: (r / 'images/train/0.png').unlink(),
+            r'train/0\.png does not exist',
+        ),
+        (
+            DETECTOR,
+            CLASSES,
+            lambda r: (r / 'images/val/1.png').write_bytes(b''),
+            r'1\.png.*is empty',
+        ),
         (DETECTOR, CLASSES, lambda r: (r / 'val.json').unlink(), 'no val annotations'),
-        (DETECTOR, CLASSES, lambda r: (r / 'val.json').write_text('{"images": ['), 'val.json is not in COCO'),
-        (DETECTOR, CLASSES, lambda r: shutil.copy(r / 'train.json', r / 'train_old.json'), 'several train'),
-        (DETECTOR, CLASSES, lambda r: replace(r / 'val.json', '"width": 64', '"width": 640'), 'size'),
-        (DETECTOR, CLASSES, lambda r: edit(r / 'val.json', lambda c: c.update(annotations=[])), 'no annotations'),
-        (DETECTOR, CLASSES, lambda r: edit(r / 'val.json', lambda c: c['annotations'][0].pop('segmentation')), 'needs masks'),
-        (DETECTOR, CLASSES, lambda r: edit(r / 'train.json', lambda c: [a.update(bbox=[0.1, 0.1, 0.5, 0.5]) for a in c['annotations']]), 'no usable box'),
+        (
+            DETECTOR,
+            CLASSES,
+            lambda r: (r / 'val.json').write_text('{"images": ['),
+            'val.json is not in COCO',
+        ),
+        (
+            DETECTOR,
+            CLASSES,
+            lambda r: shutil.copy(r / 'train.json', r / 'train_old.json'),
+            'several train',
+        ),
+        (
+            DETECTOR,
+            CLASSES,
+            lambda r: replace(r / 'val.json', '"width": 64', '"width": 640'),
+            'size',
+        ),
+        (
+            DETECTOR,
+            CLASSES,
+            lambda r: edit(r / 'val.json', lambda c: c.update(annotations=[])),
+            'no annotations',
+        ),
+        (
+            DETECTOR,
+            CLASSES,
+            lambda r: edit(r / 'val.json', lambda c: c['annotations'][0].pop('segmentation')),
+            'needs masks',
+        ),
+        (
+            DETECTOR,
+            CLASSES,
+            lambda r: edit(
+                r / 'train.json',
+                lambda c: [a.update(bbox=[0.1, 0.1, 0.5, 0.5]) for a in c['annotations']],
+            ),
+            'no usable box',
+        ),
         (SEGMENTER, CLASSES, lambda _: None, 'has the values 2, but the 2 classes'),
         (SEGMENTER, ['square'], lambda _: None, 'background is a class too'),
         (SEGMENTER, SEGMENTS, lambda r: (r / 'labels/val/1.png').unlink(), r'1\.png has no mask'),
-        (SEGMENTER, SEGMENTS, lambda r: convert(r / 'labels/val/1.png', 'RGB'), 'is an RGB picture'),
+        (
+            SEGMENTER,
+            SEGMENTS,
+            lambda r: convert(r / 'labels/val/1.png', 'RGB'),
+            'is an RGB picture',
+        ),
         (SEGMENTER, SEGMENTS, lambda r: paint(r / 'labels/val/1.png', lambda x: x[1:]), 'in size'),
-        (SEGMENTER, SEGMENTS, lambda r: [paint(f, lambda x: (x > 0) * 255) for f in r.glob('labels/*/*')], r'only the values \[0, 255\]'),
-        (SEGMENTER, SEGMENTS, lambda r: (r / 'images/val/1.png').rename(r / 'images/val/1.jpg'), 'mixes .jpg, .png'),
+        (
+            SEGMENTER,
+            SEGMENTS,
+            lambda r: [paint(f, lambda x: (x > 0) * 255) for f in r.glob('labels/*/*')],
+            r'only the values \[0, 255\]',
+        ),
+        (
+            SEGMENTER,
+            SEGMENTS,
+            lambda r: (r / 'images/val/1.png').rename(r / 'images/val/1.jpg'),
+            'mixes .jpg, .png',
+        ),
         (SEGMENTER, SEGMENTS, lambda r: shutil.rmtree(r / 'labels'), 'no train split'),
     ],
-)  # fmt: skip
+)
 def test_a_fault_in_the_folder_is_named(config, classes, fault, message, folder, work):
     fault(folder)
     with pytest.raises(UsageError, match=message):
@@ -192,7 +293,10 @@ def test_a_fault_in_the_folder_is_named(config, classes, fault, message, folder,
     [
         (lambda r: (r / 'JPEGImages/4.jpg').unlink(), "lists '4'.*no such image"),
         (lambda r: (r / 'Annotations/4.xml').unlink(), r'4\.xml does not exist'),
-        (lambda r: replace(r / 'Annotations/4.xml', '</annotation>', ''), r'4\.xml is not in Pascal VOC'),
+        (
+            lambda r: replace(r / 'Annotations/4.xml', '</annotation>', ''),
+            r'4\.xml is not in Pascal VOC',
+        ),
         (lambda r: replace(r / 'Annotations/4.xml', 'xmin', 'left'), 'bndbox/xmin'),
     ],
 )
@@ -226,11 +330,27 @@ def test_setting_data_root_moves_all_that_was_made_from_it():
 @pytest.mark.parametrize('flags', [True, False], ids=['--data', 'data_root'])
 @pytest.mark.parametrize(
     'name, data, score',
-    [('mask-rcnn_nuclei', 'nuclei', 'coco/segm_mAP'), ('upernet_nuclei', 'nuclei', 'mIoU'), ('faster-rcnn_bccd', 'bccd', None)],
+    [
+        ('mask-rcnn_nuclei', 'nuclei', 'coco/segm_mAP'),
+        ('upernet_nuclei', 'nuclei', 'mIoU'),
+        ('faster-rcnn_bccd', 'bccd', None),
+    ],
 )
 def test_the_real_data_sets(name, data, score, flags, real_data, work):
-    where = ('--data', real_data / data) if flags else ('--cfg-options', f'data_root={real_data / data}')
-    command('train', ROOT / f'configs/demo/{name}.py', '--work-dir', work, *where, *SHORT, 'val_dataloader.dataset.indices=2')
+    where = (
+        ('--data', real_data / data)
+        if flags
+        else ('--cfg-options', f'data_root={real_data / data}')
+    )
+    command(
+        'train',
+        ROOT / f'configs/demo/{name}.py',
+        '--work-dir',
+        work,
+        *where,
+        *SHORT,
+        'val_dataloader.dataset.indices=2',
+    )
     assert_trained(work, score or ('coco/bbox_mAP' if flags else 'pascal_voc/mAP'))
     assert Config.fromfile(work / f'{name}.py').model.backbone.type == 'swin_backbone.SwinBackbone'
 

@@ -24,20 +24,31 @@ def adam_steps(file):
 
 @pytest.mark.parametrize(
     'loop, workers, stop',
-    [('train_cfg["max_iters"] = 8', 0, 6), ('train_cfg["max_iters"] = 8', 1, 6), (BY_EPOCH, 0, 6), (BY_EPOCH, 0, 4)],
+    [
+        ('train_cfg["max_iters"] = 8', 0, 6),
+        ('train_cfg["max_iters"] = 8', 1, 6),
+        (BY_EPOCH, 0, 6),
+        (BY_EPOCH, 0, 4),
+    ],
     ids=['iterations', 'workers', 'mid-epoch', 'epoch-end'],
 )
-def test_a_run_continues_with_its_state_and_only_the_unseen_batches(loop, workers, stop, config, work, tmp_path):
+def test_a_run_continues_with_its_state_and_only_the_unseen_batches(
+    loop, workers, stop, config, work, tmp_path
+):
     loads = tmp_path / 'loads'
     file = config(
         extra=f"""{RECORD}{loop}
 randomness = dict(seed=None)
 note = dict(type='tests.training.probes.NoteLoading', file={str(loads)!r})
-train_dataloader.update(num_workers={workers}, dataset=dict(dataset, pipeline=[note, *_base_.train_dataloader.dataset.pipeline]))
+steps = [note, *_base_.train_dataloader.dataset.pipeline]
+train_dataloader.update(num_workers={workers}, dataset=dict(dataset, pipeline=steps))
 """
     )
     command('train', file, '--work-dir', work)
-    whole, rates = torch.load(work / 'rank0.record'), checkpoint.load(work / 'iter_8.pth')['optimizer']['param_groups']
+    whole, rates = (
+        torch.load(work / 'rank0.record'),
+        checkpoint.load(work / 'iter_8.pth')['optimizer']['param_groups'],
+    )
     loads.unlink()
     command('train', file, '--work-dir', work, '--resume', work / f'iter_{stop}.pth')
 
@@ -58,7 +69,9 @@ def test_with_nothing_to_resume_load_from_is_honoured(config, work, tmp_path):
     command('train', file, '--work-dir', work, '--resume', '--cfg-options', f'load_from={start}')
     record = torch.load(work / 'rank0.record')
     assert list(record['images']) == [0, 1, 2, 3]
-    assert all(torch.equal(record['first'][k], v) for k, v in checkpoint.load(start)['state_dict'].items())
+    assert all(
+        torch.equal(record['first'][k], v) for k, v in checkpoint.load(start)['state_dict'].items()
+    )
 
 
 @pytest.mark.parametrize('how', ['kill', 'full disk'])
@@ -96,27 +109,38 @@ def test_a_restart_ignores_an_earlier_jobs_checkpoints(config, work, monkeypatch
 
 
 def test_diverged_weights_never_replace_a_checkpoint(config, work):
-    assert 'diverged' in refusal('train', config(), '--work-dir', work, '--cfg-options', 'optim_wrapper.optimizer.lr=1e30')
+    assert 'diverged' in refusal(
+        'train', config(), '--work-dir', work, '--cfg-options', 'optim_wrapper.optimizer.lr=1e30'
+    )
     assert not list(work.glob('*.pth'))
 
 
-@pytest.mark.parametrize('first, second', [(STOCK, ()), ((), STOCK)], ids=['from-stock', 'to-stock'])
+@pytest.mark.parametrize(
+    'first, second', [(STOCK, ()), ((), STOCK)], ids=['from-stock', 'to-stock']
+)
 def test_a_run_moves_between_stock_and_ours(first, second, config, work, tmp_path):
     file = config('detector')
     command('train', file, '--work-dir', work, *first)
     results = []
     for name, options in (('same', first), ('switched', second)):
-        command('train', file, '--work-dir', tmp_path / name, '--resume', work / 'iter_2.pth', *options,
-                '--cfg-options', 'train_cfg.max_iters=3')  # fmt: skip
+        one_step = ('--resume', work / 'iter_2.pth', '--cfg-options', 'train_cfg.max_iters=3')
+        command('train', file, '--work-dir', tmp_path / name, *one_step, *options)
         results.append(checkpoint.load(tmp_path / name / 'iter_3.pth')['optimizer']['state'])
     assert adam_steps(tmp_path / 'switched/iter_3.pth') == {3}
     for index, state in results[0].items():
         assert torch.allclose(state['exp_avg'], results[1][index]['exp_avg'], rtol=1e-2, atol=1e-5)
 
 
-@pytest.mark.parametrize('first, second', [(STOCK, ()), ((), STOCK)], ids=['from-stock', 'to-stock'])
+@pytest.mark.parametrize(
+    'first, second', [(STOCK, ()), ((), STOCK)], ids=['from-stock', 'to-stock']
+)
 def test_other_optimizer_groups_are_explained(first, second, config, work):
-    arguments = ('train', config(extra="model['backbone']['frozen_stages'] = 1"), '--work-dir', work)
+    arguments = (
+        'train',
+        config(extra="model['backbone']['frozen_stages'] = 1"),
+        '--work-dir',
+        work,
+    )
     command(*arguments, *first)
     message = refusal(*arguments, *second, '--resume')
     assert 'iter_4.pth' in message and 'frozen_stages' in message
@@ -124,14 +148,18 @@ def test_other_optimizer_groups_are_explained(first, second, config, work):
 
 def test_a_file_of_weights_alone_cannot_be_resumed(config, work, tmp_path):
     torch.save(dict(state_dict={}), tmp_path / 'weights.pth')
-    assert 'no optimizer state' in refusal('train', config(), '--work-dir', work, '--resume', tmp_path / 'weights.pth')
+    assert 'no optimizer state' in refusal(
+        'train', config(), '--work-dir', work, '--resume', tmp_path / 'weights.pth'
+    )
 
 
 def test_mmdets_own_tools_resume_and_open_our_runs(config, folder, work):
     file = config('detector')
     command('train', file, '--work-dir', work)
     script = Path(pytest.importorskip('mmdet').__file__).parent / '.mim/tools/train.py'
-    output = python(script, file, '--work-dir', work, '--resume', '--cfg-options', 'train_cfg.max_iters=6')
+    output = python(
+        script, file, '--work-dir', work, '--resume', '--cfg-options', 'train_cfg.max_iters=6'
+    )
     assert 'resumed epoch: 0, iter: 4' in output and adam_steps(work / 'iter_6.pth') == {6}
     code = """
 import sys

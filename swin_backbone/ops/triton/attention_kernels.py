@@ -56,7 +56,9 @@ def forward(
                 tile_bias = bias
             else:
                 tile_bias = load_bias(table, queries, keys, head, heads, shift, WINDOW)
-            scores = logits(q, unit(k, COSINE), tile_bias, seams(window, height, width, WINDOW), scale)
+            scores = logits(
+                q, unit(k, COSINE), tile_bias, seams(window, height, width, WINDOW), scale
+            )
             new_peak = tl.maximum(peak, tl.max(scores, 1))
             weights = tl.exp(scores - new_peak[:, None])
             decay = tl.exp(peak - new_peak)
