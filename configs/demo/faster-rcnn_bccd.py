@@ -8,7 +8,6 @@ metainfo = dict(
 
 model = dict(
     type='FasterRCNN',
-    data_preprocessor=dict(mean=[180] * 3, std=[40] * 3),
     backbone=dict(patch_size=4, strides=(4, 2, 2, 2)),
     rpn_head=dict(anchor_generator=dict(scales=[6], strides=[4, 8, 16, 32])),
     roi_head=dict(

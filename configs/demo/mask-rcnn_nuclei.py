@@ -7,14 +7,13 @@ width = 48
 strides = [2, 4, 8, 16]
 roi_extractor = dict(
     out_channels=width,
-    featmap_strides=strides,
-    finest_scale=12,
+    featmap_strides=strides[:2],
+    finest_scale=20,
     roi_layer=dict(output_size=7, sampling_ratio=1),
 )
 iterations = 1700
 
 model = dict(
-    data_preprocessor=dict(mean=[30] * 3, std=[40] * 3),  # most of the micrographs are dark
     backbone=dict(
         _delete_=True,
         type='swin_backbone.SwinBackbone',
@@ -25,9 +24,7 @@ model = dict(
         strides=(2, 2, 2, 2),
         drop_path_rate=0.0,
     ),
-    neck=dict(
-        in_channels=[32, 64, 128, 256], out_channels=width, num_outs=4, norm_cfg=dict(type='BN')
-    ),
+    neck=dict(in_channels=[32, 64, 128, 256], out_channels=width, num_outs=4),
     rpn_head=dict(
         in_channels=width, feat_channels=width, anchor_generator=dict(scales=[4], strides=strides)
     ),
@@ -44,7 +41,7 @@ model = dict(
     ),
     test_cfg=dict(
         rpn=dict(nms_pre=2000, max_per_img=1000),
-        rcnn=dict(max_per_img=300, nms=dict(iou_threshold=0.4)),
+        rcnn=dict(score_thr=0.01, max_per_img=300, nms=dict(iou_threshold=0.4)),
     ),
 )
 
@@ -90,13 +87,16 @@ val_evaluator = test_evaluator = dict(
     type='CocoMetric', ann_file=data_root + 'val.json', metric=['bbox', 'segm']
 )
 
-train_cfg = dict(type='IterBasedTrainLoop', max_iters=iterations, val_interval=iterations // 2)
+train_cfg = dict(type='IterBasedTrainLoop', max_iters=iterations, val_interval=iterations)
 val_cfg = dict(type='ValLoop')
 test_cfg = dict(type='TestLoop')
 optim_wrapper = dict(
     type='OptimWrapper',
-    optimizer=dict(type='AdamW', lr=1.5e-3, weight_decay=0.05),
-    paramwise_cfg=dict(norm_decay_mult=0.0),
+    optimizer=dict(type='AdamW', lr=1e-3, weight_decay=0.05),
+    # From scratch, attention finds its neighbours sooner if the position bias learns fast.
+    paramwise_cfg=dict(
+        norm_decay_mult=0.0, custom_keys=dict(bias_table=dict(lr_mult=30, decay_mult=0))
+    ),
     clip_grad=dict(max_norm=5.0),
 )
 param_scheduler = [

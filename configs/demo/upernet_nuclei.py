@@ -3,7 +3,7 @@ _base_ = ['mmseg::_base_/models/upernet_swin.py', 'mmseg::_base_/default_runtime
 
 data_root = 'data/nuclei/'
 metainfo = dict(classes=['background', 'nucleus'], palette=[[0, 0, 0], [255, 200, 0]])
-iterations = 1600
+iterations = 1400
 
 model = dict(
     data_preprocessor=dict(size=(64, 64)),
@@ -64,7 +64,10 @@ test_cfg = dict(type='TestLoop')
 optim_wrapper = dict(
     type='OptimWrapper',
     optimizer=dict(type='AdamW', lr=2e-3, weight_decay=0.05),
-    paramwise_cfg=dict(norm_decay_mult=0.0),
+    # From scratch, attention finds its neighbours sooner if the position bias learns fast.
+    paramwise_cfg=dict(
+        norm_decay_mult=0.0, custom_keys=dict(bias_table=dict(lr_mult=15, decay_mult=0))
+    ),
 )
 param_scheduler = [
     dict(type='LinearLR', start_factor=0.02, by_epoch=False, end=50),
