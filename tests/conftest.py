@@ -7,20 +7,18 @@ import torch
 if not torch.cuda.is_available():
     os.environ['TRITON_INTERPRET'] = '1'  # read when the kernels are first imported
 
-from mmengine.logging import MessageHub, MMLogger
-from mmengine.registry import DefaultScope
-from mmengine.visualization import Visualizer
+from mmengine.logging import MMLogger
 
 from swin_backbone.ops import choice
+
+from .helpers import forget_mmengines_globals
 
 
 @pytest.fixture(autouse=True)
 def fresh_state():
-    """mmengine keeps its logger, scope and visualiser in globals."""
     torch.manual_seed(0)
     yield
-    for kind in (MMLogger, MessageHub, DefaultScope, Visualizer):
-        kind._instance_dict.clear()
+    forget_mmengines_globals()
     choice._decide.cache_clear()
     choice._log_once.cache_clear()
 

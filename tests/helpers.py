@@ -8,6 +8,9 @@ from pathlib import Path
 
 import pytest
 import torch
+from mmengine.logging import MessageHub, MMLogger
+from mmengine.registry import DefaultScope
+from mmengine.visualization import Visualizer
 
 from swin_backbone import SwinBackbone
 from swin_backbone.benchmark.contenders import stock_class
@@ -83,8 +86,14 @@ def messages(log):
     return '\n'.join(record.getMessage() for record in log)
 
 
+def forget_mmengines_globals():
+    for kind in (MMLogger, MessageHub, DefaultScope, Visualizer, *Visualizer.__subclasses__()):
+        kind._instance_dict.clear()
+
+
 def command(*arguments):
     """Run `swin-backbone` in this process."""
+    forget_mmengines_globals()
     main([str(argument) for argument in arguments])
 
 

@@ -98,7 +98,7 @@ model = dict(backbone=dict(embed_dims=32))
 val_evaluator = test_evaluator = dict(ann_file={str(data / 'val.json')!r})
 model.update(
     roi_head=dict(bbox_head=dict(num_classes=2), mask_head=dict(num_classes=2)),
-    test_cfg=dict(rpn=dict(max_per_img=20), rcnn=dict(max_per_img=5)),
+    test_cfg=dict(rpn=dict(max_per_img=20), rcnn=dict(score_thr=0, max_per_img=5)),
 )
 """
     else:

@@ -14,7 +14,7 @@ SIDE = 128
 
 
 def narrow(cfg):
-    """The same model with a Swin of an eighth of the width, and few queries and classes."""
+    """The same model with a Swin of a quarter of the width, and few queries and classes."""
     backbone = cfg.model.backbone
     old = [backbone.embed_dims << i for i in range(len(backbone.depths))]
     for part in dicts_in(
@@ -25,10 +25,10 @@ def narrow(cfg):
     ):
         value = part.get('in_channels')
         if isinstance(value, (list, tuple)) and {*value} <= {*old}:
-            part['in_channels'] = [width // 8 for width in value]
+            part['in_channels'] = [width // 4 for width in value]
     if 'auxiliary_head' in cfg.model:
-        cfg.model.auxiliary_head.in_channels //= 8
-    backbone.update(embed_dims=old[0] // 8, depths=[min(d, 2) for d in backbone.depths])
+        cfg.model.auxiliary_head.in_channels //= 4
+    backbone.update(embed_dims=old[0] // 4, depths=[min(d, 2) for d in backbone.depths])
     backbone.num_heads = [min(2**i, 4) for i in range(len(old))]
     for part in dicts_in(cfg.model):
         if part.get('num_queries', 0) > 100:
@@ -37,13 +37,20 @@ def narrow(cfg):
             part['num_classes'] = 20
         if part.get('num_points', 0) > 1000:
             part['num_points'] = 500
+        if 'num_queries' in cfg.model and 'max_per_img' in part:
+            part['max_per_img'] = 50
+        if 'num_cp' in part:  # needs fairscale
+            part['num_cp'] = 0
+        part.pop('force_grad_on_level', None)  # in a config of mmdet's, but not in its FPN
     return cfg
 
 
 def build(cfg):
     init_default_scope(cfg.default_scope)
-    cfg.model.backbone.init_cfg = None
-    for part in dicts_in(cfg.model):
+    for part in dicts_in(cfg.model):  # nothing is downloaded
+        part.pop('pretrained', None)
+        if 'Pretrained' in str(part.get('init_cfg')):
+            part['init_cfg'] = None
         if part.get('type') == 'RandomSampler':
             part['num'] = 16
     preprocessor = cfg.model.data_preprocessor
@@ -69,12 +76,9 @@ def labelled_batch(cfg):
             if 'language_model' in cfg.model
             else {}
         )
-        batch = demo_mm_inputs(
+        return demo_mm_inputs(
             2, shapes, [2, 3], num_classes=3, with_mask=True, with_semantic=is_panoptic, **texts
         )
-        for sample in batch['data_samples']:
-            sample.pop('ignored_instances')
-        return batch
     generator, samples = torch.Generator().manual_seed(0), []
     for _ in shapes:
         samples.append(SegDataSample(metainfo=dict(img_shape=(SIDE, SIDE), ori_shape=(SIDE, SIDE))))
