@@ -29,11 +29,8 @@ def arguments_of(found: checkpoint.Backbone) -> tuple[dict[str, Any], list[str]]
     """The arguments that fit a file, and the names of those that it does not reveal."""
     values = asdict(describe_file(found.tensors, found.source))
     stages = len(values['depths'])
-    if (
-        values['version'] == 1
-        or None not in values['window_size']
-        and (values['pretrained_window_sizes'] == values['window_size'])
-    ):
+    trained = values['pretrained_window_sizes']
+    if values['version'] == 1 or (None not in trained and trained == values['window_size']):
         del values['pretrained_window_sizes']
     unknown = [k for k, v in values.items() if v is None or (isinstance(v, tuple) and None in v)]
     values = {key: value for key, value in values.items() if key not in unknown}

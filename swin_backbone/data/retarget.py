@@ -19,7 +19,8 @@ def retarget(cfg: Config, root: Path, classes: Sequence[str] | None) -> None:
     """Changes `cfg`, and writes the annotations that it then reads into its `work_dir`."""
     if not root.is_dir():
         raise UsageError(f'the data folder {root} does not exist')
-    stated = leaf_datasets(cfg.train_dataloader.dataset)[0].get('metainfo') or {}
+    first = cfg.get('train_dataloader') or cfg.test_dataloader
+    stated = leaf_datasets(first.dataset)[0].get('metainfo') or {}
     classes = list(classes or stated.get('classes', ()))
     if len(set(classes)) < len(classes):
         raise UsageError(f'--classes names a class twice: {some(classes, 20)}')

@@ -54,8 +54,10 @@ def _join_torchrun(options: dict) -> None:
     timeout = timedelta(seconds=options.get('timeout', 1800))
     store, rank, size = next(torch.distributed.rendezvous('env://', timeout=timeout))
     # torchrun's store outlives a restart, and with it the addresses of the ranks that died.
-    attempt = os.environ.get('TORCHELASTIC_RESTART_COUNT', '0')
-    store = torch.distributed.PrefixStore(f'attempt-{attempt}', store)
+    attempt = int(os.environ.get('TORCHELASTIC_RESTART_COUNT', 0))
+    if int(os.environ.get('LOCAL_WORLD_SIZE', size)) < size:  # each machine counts for itself
+        attempt = (store.add(f'ranks-joined-of-{size}', 1) - 1) // size
+    store = torch.distributed.PrefixStore(f'attempt-{attempt}-of-{size}', store)
     torch.distributed.init_process_group(
         backend, store=store, rank=rank, world_size=size, timeout=timeout
     )

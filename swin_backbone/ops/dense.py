@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .operands import refuse_second_derivative
+from .backward import hand_written
 
 
 class Linear(NamedTuple):
@@ -83,8 +83,8 @@ class _Dense(torch.autograd.Function):
         return y if skip is None else _add(skip, y, factors)
 
     @staticmethod
+    @hand_written
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        refuse_second_derivative()
         kernels, dtype, eps, _, skips_x = ctx.settings
         x, hidden, factors, gain, shift, w1, b1, w2, _ = ctx.saved_tensors
         needs_skip, *needs_input, needs_w1, needs_b1, needs_w2, needs_b2 = ctx.needs_input_grad[2:]

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from .choice import is_compiling, kernels
-from .operands import Attention, refuse_second_derivative
+from .backward import hand_written
+from .operands import Attention
 
 
 def map_attention(qkv: Tensor, attention: Attention, path: str) -> Tensor:
@@ -27,8 +28,8 @@ class _MapAttention(torch.autograd.Function):
         return out
 
     @staticmethod
+    @hand_written
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        refuse_second_derivative()
         qkv, out, log_sums, *tensors = ctx.saved_tensors
         attention = Attention(*tensors, *ctx.constants)
         grads = kernels(ctx.path).attention_backward(

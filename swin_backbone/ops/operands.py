@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 
@@ -26,9 +25,3 @@ class Attention(NamedTuple):
     scale: float  # for V1's dot products
     window: int
     shift: int
-
-
-def refuse_second_derivative() -> None:
-    """The hand-written backward passes build no graph, which must not read as a zero gradient."""
-    if torch.is_grad_enabled():
-        raise RuntimeError("create_graph=True needs SwinBackbone(backend='reference')")

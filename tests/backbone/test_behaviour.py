@@ -189,6 +189,19 @@ def test_two_backward_passes_over_one_graph():
     assert torch.equal(first[0], second[0])
 
 
+@pytest.mark.parametrize('with_cp', [False, True])
+@pytest.mark.parametrize('enabled', [False, True])
+def test_backward_within_autocast_keeps_forwards_precision(enabled, with_cp):
+    model, image, gradients = small(with_cp=with_cp).eval(), torch.randn(1, 3, 40, 40), []
+    weight = model.stages[3].blocks[0].attn.w_msa.qkv.weight
+    for backward_within in (False, True):
+        with torch.autocast('cpu', enabled=enabled):
+            loss = model(image)[3].float().sin().sum()
+        with torch.autocast('cpu', enabled=backward_within):
+            gradients += torch.autograd.grad(loss, weight)
+    assert torch.equal(*gradients)
+
+
 def test_second_derivatives_work_on_the_reference_and_are_refused_elsewhere():
     def penalty(model):
         image = torch.randn(1, 3, 20, 20, requires_grad=True)

@@ -70,6 +70,7 @@ def labelled_batch(cfg):
             1, 2, image_shapes=[(3, SIDE, SIDE)], num_classes=2, with_mask=True
         )
     if cfg.default_scope == 'mmdet':
+        masks = cfg.model.type != 'RTMDet'  # whose assigner would use them
         is_panoptic = cfg.model.get('panoptic_head', {}).get('num_stuff_classes', 0) > 0
         texts = (
             dict(texts=[('cat', 'dog', 'bird')] * 2, custom_entities=True)
@@ -77,7 +78,7 @@ def labelled_batch(cfg):
             else {}
         )
         return demo_mm_inputs(
-            2, shapes, [2, 3], num_classes=3, with_mask=True, with_semantic=is_panoptic, **texts
+            2, shapes, [2, 3], num_classes=3, with_mask=masks, with_semantic=is_panoptic, **texts
         )
     generator, samples = torch.Generator().manual_seed(0), []
     for _ in shapes:

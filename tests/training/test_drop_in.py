@@ -61,9 +61,18 @@ def test_each_distinct_backbone_builds(toolbox, least):
         assert shapes[0] == shapes[1], cfg.filename
 
 
-@pytest.fixture(scope='module')
-def tiny_bert(tmp_path_factory):
+@pytest.fixture
+def tiny_bert(tmp_path_factory, monkeypatch):
     transformers = pytest.importorskip('transformers')
+    # mmdet needs two things that transformers 5 has removed: a tokenizer method, and 3-D masks.
+    tokenizer, forward = transformers.PreTrainedTokenizerBase, transformers.BertModel.forward
+    monkeypatch.setattr(tokenizer, 'batch_encode_plus', tokenizer.__call__, raising=False)
+
+    def with_4d_mask(self, attention_mask, **inputs):
+        mask = attention_mask[:, None] if attention_mask.dim() == 3 else attention_mask
+        return forward(self, attention_mask=mask, **inputs)
+
+    monkeypatch.setattr(transformers.BertModel, 'forward', with_4d_mask)
     folder, words = (
         tmp_path_factory.mktemp('bert'),
         '[PAD] [UNK] [CLS] [SEP] [MASK] . cat dog bird'.split(),
@@ -102,14 +111,11 @@ def tiny_bert(tmp_path_factory):
         slow('mmseg/mask2former/mask2former_swin-t_8xb2-160k_ade20k-512x512'),
     ],
 )
-def test_a_step_has_stocks_loss_and_optimizer_groups(name, request, monkeypatch):
+def test_a_step_has_stocks_loss_and_optimizer_groups(name, request):
     toolbox, _, path = name.partition('/')
     cfg = narrow(Config.fromfile(SHIPPED[toolbox] / f'{path}.py', import_custom_modules=False))
     if 'language_model' in cfg.model:
         cfg.model.language_model.name = request.getfixturevalue('tiny_bert')
-        # mmdet calls a method that transformers 5 has removed.
-        base = pytest.importorskip('transformers').PreTrainedTokenizerBase
-        monkeypatch.setattr(base, 'batch_encode_plus', base.__call__, raising=False)
     switched = copy.deepcopy(cfg)
     switched.model.backbone.type = 'swin_backbone.SwinBackbone'
     cfg.model.backbone.type = 'mmdet.SwinTransformer'

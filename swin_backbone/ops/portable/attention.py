@@ -9,7 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ... import windows
-from ..operands import Attention, refuse_second_derivative
+from ..backward import hand_written
+from ..operands import Attention
 from ..reference import inverse_norm, join_heads, split_heads
 from . import chunked
 from .chunked import Chunk
@@ -67,8 +68,8 @@ class _ChunkAttention(torch.autograd.Function):
         return _forward(chunk, scale, *tensors)
 
     @staticmethod
+    @hand_written
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        refuse_second_derivative()
         return None, None, *_backward(grad, ctx.chunk, ctx.scale, *ctx.saved_tensors)
 
 
