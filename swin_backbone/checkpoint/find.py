@@ -90,7 +90,7 @@ def _flatten(
         if isinstance(value, Tensor):
             tensors[f'{prefix}{key}'] = value
         elif isinstance(value, np.ndarray) and value.dtype.kind in 'fi':
-            tensors[f'{prefix}{key}'] = torch.from_numpy(np.require(value, requirements='CW'))
+            tensors[f'{prefix}{key}'] = torch.from_numpy(np.require(value, requirements=['C', 'W']))
         elif (
             isinstance(value, Mapping)
             and depth < _MAX_NESTING

@@ -27,7 +27,7 @@ def run(args: argparse.Namespace) -> None:
 
     if not 0 <= args.score_thr <= 1:
         raise UsageError(f'--score-thr must be from 0 to 1, got {args.score_thr:g}')
-    images = []
+    images: list[Path] = []
     for path in args.images:
         images += (found := images_in(path) if path.is_dir() else [path])
         if not found:

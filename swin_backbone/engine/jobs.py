@@ -63,12 +63,12 @@ def _runner(
     if classes and data is None:
         raise UsageError('--classes needs --data')
     _check_checkpoints(cfg)
+    require_toolbox(cfg)
     if data is not None:
         _retarget_once(cfg, data, classes)
     elif dist.is_main_process():
         for loader in filter(None, (cfg.get(f'{split}_dataloader') for split in splits)):
             check_config(loader.dataset, cfg.model)
-    require_toolbox(cfg)
     if amend:
         amend(cfg)
     return RUNNERS.build(cfg) if 'runner_type' in cfg else SwinRunner.from_cfg(cfg)

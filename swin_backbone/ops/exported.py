@@ -26,10 +26,10 @@ def attend_by_index(
 
     index = torch.arange(batch * rows * columns + 1, device=x.device)[:, None]
     position = torch.arange(window * window, device=x.device)
-    down = index // columns % rows * window + position // window + shift
-    across = index % columns * window + position % window + shift
+    down = _mod(index // columns, rows) * window + position // window + shift
+    across = _mod(index, columns) * window + position % window + shift
     regions = 2 * (down >= rows * window).long() + (across >= columns * window).long()
-    down, across = down % (rows * window), across % (columns * window)
+    down, across = _mod(down, rows * window), _mod(across, columns * window)
     sources = (index // (rows * columns) * height + down) * width + across
     is_real = (down < height) & (across < width) & (sources < tokens)
     with_zeros = F.pad(x.reshape(tokens, channels), (0, 0, 0, 1))
@@ -37,8 +37,12 @@ def attend_by_index(
     attended = attend(gathered, windows.mask(regions, x.dtype) if shift else None)
 
     token = torch.arange(tokens, device=x.device)
-    down = (token // width % height + (rows * window - shift)) % (rows * window)
-    across = (token % width + (columns * window - shift)) % (columns * window)
+    down = _mod(_mod(token // width, height) + (rows * window - shift), rows * window)
+    across = _mod(_mod(token, width) + (columns * window - shift), columns * window)
     index = (token // (height * width) * rows + down // window) * columns + across // window
     places = (index * window + down % window) * window + across % window
     return F.embedding(places, attended.flatten(0, 1)).view(batch, height, width, channels)
+
+
+def _mod(x: Tensor, size: int) -> Tensor:
+    return x - x // size * size  # the ONNX exporter's `%` takes no symbolic size
