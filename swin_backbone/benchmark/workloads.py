@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import random
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -34,7 +35,8 @@ class Case:
         return _images(self, round_ if self.size_varies else None)
 
     def autocast(self) -> Any:
-        return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
+        is_exact = self.dtype == torch.float32
+        return nullcontext() if is_exact else torch.autocast(self.device.type, self.dtype)
 
     def infer(self, model: nn.Module, round_: int) -> None:
         with torch.no_grad(), self.autocast():

@@ -134,6 +134,8 @@ def _add(skip: Tensor, y: Tensor, factors: Tensor | None) -> Tensor:
     out = y if y.dtype == dtype else torch.empty_like(y, dtype=dtype)
     if factors is None:
         return torch.add(skip, y, out=out)
+    if y.is_cpu and y.dtype != factors.dtype:  # there, torch 2.1's addcmul cannot mix dtypes
+        return torch.add(skip, _scale(y, factors, y.dtype), out=out)
     skip, y = _runs(skip, factors), _runs(y, factors)
     torch.addcmul(skip, y, factors.view(-1, 1, 1), out=_runs(out, factors))
     return out

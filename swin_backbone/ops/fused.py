@@ -90,8 +90,6 @@ def _norm(module: nn.LayerNorm) -> Norm:
 
 
 def _add(x: Tensor, y: Tensor, factors: Tensor | None) -> Tensor:
-    if factors is None:
-        return x + y
-    runs = (len(factors), -1, x.shape[1])
-    total = torch.addcmul(x.view(runs), y.view(runs), factors.view(-1, 1, 1))
-    return total.to(torch.result_type(x, y)).view(x.shape)
+    if factors is not None:
+        y = (y.view(len(factors), -1) * factors[:, None]).to(y.dtype).view(x.shape)
+    return x + y

@@ -9,6 +9,7 @@ from mmengine.hooks import EMAHook
 from mmengine.runner import Runner
 
 from swin_backbone import SwinBackbone
+from swin_backbone.benchmark.contenders import stock_class
 from swin_backbone.benchmark.measure import saved_bytes
 from swin_backbone.benchmark.workloads import Case
 from swin_backbone.ops.portable import chunked
@@ -28,6 +29,7 @@ from ..helpers import (
 @pytest.mark.parametrize('name', ['SwinBackbone', 'swin_backbone.SwinBackbone'])
 @pytest.mark.parametrize('toolbox', ['mmengine', 'mmdet', 'mmseg'])
 def test_is_registered(toolbox, name):
+    stock_class()  # lets mmdet import without compiled ops
     registry = pytest.importorskip(f'{toolbox}.registry').MODELS
     assert type(registry.build(dict(SMALL, type=name))) is SwinBackbone
 
