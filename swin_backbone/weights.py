@@ -72,9 +72,11 @@ class Loader:
 
         found = checkpoint.find_backbone(given, source)
         fitted = self._fit(backbone, found, own)
+        # What stock would call an unexpected key stays, so that strict loading sees it.
+        is_native = checkpoint.STEM in given
+        unexpected = {*found.tensors, *(found.dropped if is_native else ())} - own.keys()
         for key in given:
-            # What stock would call an unexpected key stays, so that strict loading sees it.
-            if key in own or key not in found.tensors:
+            if key not in unexpected:
                 del state[prefix + key]
         state.update({prefix + key: value for key, value in fitted.items()})
 

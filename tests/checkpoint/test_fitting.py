@@ -144,6 +144,8 @@ def test_plain_load_state_dict_keeps_its_meaning():
     source, model = small(), SwinBackbone(**SMALL, out_indices=(1, 2, 3))
     with pytest.raises(RuntimeError, match='Unexpected key.*norm0.weight'):
         model.load_state_dict(source.state_dict())
+    with pytest.raises(RuntimeError, match='Unexpected key.*head.bias'):
+        source.load_state_dict(source.state_dict() | {'head.bias': torch.ones(1)})
     result = model.load_state_dict({'norm1.bias': torch.ones(64)}, strict=False)
     assert model.norm1.bias.eq(1).all() and 'norm1.weight' in result.missing_keys
 
