@@ -6,7 +6,7 @@ cd -- "$(dirname -- "$0")/.."
 version=${1:?give a version of torch, such as 2.1.2}
 environment=work_dirs/torch-$version
 
-companions=(transformers)
+companions=(transformers onnxscript)
 if [[ $version == 2.[12].* ]]; then
   companions=('numpy<2' 'opencv-python<4.12' 'transformers<4.50')
 fi

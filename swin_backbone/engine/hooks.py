@@ -102,7 +102,8 @@ class CurvesHook(Hook):
         scores = {
             name: float(value)
             for name, value in (metrics or {}).items()
-            if isinstance(value, (int, float, np.number)) and not name.endswith(('_s', '_m', '_l', 'time'))
+            if isinstance(value, (int, float, np.number))
+            and not name.endswith(('_s', '_m', '_l', 'time'))
         }
         history = runner.message_hub.get_info('score_history', [])
         runner.message_hub.update_info('score_history', [*history, (runner.iter, scores)])

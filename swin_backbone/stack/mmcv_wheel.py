@@ -32,8 +32,9 @@ _MERGED_SOURCES = {
     'cuda/*.cu': """
         bias_act box_iou_quadri box_iou_rotated carafe chamfer_distance convex_iou correlation
         diff_iou_rotated filtered_lrelu fused_spconv_ops gather_points iou3d min_area_polygons
-        nms_quadri nms_rotated roiaware_pool3d roipoint_pool3d sparse_indice sparse_maxpool
-        sparse_pool_ops sparse_reordering spconv_ops stack_ball_query tin_shift upfirdn2d_kernel
+        nms_quadri nms_rotated roiaware_pool3d roipoint_pool3d scatter_points sparse_indice
+        sparse_maxpool sparse_pool_ops sparse_reordering spconv_ops stack_ball_query tin_shift
+        upfirdn2d_kernel
     """,
 }
 
@@ -120,7 +121,9 @@ def _patch(source: Path) -> None:
             f for f in sorted(folder.glob(pattern)) if f.stem.removesuffix('_cuda') not in names
         ]
         included = [file.replace(file.with_suffix('.inc')) for file in parts]
-        merged.write_text(''.join(f'#include "{file.name}"\n' for file in included))
+        text = ''.join(f'#include "{file.name}"\n' for file in included)
+        if not merged.exists() or merged.read_text() != text:  # or ninja would start it again
+            merged.write_text(text)
 
 
 def _run_with_progress(command: list[str], env: dict[str, str], log: Path) -> None:

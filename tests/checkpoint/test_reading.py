@@ -39,6 +39,12 @@ def zipped():
     return buffer.getvalue()
 
 
+def torchscript():
+    if not hasattr(torch.jit, 'trace'):
+        pytest.skip('this torch writes no TorchScript')
+    return torch.jit.trace(torch.nn.Linear(1, 1), torch.ones(1)).save_to_buffer()
+
+
 def safetensors_bytes():
     return pytest.importorskip('safetensors.torch').save(small().state_dict())
 
@@ -61,10 +67,7 @@ def safetensors_bytes():
         (lambda: gzip.compress(b'weights'), 'gzip'),
         (zipped, 'zip archive'),
         (lambda: serialised(torch.nn.Linear(1, 1)), 'pickled torch.nn.modules.linear.Linear'),
-        (
-            lambda: torch.jit.trace(torch.nn.Linear(1, 1), torch.ones(1)).save_to_buffer(),
-            'TorchScript',
-        ),
+        (torchscript, 'TorchScript'),
     ],
 )
 def test_what_is_no_checkpoint(make, cause, tmp_path):

@@ -34,19 +34,16 @@ class AbsentGpu:
 
 
 def resources(kernel):
-    target = re.search(r'\.target (\w+)', kernel.asm['ptx'])[1]
-    with tempfile.TemporaryDirectory() as folder:
-        with open(f'{folder}/kernel.ptx', 'w') as file:
-            file.write(kernel.asm['ptx'])
-        command = [triton.knobs.nvidia.ptxas.path, '-v', f'--gpu-name={target}', 'kernel.ptx']
-        report = subprocess.run(
-            command, cwd=folder, capture_output=True, text=True, check=True
-        ).stderr
+    with tempfile.NamedTemporaryFile(suffix='.cubin') as file:
+        file.write(kernel.asm['cubin'])
+        file.flush()
+        command = [triton.knobs.nvidia.cuobjdump.path, '--dump-resource-usage', file.name]
+        report = subprocess.check_output(command, text=True)
     return dict(
         kernel=kernel.name,
         warps=kernel.metadata.num_warps,
-        registers=int(re.search(r'Used (\d+) registers', report)[1]),
-        spilled=int(re.search(r'(\d+) bytes spill stores', report)[1]),
+        registers=int(re.search(r'REG:(\d+)', report)[1]),
+        spilled=int(re.search(r'STACK:(\d+)', report)[1]),
         shared=kernel.metadata.shared,
         atomics='atom.' in kernel.asm['ptx'] or 'red.global' in kernel.asm['ptx'],
     )

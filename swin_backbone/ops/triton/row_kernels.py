@@ -49,7 +49,8 @@ def norm_backward(
         grad_unit = grad_y * gains
         along = unit * tl.sum(grad_unit * unit, 1)[:, None] + tl.sum(grad_unit, 1)[:, None]
         total = (grad_unit - along / WIDTH) * inverse_std
-        total += tl.load(grad_skip + offsets, inside & (has_skip != 0), other=0.0).to(tl.float32)
+        if has_skip != 0:
+            total += tl.load(grad_skip + offsets, inside, other=0.0).to(tl.float32)
         tl.store(grad_x + offsets, total.to(grad_x.dtype.element_ty), inside)
     row = sums + tl.program_id(0) * 2 * WIDTH + lanes
     tl.store(row, tl.sum(grad_gain, 0), lanes < WIDTH)
