@@ -6,7 +6,7 @@ metainfo = dict(classes=['background', 'nucleus'], palette=[[0, 0, 0], [255, 200
 iterations = 1400
 
 model = dict(
-    data_preprocessor=dict(size=(64, 64)),
+    data_preprocessor=dict(size=(96, 96)),
     backbone=dict(
         type='swin_backbone.SwinBackbone',
         embed_dims=32,
@@ -21,7 +21,7 @@ model = dict(
 )
 
 train_dataloader = dict(
-    batch_size=6,
+    batch_size=4,
     num_workers=0,
     sampler=dict(type='InfiniteSampler'),
     dataset=dict(
@@ -33,7 +33,7 @@ train_dataloader = dict(
         pipeline=[
             dict(type='LoadImageFromFile'),
             dict(type='LoadAnnotations'),
-            dict(type='RandomCrop', crop_size=(64, 64), cat_max_ratio=0.97),
+            dict(type='RandomCrop', crop_size=(96, 96), cat_max_ratio=0.97),
             dict(type='RandomFlip', prob=0.75, direction=['horizontal', 'vertical', 'diagonal']),
             dict(type='PackSegInputs'),
         ],
@@ -58,22 +58,19 @@ val_dataloader = test_dataloader = dict(
 )
 val_evaluator = test_evaluator = dict(type='IoUMetric')
 
-train_cfg = dict(type='IterBasedTrainLoop', max_iters=iterations, val_interval=iterations // 2)
+train_cfg = dict(type='IterBasedTrainLoop', max_iters=iterations, val_interval=iterations)
 val_cfg = dict(type='ValLoop')
 test_cfg = dict(type='TestLoop')
 optim_wrapper = dict(
     type='OptimWrapper',
     optimizer=dict(type='AdamW', lr=2e-3, weight_decay=0.05),
-    # From scratch, attention finds its neighbours sooner if the position bias learns fast.
-    paramwise_cfg=dict(
-        norm_decay_mult=0.0, custom_keys=dict(bias_table=dict(lr_mult=15, decay_mult=0))
-    ),
+    paramwise_cfg=dict(norm_decay_mult=0.0),
 )
 param_scheduler = [
     dict(type='LinearLR', start_factor=0.02, by_epoch=False, end=50),
     dict(type='CosineAnnealingLR', by_epoch=False, eta_min=1e-5),
 ]
-auto_scale_lr = dict(enable=False, base_batch_size=6)
+auto_scale_lr = dict(enable=False, base_batch_size=4)
 default_hooks = dict(
     logger=dict(type='LoggerHook', interval=25, log_metric_by_epoch=False),
     checkpoint=dict(type='CheckpointHook', by_epoch=False, interval=200, max_keep_ckpts=2),
