@@ -18,6 +18,8 @@ model = dict(
     ),
     decode_head=dict(in_channels=[32, 64, 128, 256], channels=32, num_classes=2),
     auxiliary_head=None,
+    # Having seen only small crops, the model does badly on a whole image at once.
+    test_cfg=dict(mode='slide', crop_size=(96, 96), stride=(80, 80)),
 )
 
 train_dataloader = dict(
