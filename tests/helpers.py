@@ -62,6 +62,18 @@ def step(model, image, seed=0, autocast=None):
     return [x.detach() for x in maps], {'image': image.grad, **gradients}
 
 
+def penalty_step(model, image, autocast=None):
+    """A gradient penalty: the first derivatives, and their squares' gradient for each parameter."""
+    image = image.clone().requires_grad_()
+    trained = {name: p for name, p in model.named_parameters() if p.requires_grad}
+    torch.manual_seed(0)
+    with torch.autocast(image.device.type, autocast) if autocast else contextlib.nullcontext():
+        loss = sum(x.float().sin().sum() for x in model(image))
+    slopes = torch.autograd.grad(loss, [image, *trained.values()], create_graph=True)
+    curvatures = torch.autograd.grad(sum(x.square().sum() for x in slopes), [*trained.values()])
+    return slopes, dict(zip(trained, curvatures))
+
+
 def relative_error(ours, right):
     assert ours.shape == right.shape
     ours, right = ours.detach().cpu().double(), right.detach().cpu().double()

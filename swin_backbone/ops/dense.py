@@ -8,13 +8,15 @@ in wide stages, the hidden layer, and recomputes the rest.
 
 from __future__ import annotations
 
+from functools import partial
 from types import ModuleType
 from typing import Any, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from .backward import hand_written
+from .backward import with_graph, without_autocast
 
 
 class Linear(NamedTuple):
@@ -75,7 +77,7 @@ class _Dense(torch.autograd.Function):
             y = kernels.linear(y, w1, b1)
         elif keep_hidden and any(ctx.needs_input_grad):
             hidden = kernels.linear(y, w1, b1)
-            y = kernels.linear(torch.nn.functional.gelu(hidden), w2, b2)
+            y = kernels.linear(F.gelu(hidden), w2, b2)
         else:
             y = kernels.linear(kernels.linear(y, w1, b1, gelu=True), w2, b2)
         ctx.save_for_backward(x, hidden, factors, *weights)
@@ -83,11 +85,17 @@ class _Dense(torch.autograd.Function):
         return y if skip is None else _add(skip, y, factors)
 
     @staticmethod
-    @hand_written
+    @without_autocast
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         kernels, dtype, eps, _, skips_x = ctx.settings
-        x, hidden, factors, gain, shift, w1, b1, w2, _ = ctx.saved_tensors
+        x, hidden, factors, *weights = ctx.saved_tensors
         needs_skip, *needs_input, needs_w1, needs_b1, needs_w2, needs_b2 = ctx.needs_input_grad[2:]
+        grad_skip = grad if needs_skip else None
+        if torch.is_grad_enabled():
+            definition = partial(_definition, ctx.settings, factors)
+            return None, None, grad_skip, *with_graph(definition, [x, *weights], grad)
+
+        gain, shift, w1, b1, w2, _ = weights
         weight_dtype, w1, grad = w1.dtype, w1.to(dtype), grad.contiguous()
 
         grad_y = _scale(grad, factors, dtype)
@@ -117,7 +125,20 @@ class _Dense(torch.autograd.Function):
             elif skips_x:
                 grad_x = grad_x + grad
         grad_weights = (grad_gain, grad_shift, grad_w1, grad_b1, grad_w2, grad_b2)
-        return None, None, grad if needs_skip else None, grad_x, *grad_weights
+        return None, None, grad_skip, grad_x, *grad_weights
+
+
+def _definition(settings: _Settings, factors: Tensor | None, x: Tensor, *weights: Any) -> Tensor:
+    """`_Dense.forward` in standard operators, less any skip other than `x`."""
+    gain, shift, *layers = weights
+    w1, b1, w2, b2 = _cast(layers, settings.dtype)
+    y = x if gain is None else F.layer_norm(x.to(gain.dtype), gain.shape, gain, shift, settings.eps)
+    y = F.linear(y.to(settings.dtype), w1, b1)
+    if w2 is not None:
+        y = F.linear(F.gelu(y), w2, b2)
+    if factors is not None:
+        y = (_runs(y, factors) * factors.view(-1, 1, 1)).view(y.shape)
+    return x + y if settings.skips_x else y
 
 
 def _cast(tensors: list[Any], dtype: torch.dtype) -> list[Any]:

@@ -7,8 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from . import reference
+from .backward import with_graph, without_autocast
 from .choice import is_compiling, kernels
-from .backward import hand_written
 from .operands import Attention
 
 
@@ -28,9 +29,17 @@ class _MapAttention(torch.autograd.Function):
         return out
 
     @staticmethod
-    @hand_written
+    @without_autocast
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         qkv, out, log_sums, *tensors = ctx.saved_tensors
+        if torch.is_grad_enabled():
+
+            def definition(qkv: Tensor, *operands: Any) -> Tensor:
+                exact = qkv.to(torch.promote_types(qkv.dtype, torch.float32))
+                return reference.map_attention(exact, Attention(*operands, *ctx.constants))
+
+            return None, *with_graph(definition, [qkv, *tensors], grad), None, None, None
+
         attention = Attention(*tensors, *ctx.constants)
         grads = kernels(ctx.path).attention_backward(
             grad.contiguous(), qkv, out, log_sums, attention

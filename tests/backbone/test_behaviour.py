@@ -20,6 +20,7 @@ from ..helpers import (
     assert_maps_close,
     assert_steps_close,
     messages,
+    penalty_step,
     small,
     step,
     stock,
@@ -204,16 +205,23 @@ def test_backward_within_autocast_keeps_forwards_precision(enabled, with_cp):
     assert torch.equal(*gradients)
 
 
-def test_second_derivatives_work_on_the_reference_and_are_refused_elsewhere():
-    def penalty(model):
-        image = torch.randn(1, 3, 20, 20, requires_grad=True)
-        (slope,) = torch.autograd.grad(model(image)[1][0, 0].sum(), image, create_graph=True)
-        slope.square().sum().backward()
-        return model.stages[0].blocks[0].norm1.weight.grad
+@pytest.mark.parametrize(
+    'options',
+    [dict(), dict(version=2), dict(with_cp=True, qkv_bias=False), dict(frozen_stages=1)],
+    ids=str,
+)
+def test_second_derivatives_equal_the_references(options):
+    tuned, plain = (
+        small(backend=backend, drop_path_rate=0.3, **options) for backend in ('auto', 'reference')
+    )
+    image = torch.randn(3, 3, 37, 61)
+    assert_steps_close(penalty_step(tuned, image), penalty_step(plain, image))
 
-    assert penalty(small(backend='reference')).any()
-    with pytest.raises(RuntimeError, match="backend='reference'"):
-        penalty(small())
+
+def test_second_derivatives_under_autocast():
+    image = torch.randn(2, 3, 37, 61)
+    right = penalty_step(small(backend='reference').eval(), image)
+    assert_steps_close(penalty_step(small().eval(), image, torch.bfloat16), right, 0.1, 0.2)
 
 
 def test_torch_func_works():

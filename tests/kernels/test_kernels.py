@@ -10,7 +10,15 @@ from swin_backbone.errors import UsageError
 from swin_backbone.ops import choice, reference
 
 from ..backbone.test_wrapping import wrap
-from ..helpers import assert_steps_close, messages, randomise, relative_error, small, step
+from ..helpers import (
+    assert_steps_close,
+    messages,
+    penalty_step,
+    randomise,
+    relative_error,
+    small,
+    step,
+)
 
 pytest.importorskip('triton', minversion='3.0')
 from swin_backbone.ops.triton import attention as launchers  # noqa: E402
@@ -122,6 +130,13 @@ def test_the_whole_backbone_under_autocast(version):
     )
     assert [x.dtype for x in ours[0]] == [x.dtype for x in right[0]]
     assert_steps_close(ours, right, 0.02, 0.08)
+
+
+def test_second_derivatives(monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, 'allow_tf32', False)
+    models = (small(**TWO_STAGES, window_size=4, backend=b) for b in ('triton', 'reference'))
+    image = torch.randn(2, 3, 21, 30).to(DEVICE)
+    assert_steps_close(*(penalty_step(model.to(DEVICE), image) for model in models))
 
 
 def test_lora_keeps_the_kernel(monkeypatch):

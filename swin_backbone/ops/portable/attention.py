@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,9 +10,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ... import windows
-from ..backward import hand_written
+from ..backward import with_graph, without_autocast
 from ..operands import Attention
-from ..reference import inverse_norm, join_heads, split_heads
+from ..reference import inverse_norm, join_heads, logits, split_heads
 from . import chunked
 from .chunked import Chunk
 
@@ -68,9 +69,27 @@ class _ChunkAttention(torch.autograd.Function):
         return _forward(chunk, scale, *tensors)
 
     @staticmethod
-    @hand_written
+    @without_autocast
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        if torch.is_grad_enabled():
+            definition = partial(_definition, ctx.chunk, ctx.scale)
+            return None, None, *with_graph(definition, ctx.saved_tensors, grad)
         return None, None, *_backward(grad, ctx.chunk, ctx.scale, *ctx.saved_tensors)
+
+
+def _definition(
+    chunk: Chunk,
+    scale: float,
+    qkv: Tensor,
+    padding: Tensor | None,
+    bias: Tensor,
+    temperature: Tensor | None,
+) -> Tensor:
+    """`_forward` in operators that have second derivatives."""
+    exact = torch.promote_types(qkv.dtype, torch.float32)
+    q, k, v = split_heads(_fill(qkv.to(exact), chunk, padding), len(bias))
+    mask = None if chunk.regions is None else windows.mask(chunk.regions, exact)
+    return _real(join_heads(logits(q, k, scale, temperature, bias, mask).softmax(-1) @ v), chunk)
 
 
 def _forward(
