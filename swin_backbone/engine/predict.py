@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from mmengine.config import Config
 from PIL import Image
 from rich.progress import track
@@ -40,9 +41,6 @@ def predict(
             raise UsageError(f'the output folder {out} holds {image}, which would be overwritten')
 
     inferencer = _inferencer(cfg, checkpoint, device)
-    maps: list[Any] = []
-    if features:
-        inferencer.model.backbone.register_forward_hook(lambda _, __, output: maps.append(output))
     for image in track(images, 'Predicting'):
         ((inputs, batch),) = _batches(inferencer, str(image), is_segmenter(cfg))
         (sample,) = inferencer.forward(batch)
@@ -53,10 +51,9 @@ def predict(
         _save(picture, out / f'{image.stem}.png')
         with replacing(out / f'{image.stem}.json') as partial:
             partial.write_text(json.dumps(dict(image=str(image), **found)))
-        if maps:
-            panels = _feature_panels(inferencer.visualizer, maps[0], picture.shape[:2])
+        if features:
+            panels = _feature_panels(inferencer, batch, picture.shape[:2])
             _save(panels, out / f'{image.stem}.features.png')
-            maps.clear()
 
 
 def _inferencer(cfg: Config, source: str, device: str | None) -> Any:
@@ -112,10 +109,14 @@ def _segments(
     return picture, dict(mask=mask_path.name, segments=segments)
 
 
-def _feature_panels(visualizer: Any, maps: Sequence[Any], size: tuple[int, int]) -> np.ndarray:
+@torch.no_grad()
+def _feature_panels(inferencer: Any, batch: Any, size: tuple[int, int]) -> np.ndarray:
     """Each token's distance from its map's mean. A mean over channels is flat after a norm."""
-    panels = []
-    for x in maps:
+    # A pass of its own, without padding: a segmenter that slides shows the backbone only crops.
+    height, width = batch['inputs'][0].shape[1:]
+    image = inferencer.model.data_preprocessor(batch, False)['inputs'][..., :height, :width]
+    visualizer, panels = inferencer.visualizer, []
+    for x in inferencer.model.backbone(image):
         x = x[0].float()
         contrast = (x - x.mean((1, 2), keepdim=True)).norm(dim=0, keepdim=True)
         heat = Image.fromarray(visualizer.draw_featmap(contrast, alpha=1.0).astype(np.uint8))

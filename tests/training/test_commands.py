@@ -143,6 +143,15 @@ def test_infer_with_a_segmenter(runs, work):
     assert counts.sum() == SIZE[0] * SIZE[1] and (work / '0.features.png').exists()
 
 
+def test_a_segmenter_that_slides_shows_the_whole_images_features(runs, work):
+    small_crops = ('model.test_cfg.crop_size=(32,32)', 'model.test_cfg.stride=(24,24)')
+    for mode in ('slide', 'whole'):
+        options = ('--cfg-options', f'model.test_cfg.mode={mode}', *small_crops)
+        command('infer', *runs('segmenter'), '--out-dir', work / mode, '--features', *options)
+    slid, whole = (Image.open(work / mode / '0.features.png') for mode in ('slide', 'whole'))
+    assert np.array_equal(slid, whole) and np.asarray(slid).std() > 0
+
+
 def test_infer_refuses_to_lose_files(runs, work):
     file, weights, images = runs('segmenter')
     assert 'overwritten' in refusal('infer', file, weights, images, '--out-dir', images)
