@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# One thread each: OpenMP's threads spin while they wait, and would starve the other workers.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
 
 .PHONY: demo test test-full test-gpu test-install test-torch lint setup
 
@@ -7,10 +9,10 @@ demo: setup
 	$(BIN)/swin-backbone demo
 
 test: setup
-	$(BIN)/pytest -m 'not slow'
+	$(PYTEST) -m 'not slow'
 
 test-full: setup
-	$(BIN)/pytest
+	$(PYTEST)
 
 # Needs no compiled mmcv. To use an environment of your own: make test-gpu GPU_PYTHON=python
 GPU_PYTHON ?= $(BIN)/python
