@@ -171,14 +171,15 @@ def test_ema_hook_swaps_in_the_averaged_weights(tmp_path):
     assert all(map(torch.equal, model(image), averaged))
 
 
-def test_trains_after_a_first_call_in_inference_mode():
+@pytest.mark.parametrize('train', [step, penalty_step])
+def test_trains_after_a_first_call_in_inference_mode(train):
     chunked._plan.cache_clear()
     chunked.relative_index.cache_clear()
     model, image = small(drop_path_rate=0.5), torch.randn(2, 3, 45, 45)
     with torch.inference_mode():
         model(image)
     assert_steps_close(
-        step(model, image), step(small(drop_path_rate=0.5, backend='reference'), image)
+        train(model, image), train(small(drop_path_rate=0.5, backend='reference'), image)
     )
 
 

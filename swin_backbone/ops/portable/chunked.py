@@ -55,12 +55,13 @@ def join(parts: Sequence[Tensor], chunks: Sequence[Chunk], size: Sequence[int]) 
 
 
 @lru_cache(maxsize=16)
+@torch.inference_mode(False)  # what is cached may be saved for backward later
 def relative_index(window: int, device: torch.device) -> Tensor:
-    with torch.inference_mode(False):  # it may be saved for backward later
-        return windows.relative_index(window).to(device)
+    return windows.relative_index(window).to(device)
 
 
 @lru_cache(maxsize=32)  # an image size takes eight, and multi-scale training sees hundreds
+@torch.inference_mode(False)
 def _plan(
     batch: int, height: int, width: int, window: int, shift: int, tokens: int, device: torch.device
 ) -> tuple[Chunk, ...]:
