@@ -74,12 +74,15 @@ def write_coco(split: Split, classes: Sequence[str], path: Path) -> list[dict[st
             skipped['under a pixel in size, or outside the image'] += 1
         else:
             numbers = dict(id=len(kept) + 1, category_id=ids[annotation['name']])
-            kept.append(
-                {'iscrowd': 0, **annotation, **numbers, 'area': annotation.get('area') or w * h}
-            )
+            kept.append({**annotation, **numbers, 'area': annotation.get('area') or w * h})
     reasons = ', '.join(f'{count} {reason}' for reason, count in skipped.items())
     if split.annotations and not kept:
         raise UsageError(f'{split.source} has no usable box: {reasons}')
+    if kept and all(item['iscrowd'] or item.get('ignore') for item in kept):
+        raise UsageError(
+            f'{split.source} marks every box as iscrowd, ignore or difficult, and such boxes are '
+            'neither learned nor scored. Set that to 0 for single objects'
+        )
     if skipped:
         print_log(f'{split.source}: boxes left out: {reasons}', 'current', logging.WARNING)
 
@@ -129,6 +132,8 @@ def _read_coco(root: Path, file: Path, split: str) -> Split:
                 'image_id': numbers[annotation['image_id']],
                 'name': names[annotation['category_id']],
                 'bbox': _four_numbers(annotation['bbox']),
+                'area': float(annotation.get('area') or 0),
+                **{key: _flag(annotation.get(key)) for key in ('iscrowd', 'ignore')},
             }
             for annotation in content.get('annotations', [])
         ]
@@ -186,8 +191,13 @@ def _voc_box(item: ElementTree.Element, image: int) -> dict[str, Any]:
         image_id=image,
         name=text('name'),
         bbox=[left - 1, top - 1, right - left, bottom - top],  # VOC counts pixels from 1
-        iscrowd=int((item.findtext('difficult') or '').strip().lower() in ('1', 'true')),
+        iscrowd=_flag(item.findtext('difficult')),
     )
+
+
+def _flag(value: Any) -> int:
+    """mmdet would take the text '0' for true, and ignore the box."""
+    return int(str(value).strip().lower() in ('1', '1.0', 'true'))
 
 
 def _four_numbers(values: Sequence[Any]) -> list[float]:

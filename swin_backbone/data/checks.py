@@ -51,7 +51,8 @@ def check_built(dataset: Any) -> None:
         if isinstance(image, str) and '://' not in image and not os.path.exists(image):
             missing.append(image)
         has_instances |= 'instances' in item
-        labels |= {instance.get('bbox_label') for instance in item.get('instances', ())}
+        counted = [box for box in item.get('instances', ()) if not box.get('ignore_flag')]
+        labels |= {box.get('bbox_label') for box in counted}
         if mask and type(dataset).__name__ == 'BaseSegDataset' and not item['reduce_zero_label']:
             pairs.append((Path(image), Path(mask)))
     if missing:
@@ -59,7 +60,9 @@ def check_built(dataset: Any) -> None:
     if pairs:
         check_masks(pairs[:: len(pairs) // _SAMPLED_MASKS + 1], classes, pairs[0][1].parent)
     if has_instances and not labels and not dataset.test_mode:
-        raise UsageError(f'{name} has no boxes of the classes {some(classes)}')
+        raise UsageError(
+            f'{name} has no boxes of the classes {some(classes)}, or only iscrowd ones'
+        )
     absent = [kind for label, kind in enumerate(classes) if label not in labels]
     if has_instances and absent:
         print_log(f'{name} has no boxes of the classes {some(absent)}', 'current', logging.WARNING)

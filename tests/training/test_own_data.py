@@ -32,6 +32,10 @@ def edit(file, change):
     file.write_text(json.dumps(content))
 
 
+def annotate(file, **fields):
+    edit(file, lambda content: [item.update(fields) for item in content['annotations']])
+
+
 def replace(file, old, new):
     file.write_text(file.read_text().replace(old, new))
 
@@ -141,6 +145,10 @@ def with_text_ids(root):
     edit(root / 'val.json', change)
 
 
+def with_numbers_as_text(root):
+    annotate(root / 'val.json', iscrowd='0', ignore='false', area='250')
+
+
 def from_windows(root):
     (root / 'val.json').write_text((root / 'val.json').read_text(), 'utf-8-sig')
     if (listed := root / 'ImageSets/Main/val.txt').exists():
@@ -150,7 +158,7 @@ def from_windows(root):
 @pytest.mark.parametrize('classes', [CLASSES, CLASSES[::-1], CLASSES[1:]], ids=str)
 @pytest.mark.parametrize(
     'layout',
-    ['voc', lambda _: None, as_coco_2017, as_roboflow, with_text_ids, from_windows,
+    ['voc', lambda _: None, as_coco_2017, as_roboflow, with_text_ids, with_numbers_as_text, from_windows,
      lambda root: edit(root / 'val.json', lambda content: content['categories'].reverse())],
 )  # fmt: skip
 def test_right_answers_score_1(layout, classes, folder, voc, work):
@@ -248,15 +256,8 @@ def test_boxes_that_are_left_out_are_counted(folder, work, log):
             lambda r: edit(r / 'val.json', lambda c: c['annotations'][0].pop('segmentation')),
             'needs masks',
         ),
-        (
-            DETECTOR,
-            CLASSES,
-            lambda r: edit(
-                r / 'train.json',
-                lambda c: [a.update(bbox=[0.1, 0.1, 0.5, 0.5]) for a in c['annotations']],
-            ),
-            'no usable box',
-        ),
+        (DETECTOR, CLASSES, lambda r: annotate(r / 'train.json', bbox=[0.5] * 4), 'no usable box'),
+        (DETECTOR, CLASSES, lambda r: annotate(r / 'val.json', iscrowd=1), 'every box as iscrowd'),
         (SEGMENTER, CLASSES, lambda _: None, 'has the values 2, but the 2 classes'),
         (SEGMENTER, ['square'], lambda _: None, 'background is a class too'),
         (SEGMENTER, SEGMENTS, lambda r: (r / 'labels/val/1.png').unlink(), r'1\.png has no mask'),
@@ -318,6 +319,11 @@ def test_a_fault_in_voc_is_named(fault, message, voc, work):
 )
 def test_a_hand_written_data_set_is_checked_too(task, option, message, config, work):
     assert message in refusal('train', config(task), '--work-dir', work, '--cfg-options', option)
+
+
+def test_a_hand_written_data_set_of_crowds_is_refused(config, folder, work):
+    annotate(folder / 'train.json', iscrowd=1)
+    assert 'only iscrowd ones' in refusal('train', config('detector'), '--work-dir', work)
 
 
 def test_setting_data_root_moves_all_that_was_made_from_it():
