@@ -158,9 +158,17 @@ def from_windows(root):
 @pytest.mark.parametrize('classes', [CLASSES, CLASSES[::-1], CLASSES[1:]], ids=str)
 @pytest.mark.parametrize(
     'layout',
-    ['voc', lambda _: None, as_coco_2017, as_roboflow, with_text_ids, with_numbers_as_text, from_windows,
-     lambda root: edit(root / 'val.json', lambda content: content['categories'].reverse())],
-)  # fmt: skip
+    [
+        'voc',
+        lambda _: None,
+        as_coco_2017,
+        as_roboflow,
+        with_text_ids,
+        with_numbers_as_text,
+        from_windows,
+        lambda root: edit(root / 'val.json', lambda content: content['categories'].reverse()),
+    ],
+)
 def test_right_answers_score_1(layout, classes, folder, voc, work):
     """Labels, names and the metric agree, whatever the order of the classes."""
     import torch
