@@ -10,6 +10,7 @@ from mmengine.device import get_device
 from mmengine.dist import is_main_process, master_only
 from mmengine.hooks import CheckpointHook
 from mmengine.model import MMDistributedDataParallel, revert_sync_batchnorm
+from mmengine.optim import OptimWrapperDict
 from mmengine.runner import EpochBasedTrainLoop, IterBasedTrainLoop, Runner
 from torch import nn
 
@@ -58,6 +59,14 @@ class SwinRunner(Runner):
         ) != 'MMDistributedDataParallel':
             raise UsageError(f'model_wrapper_cfg of type {kind} needs GPUs')
         return MMDistributedDataParallel(module=revert_sync_batchnorm(model), **options)
+
+    def build_optim_wrapper(self, optim_wrapper: Any) -> Any:
+        built = super().build_optim_wrapper(optim_wrapper)
+        # With a paramwise_cfg, mmengine's groups are ConfigDicts, on which torch.compile fails.
+        for wrapper in built.values() if isinstance(built, OptimWrapperDict) else [built]:
+            groups = wrapper.optimizer.param_groups
+            groups[:] = map(dict, groups)
+        return built
 
     def register_hooks(self, default_hooks: Any = None, custom_hooks: Any = None) -> None:
         super().register_hooks(default_hooks, custom_hooks)

@@ -16,7 +16,9 @@ from .operands import Attention
 def map_attention(qkv: Tensor, attention: Attention, path: str) -> Tensor:
     """(B, H, W, 3C) -> (B, H, W, C)."""
     if is_compiling():  # `choose` has registered the operator: see opaque.py
-        return torch.ops.swin_backbone.map_attention(path, qkv, *attention)[0]
+        height, width = qkv.shape[1:3]
+        out, _ = torch.ops.swin_backbone.map_attention(path, qkv.flatten(1, 2), *attention, height)
+        return out.unflatten(1, (height, width))
     return _MapAttention.apply(path, qkv.contiguous(), *attention)
 
 
