@@ -33,7 +33,7 @@ class PatchEmbed(nn.Module):
     def forward(self, image: Tensor) -> Tensor:
         below = windows.count(image.shape[2], self.patch[0]) * self.patch[0] - image.shape[2]
         right = windows.count(image.shape[3], self.patch[1]) * self.patch[1] - image.shape[3]
-        x = self.projection(F.pad(image, (0, right, 0, below))).permute(0, 2, 3, 1)
+        x = ops.project_patches(self.projection, F.pad(image, (0, right, 0, below)), self.patch)
         return x if self.norm is None else self.norm(x)
 
 

@@ -7,6 +7,7 @@ from .map_attention import map_attention
 from .operands import Attention, StageShape
 from .plain import are_plain, is_plain
 from .reference import join_heads, logits, position_bias, split_heads
+from .stem import project_patches
 
 __all__ = [
     'BACKENDS',
@@ -25,5 +26,6 @@ __all__ = [
     'logits',
     'map_attention',
     'position_bias',
+    'project_patches',
     'split_heads',
 ]

@@ -24,12 +24,12 @@ is_compiling: Callable[[], bool] = getattr(torch.compiler, 'is_compiling', None)
     lambda: torch._utils.is_compiling()  # before torch 2.3
 )
 # Before torch 2.7 an export cannot be told from a compilation, so both take that path.
-_is_exporting: Callable[[], bool] = getattr(torch.compiler, 'is_exporting', is_compiling)
+is_exporting: Callable[[], bool] = getattr(torch.compiler, 'is_exporting', is_compiling)
 
 
 def choose(backend: str, x: Tensor, stages: tuple[StageShape, ...]) -> str:
     """The path for one call of the backbone, whose stem has made `x`."""
-    if _is_exporting():
+    if is_exporting():
         return 'exported'
     if not is_compiling() and _is_observed(x):
         return 'reference'

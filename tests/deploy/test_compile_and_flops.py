@@ -45,6 +45,19 @@ def test_one_whole_graph_serves_every_size(options, compiler):
             assert_steps_close(step(compiled, image), step(eager, image))
 
 
+@needs_dynamo
+@pytest.mark.parametrize('change', ['hook', 'overlap'])
+def test_a_changed_stem_takes_effect_when_compiled(change):
+    model = small(depths=(1,), num_heads=(1,), out_indices=(0,), strides=(4,)).eval()
+    if change == 'hook':
+        model.patch_embed.projection.register_forward_hook(lambda _, __, out: out.relu())
+    else:
+        model.patch_embed.projection = torch.nn.Conv2d(3, 32, 7, stride=4, padding=2)
+    image = torch.randn(1, 3, 30, 41)
+    compiled = torch.compile(model, fullgraph=True, backend='eager')
+    torch.testing.assert_close(compiled(image), model(image), atol=1e-4, rtol=0)
+
+
 def multiply_adds(model, *inputs):
     with FlopCounterMode(display=False) as counter:
         model(*inputs)
