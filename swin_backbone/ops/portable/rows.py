@@ -6,9 +6,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-# F.linear uses MKL, which leaves AVX-512 idle on AMD processors. oneDNN uses it everywhere.
-_CAPABILITY = torch.backends.cpu.get_cpu_capability()
-_HAS_ONEDNN = torch.backends.mkldnn.is_available() and _CAPABILITY in ('AVX2', 'AVX512')
+# F.linear uses MKL, which leaves AVX-512 idle on AMD processors. oneDNN uses it everywhere, but is
+# the slower of the two with AVX2 alone.
+_HAS_ONEDNN = (
+    torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == 'AVX512'
+)
 _ONEDNN_MIN_PRODUCTS = 4_000_000  # below this, its set-up costs more than it gains
 
 
@@ -18,18 +20,16 @@ def recomputes_hidden(width: int, dtype: torch.dtype) -> bool:
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None, gelu: bool = False) -> Tensor:
-    if not _suits_onednn(x, len(weight)):
-        y = F.linear(x, weight, bias)
-    elif gelu and _CAPABILITY == 'AVX512':  # with AVX2, torch's own GELU is quicker
-        return torch.ops.mkldnn._linear_pointwise(x, weight, _packed(bias), 'gelu', [], 'none')
-    else:
-        y = torch.ops.mkldnn._linear_pointwise(x, weight, _packed(bias), 'none', [], '')
+    if _suits_onednn(x, len(weight)):
+        after = ('gelu', [], 'none') if gelu else ('none', [], '')
+        return torch.ops.mkldnn._linear_pointwise(x, weight, _packed(bias), *after)
+    y = F.linear(x, weight, bias)
     return torch.ops.aten.gelu_(y) if gelu else y
 
 
 def weight_grad(grad: Tensor, x: Tensor) -> Tensor:
     """(tokens, out) and (tokens, in) -> (out, in)."""
-    if _CAPABILITY != 'AVX512' or not _suits_onednn(x, grad.shape[1]):
+    if not _suits_onednn(x, grad.shape[1]):
         return grad.t() @ x
     # oneDNN copies its first operand to transpose it, so that is the narrower one.
     if grad.shape[1] <= x.shape[1]:
