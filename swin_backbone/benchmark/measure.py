@@ -87,14 +87,17 @@ def run_case(
 
 
 def saved_bytes(model: nn.Module, case: Case) -> int:
-    """What autograd keeps from a forward pass, beside the model's own tensors."""
+    """What autograd keeps, beside the model's own tensors, when drop-path drops nothing."""
     kept: dict[int, Any] = {}
 
     def note(tensor: Tensor) -> None:
         kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
 
+    training = model.training
+    model.eval()
     with torch.autograd.graph.saved_tensors_hooks(note, lambda _: torch.empty(0)), case.autocast():
         model(case.images(0))
+    model.train(training)
     for tensor in chain(model.parameters(), model.buffers()):
         kept.pop(tensor.untyped_storage().data_ptr(), None)
     return sum(storage.nbytes() for storage in kept.values())

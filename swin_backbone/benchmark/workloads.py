@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import random
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -73,7 +74,11 @@ class Detector(nn.Module):
         with DefaultScope.overwrite_default_scope('mmdet'):
             self.detector = MODELS.build(cfg)
         self.detector.backbone = backbone
-        self.detector.init_weights()
+        logging.disable(logging.WARNING)  # mmengine logs three lines for every parameter
+        try:
+            self.detector.init_weights()
+        finally:
+            logging.disable(logging.NOTSET)
         self.optimizer = torch.optim.AdamW(self.detector.parameters(), lr=1e-6)
 
 

@@ -32,11 +32,18 @@ def fused_block(block: Any, x: Tensor, path: str) -> Tensor:
 
     def run(x: Tensor, attend: Callable[[Tensor], Tensor], drops: list[Tensor | None]) -> Tensor:
         """The block on (tokens, C), where the tokens make up whole windows."""
-        if block.post_norm:
+        if _all_dropped(drops[0]):
+            x = _with_zero_gradients(x, block.norm1, block.attn)
+        elif block.post_norm:
             x = _add(x, block.norm1(step(attend(step(x, qkv)), proj)), drops[0])
+        else:
+            attended = attend(step(x, qkv, norm=_norm(block.norm1)))
+            x = step(attended, proj, skip=x, factors=drops[0])
+
+        if _all_dropped(drops[1]):
+            return _with_zero_gradients(x, block.norm2, block.ffn)
+        if block.post_norm:
             return _add(x, block.norm2(step(x, *mlp)), drops[1])
-        attended = attend(step(x, qkv, norm=_norm(block.norm1)))
-        x = step(attended, proj, skip=x, factors=drops[0])
         return step(x, *mlp, norm=_norm(block.norm2), skip=x, factors=drops[1])
 
     # DropPath draws in its branch's dtype. CUDA's autocast makes a norm's output fp32.
@@ -78,6 +85,19 @@ def fused_merge(groups: Tensor, norm: Any, reduction: nn.Linear, path: str) -> T
         norm = Norm(side_by_side(norm.weight), side_by_side(norm.bias), norm.eps)
     layer = Linear(side_by_side(reduction.weight), reduction.bias)
     return dense(kernels(path), compute_dtype(x), x, layer, norm=norm).view(*groups.shape[:3], -1)
+
+
+def _all_dropped(factors: Tensor | None) -> bool:
+    return factors is not None and factors.is_cpu and not factors.any()  # asking would stall a GPU
+
+
+def _with_zero_gradients(x: Tensor, *skipped: nn.Module) -> Tensor:
+    """`x`, tied to the weights of a branch that was not run.
+
+    Without a gradient, DDP would wait and AdamW would pass them over. Each adds an empty sum, which
+    is squared so that it has a second derivative too.
+    """
+    return x + sum(p[:0].square().sum() for module in skipped for p in module.parameters())
 
 
 def _linear(module: nn.Linear) -> Linear:

@@ -12,7 +12,7 @@ from swin_backbone import SwinBackbone
 from swin_backbone.benchmark.contenders import stock_class
 from swin_backbone.benchmark.measure import saved_bytes
 from swin_backbone.benchmark.workloads import Case
-from swin_backbone.ops.portable import chunked
+from swin_backbone.ops.portable import chunked, rows
 
 from ..helpers import (
     CPU_PATHS,
@@ -181,6 +181,29 @@ def test_trains_after_a_first_call_in_inference_mode(train):
     assert_steps_close(
         train(model, image), train(small(drop_path_rate=0.5, backend='reference'), image)
     )
+
+
+@pytest.mark.parametrize(
+    'options', [{}, dict(with_cp=True), dict(version=2), dict(qkv_bias=False)], ids=str
+)
+@pytest.mark.parametrize('batch, size', [(1, 40), (2, 500)], ids=['whole maps', 'some chunks'])
+def test_branches_that_drop_path_skips_still_have_gradients(options, batch, size):
+    tuned, plain = (
+        small(backend=backend, drop_path_rate=0.9, **options) for backend in ('auto', 'reference')
+    )
+    image = torch.randn(batch, 3, size, size)
+    right = step(plain, image)
+    assert any(not gradient.any() for gradient in right[1].values())
+    assert_steps_close(step(tuned, image), right)
+    if batch == 1:
+        assert_steps_close(penalty_step(tuned, image), penalty_step(plain, image))
+
+
+@pytest.mark.parametrize('onednn', [False, True])
+def test_both_linear_layers_whatever_the_processor(onednn, monkeypatch):
+    monkeypatch.setattr(rows, '_HAS_ONEDNN', onednn and torch.backends.mkldnn.is_available())
+    image = torch.randn(2, 3, 150, 200)
+    assert_steps_close(step(small(), image), step(small(backend='reference'), image))
 
 
 def test_two_backward_passes_over_one_graph():

@@ -11,7 +11,7 @@ from swin_backbone.benchmark import contenders, report
 from swin_backbone.benchmark.measure import Result
 from swin_backbone.benchmark.workloads import Case
 
-from ..helpers import SMALL, command
+from ..helpers import SMALL, command, messages
 
 
 @pytest.fixture
@@ -57,8 +57,9 @@ def test_skipped_peers_are_named(benchmark, monkeypatch):
     assert 'times better than timm' in output
 
 
-def test_a_whole_detector(benchmark):
+def test_a_whole_detector(benchmark, log):
     _, results = benchmark('--mode', 'detector', '--sizes', '64x64', '--repeats', 1)
+    assert 'init_weights' not in messages(log)
     assert {name: [*result['seconds']] for name, result in results.items()} == dict.fromkeys(
         ['mmdet', 'ours'], ['Mask R-CNN step']
     )
