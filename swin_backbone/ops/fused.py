@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -13,6 +12,8 @@ from .dense import Linear, Norm, dense
 from .map_attention import map_attention
 from .plain import descendants
 from .portable import attend_chunk, chunked
+from .portable.chunked import Chunk
+from .portable.dropping import on_kept_images
 
 
 def fusable_parts(block: Any) -> tuple[type, ...] | None:
@@ -30,44 +31,37 @@ def fused_block(block: Any, x: Tensor, path: str) -> Tensor:
     mlp = _linear(expand[0]), _linear(contract)
     attention = block.attn.operands(qkv.bias)
 
-    def run(x: Tensor, attend: Callable[[Tensor], Tensor], drops: list[Tensor | None]) -> Tensor:
-        """The block on (tokens, C), where the tokens make up whole windows."""
-        if _all_dropped(drops[0]):
-            x = _with_zero_gradients(x, block.norm1, block.attn)
-        elif block.post_norm:
-            x = _add(x, block.norm1(step(attend(step(x, qkv)), proj)), drops[0])
-        else:
-            attended = attend(step(x, qkv, norm=_norm(block.norm1)))
-            x = step(attended, proj, skip=x, factors=drops[0])
-
-        if _all_dropped(drops[1]):
-            return _with_zero_gradients(x, block.norm2, block.ffn)
-        if block.post_norm:
-            return _add(x, block.norm2(step(x, *mlp)), drops[1])
-        return step(x, *mlp, norm=_norm(block.norm2), skip=x, factors=drops[1])
-
     # DropPath draws in its branch's dtype. CUDA's autocast makes a norm's output fp32.
     branch_dtype = block.norm1.weight.dtype if block.post_norm and x.is_cuda else dtype
     drops = [block.drop_path.draw(len(x), branch_dtype, x.device) for _ in range(2)]
-    x = x.contiguous()
+    x, size = x.contiguous(), x.shape[:3]
+
+    def attend(qkv: Tensor, chunk: Chunk | None) -> Tensor:
+        if chunk is None:
+            return map_attention(qkv.view(*size, -1), attention, path).flatten(0, 2)
+        return attend_chunk(qkv, chunk, bias, attention)
+
+    # Both branches take (tokens, C): a chunk's, or without one the whole map's.
+    def add_attention(x: Tensor, factors: Tensor | None, chunk: Chunk | None = None) -> Tensor:
+        if block.post_norm:
+            return _add(x, block.norm1(step(attend(step(x, qkv), chunk), proj)), factors)
+        attended = attend(step(x, qkv, norm=_norm(block.norm1)), chunk)
+        return step(attended, proj, skip=x, factors=factors)
+
+    def add_mlp(x: Tensor, factors: Tensor | None, chunk: Chunk | None = None) -> Tensor:
+        if block.post_norm:
+            return _add(x, block.norm2(step(x, *mlp)), factors)
+        return step(x, *mlp, norm=_norm(block.norm2), skip=x, factors=factors)
 
     if path == 'triton':
-
-        def attend(qkv: Tensor) -> Tensor:
-            return map_attention(qkv.view(*x.shape[:3], -1), attention, path).flatten(0, 2)
-
-        return run(x.flatten(0, 2), attend, drops).view(x.shape)
+        return add_mlp(add_attention(x.flatten(0, 2), drops[0]), drops[1]).view(x.shape)
 
     chunks, bias = chunked.plan(x, x.shape[3], attention), chunked.dense_bias(attention)
-    results = [
-        run(
-            tokens,
-            partial(attend_chunk, chunk=chunk, bias=bias, attention=attention),
-            [None if drop is None else drop[chunk.images] for drop in drops],
-        )
-        for chunk, tokens in zip(chunks, chunked.split(x, chunks))
-    ]
-    return chunked.join(results, chunks, x.shape[:3])
+    results = []
+    for chunk, tokens in zip(chunks, chunked.split(x, chunks)):
+        tokens = on_kept_images(add_attention, (block.norm1, block.attn), tokens, drops[0], chunk)
+        results.append(on_kept_images(add_mlp, (block.norm2, block.ffn), tokens, drops[1], chunk))
+    return chunked.join(results, chunks, size)
 
 
 def fused_merge(groups: Tensor, norm: Any, reduction: nn.Linear, path: str) -> Tensor:
@@ -85,19 +79,6 @@ def fused_merge(groups: Tensor, norm: Any, reduction: nn.Linear, path: str) -> T
         norm = Norm(side_by_side(norm.weight), side_by_side(norm.bias), norm.eps)
     layer = Linear(side_by_side(reduction.weight), reduction.bias)
     return dense(kernels(path), compute_dtype(x), x, layer, norm=norm).view(*groups.shape[:3], -1)
-
-
-def _all_dropped(factors: Tensor | None) -> bool:
-    return factors is not None and factors.is_cpu and not factors.any()  # asking would stall a GPU
-
-
-def _with_zero_gradients(x: Tensor, *skipped: nn.Module) -> Tensor:
-    """`x`, tied to the weights of a branch that was not run.
-
-    Without a gradient, DDP would wait and AdamW would pass them over. Each adds an empty sum, which
-    is squared so that it has a second derivative too.
-    """
-    return x + sum(p[:0].square().sum() for module in skipped for p in module.parameters())
 
 
 def _linear(module: nn.Linear) -> Linear:

@@ -186,7 +186,7 @@ def test_trains_after_a_first_call_in_inference_mode(train):
 @pytest.mark.parametrize(
     'options', [{}, dict(with_cp=True), dict(version=2), dict(qkv_bias=False)], ids=str
 )
-@pytest.mark.parametrize('batch, size', [(1, 40), (2, 500)], ids=['whole maps', 'some chunks'])
+@pytest.mark.parametrize('batch, size', [(1, 40), (3, 61), (2, 400)])
 def test_branches_that_drop_path_skips_still_have_gradients(options, batch, size):
     tuned, plain = (
         small(backend=backend, drop_path_rate=0.9, **options) for backend in ('auto', 'reference')
@@ -195,8 +195,10 @@ def test_branches_that_drop_path_skips_still_have_gradients(options, batch, size
     right = step(plain, image)
     assert any(not gradient.any() for gradient in right[1].values())
     assert_steps_close(step(tuned, image), right)
-    if batch == 1:
+    if size < 100:
         assert_steps_close(penalty_step(tuned, image), penalty_step(plain, image))
+    rough, right = (step(model, image, autocast=torch.bfloat16)[0] for model in (tuned, plain))
+    assert_maps_close(rough, right, 0.1)
 
 
 @pytest.mark.parametrize('onednn', [False, True])

@@ -21,8 +21,8 @@ def recomputes_hidden(width: int, dtype: torch.dtype) -> bool:
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None, gelu: bool = False) -> Tensor:
     if _suits_onednn(x, len(weight)):
-        after = ('gelu', [], 'none') if gelu else ('none', [], '')
-        return torch.ops.mkldnn._linear_pointwise(x, weight, _packed(bias), *after)
+        after, algorithm = ('gelu', 'none') if gelu else ('none', '')
+        return torch.ops.mkldnn._linear_pointwise(x, weight, _packed(bias), after, [], algorithm)
     y = F.linear(x, weight, bias)
     return torch.ops.aten.gelu_(y) if gelu else y
 
