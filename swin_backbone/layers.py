@@ -118,14 +118,15 @@ class SwinBlock(nn.Module):
         self._fusable_parts = ops.fusable_parts(self)
 
     def forward(self, x: Tensor, path: str = 'reference') -> Tensor:
-        if self.with_cp and torch.is_grad_enabled():
+        recomputed = self.with_cp and torch.is_grad_enabled()
+        if ops.fuses(path) and ops.are_plain(self, self._fusable_parts):
+            return (ops.checkpointed_block if recomputed else ops.fused_block)(self, x, path)
+        if recomputed:
             # The reentrant kind fails under DDP when a step runs the backbone twice.
             return checkpoint(self._forward, x, path, use_reentrant=False)
         return self._forward(x, path)
 
     def _forward(self, x: Tensor, path: str) -> Tensor:
-        if ops.fuses(path) and ops.are_plain(self, self._fusable_parts):
-            return ops.fused_block(self, x, path)
         if self.post_norm:
             x = x + self.drop_path(self.norm1(self.attn(x, path)))
             return x + self.drop_path(self.norm2(self.ffn(x)))

@@ -2,7 +2,7 @@
 
 from .choice import BACKENDS, TUNED, choose, fuses
 from .exported import attend_by_index
-from .fused import fusable_parts, fused_block, fused_merge
+from .fused import checkpointed_block, fusable_parts, fused_block, fused_merge
 from .map_attention import map_attention
 from .operands import Attention, StageShape
 from .plain import are_plain, is_plain
@@ -16,6 +16,7 @@ __all__ = [
     'StageShape',
     'are_plain',
     'attend_by_index',
+    'checkpointed_block',
     'choose',
     'fusable_parts',
     'fused_block',

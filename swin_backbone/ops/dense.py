@@ -10,13 +10,17 @@ from __future__ import annotations
 
 from functools import partial
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from .backward import with_graph, without_autocast
+
+# A checkpointed block runs twice. Nothing reads the result of its replay, so there the last step
+# computes nothing. Both runs must save the same tensors, so neither keeps that step's hidden layer.
+Run = Literal['only', 'first', 'replay']
 
 
 class Linear(NamedTuple):
@@ -40,10 +44,13 @@ def dense(
     norm: Norm | None = None,
     skip: Tensor | None = None,
     factors: Tensor | None = None,
+    run: Run = 'only',
 ) -> Tensor:
     """`x` is (tokens, C). `factors` are drop-path's, one for each equal run of tokens."""
-    keep_hidden = torch.is_grad_enabled() and not kernels.recomputes_hidden(x.shape[1], dtype)
-    settings = _Settings(kernels, dtype, norm.eps if norm else 0.0, keep_hidden, skip is x)
+    saves = run == 'only' and torch.is_grad_enabled()
+    keep_hidden = saves and not kernels.recomputes_hidden(x.shape[1], dtype)
+    eps = norm.eps if norm else 0.0
+    settings = _Settings(kernels, dtype, eps, keep_hidden, skip is x, run != 'replay')
     affine = norm[:2] if norm else (None, None)
     return _Dense.apply(
         settings, factors, None if skip is x else skip, x, *affine, *first, *second or (None, None)
@@ -56,6 +63,7 @@ class _Settings(NamedTuple):
     eps: float
     keep_hidden: bool
     skips_x: bool
+    needs_result: bool
 
 
 class _Dense(torch.autograd.Function):
@@ -68,7 +76,10 @@ class _Dense(torch.autograd.Function):
         x: Tensor,
         *weights: Any,
     ) -> Tensor:
-        kernels, dtype, eps, keep_hidden, skips_x = ctx.settings = settings
+        kernels, dtype, eps, keep_hidden, skips_x, needs_result = ctx.settings = settings
+        if not needs_result:
+            ctx.save_for_backward(x, None, factors, *weights)
+            return torch.empty_like(x)
         gain, shift, *layers = weights
         w1, b1, w2, b2 = _cast(layers, dtype)
         y = x.to(dtype) if gain is None else kernels.norm(x, gain, shift, eps, dtype)[0]
@@ -87,7 +98,7 @@ class _Dense(torch.autograd.Function):
     @staticmethod
     @without_autocast
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        kernels, dtype, eps, _, skips_x = ctx.settings
+        kernels, dtype, eps, _, skips_x, _ = ctx.settings
         x, hidden, factors, *weights = ctx.saved_tensors
         needs_skip, *needs_input, needs_w1, needs_b1, needs_w2, needs_b2 = ctx.needs_input_grad[2:]
         grad_skip = grad if needs_skip else None

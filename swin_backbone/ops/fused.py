@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import partial
+from itertools import chain, repeat
 from typing import Any
 
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from .choice import compute_dtype, kernels
-from .dense import Linear, Norm, dense
+from .dense import Linear, Norm, Run, dense
 from .map_attention import map_attention
 from .plain import descendants
 from .portable import attend_chunk, chunked
@@ -22,7 +25,13 @@ def fusable_parts(block: Any) -> tuple[type, ...] | None:
     return tuple(map(type, descendants(block))) if usual else None
 
 
-def fused_block(block: Any, x: Tensor, path: str) -> Tensor:
+def checkpointed_block(block: Any, x: Tensor, path: str) -> Tensor:
+    """`fused_block`, saving only `x`: each backward pass replays it."""
+    runs: Iterator[Run] = chain(['first'], repeat('replay'))
+    return checkpoint(lambda x: fused_block(block, x, path, next(runs)), x, use_reentrant=False)
+
+
+def fused_block(block: Any, x: Tensor, path: str, run: Run = 'only') -> Tensor:
     """`SwinBlock.forward` on a (B, H, W, C) map."""
     msa, (expand, contract, _) = block.attn.w_msa, block.ffn.layers
     dtype = compute_dtype(x)
@@ -51,7 +60,7 @@ def fused_block(block: Any, x: Tensor, path: str) -> Tensor:
     def add_mlp(x: Tensor, factors: Tensor | None, chunk: Chunk | None = None) -> Tensor:
         if block.post_norm:
             return _add(x, block.norm2(step(x, *mlp)), factors)
-        return step(x, *mlp, norm=_norm(block.norm2), skip=x, factors=factors)
+        return step(x, *mlp, norm=_norm(block.norm2), skip=x, factors=factors, run=run)
 
     if path == 'triton':
         return add_mlp(add_attention(x.flatten(0, 2), drops[0]), drops[1]).view(x.shape)

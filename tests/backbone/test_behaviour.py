@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -12,6 +13,7 @@ from swin_backbone import SwinBackbone
 from swin_backbone.benchmark.contenders import stock_class
 from swin_backbone.benchmark.measure import saved_bytes
 from swin_backbone.benchmark.workloads import Case
+from swin_backbone.ops import portable
 from swin_backbone.ops.portable import chunked, rows
 
 from ..helpers import (
@@ -208,8 +210,21 @@ def test_both_linear_layers_whatever_the_processor(onednn, monkeypatch):
     assert_steps_close(step(small(), image), step(small(backend='reference'), image))
 
 
-def test_two_backward_passes_over_one_graph():
-    model = small()
+@pytest.mark.parametrize('keeps_hidden', [False, True])
+def test_with_cp_repeats_only_the_products_that_backward_reads(keeps_hidden, monkeypatch):
+    monkeypatch.setattr(portable, 'recomputes_hidden', lambda *_: not keeps_hidden)
+    monkeypatch.setattr(portable, 'linear', linear := Mock(wraps=portable.linear))
+    image, models = torch.randn(1, 3, 40, 40), [small(with_cp=cp).eval() for cp in (False, True)]
+    right, products = step(models[0], image), linear.call_count
+    linear.reset_mock()
+    assert_steps_close(step(models[1], image), right)
+    repeated = 3 if keeps_hidden else 2  # qkv, proj and the hidden layer; never the MLP's output
+    assert linear.call_count == products + repeated * sum(len(s.blocks) for s in models[1].stages)
+
+
+@pytest.mark.parametrize('with_cp', [False, True])
+def test_two_backward_passes_over_one_graph(with_cp):
+    model = small(with_cp=with_cp)
     loss = model(torch.randn(1, 3, 40, 40))[3].square().mean() * 1e3
     first, second = (
         torch.autograd.grad(loss, model.patch_embed.projection.weight, retain_graph=True)
