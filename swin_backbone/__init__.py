@@ -1,26 +1,28 @@
-"""The Swin Transformer as a backbone for mmdet and mmsegmentation."""
+"""The Swin Transformer as a backbone: for plain PyTorch, and for mmdet and mmsegmentation."""
 
+import importlib.util
 import warnings
 
-__all__ = ['CheckpointError', 'SwinBackbone', 'SwinLayerDecay']
-__version__ = '0.1.0'
+from .errors import CheckpointError
 
+__all__ = ['CheckpointError', 'Swin', 'SwinBackbone', 'SwinLayerDecay']
+__version__ = '0.2.0'
+
+# `swin-backbone doctor` and `setup` must start even if torch or mmengine is broken. And mmengine,
+# resolving a dotted type, would turn an ImportError into "not in the registry".
+_cause = None
 try:
-    from .backbone import SwinBackbone
-    from .checkpoint import register_loaders
-    from .engine.layer_decay import SwinLayerDecay
-    from .errors import CheckpointError
+    from .model import Swin
+
+    if importlib.util.find_spec('mmengine'):
+        from .openmmlab import SwinBackbone, SwinLayerDecay
 except Exception as error:
-    # `swin-backbone doctor` and `setup` must start even if torch or mmengine is broken. And
-    # mmengine, resolving a dotted type, would turn an ImportError into "not in the registry".
     _cause = error
-    _message = f'swin_backbone cannot load: {error!r}. Run: swin-backbone doctor'
-    warnings.warn(_message, stacklevel=2)
+    warnings.warn(f'swin_backbone is incomplete: {error!r}. Run: swin-backbone doctor', stacklevel=2)
 
-    def __getattr__(name: str) -> None:
-        if name in __all__:
-            raise ImportError(_message) from _cause
+
+def __getattr__(name: str) -> object:
+    if name not in __all__:
         raise AttributeError(name)
-
-else:
-    register_loaders()
+    remedy = f'{_cause!r}. Run: swin-backbone doctor' if _cause else 'Run: pip install mmengine'
+    raise ImportError(f'swin_backbone.{name} cannot be loaded. {remedy}') from _cause

@@ -13,7 +13,7 @@ from mmengine.registry import DefaultScope
 from mmengine.visualization import Visualizer
 
 from swin_backbone import SwinBackbone
-from swin_backbone.benchmark.contenders import stock_class
+from swin_backbone.toolkit.benchmark.contenders import stock_class
 from swin_backbone.cli import main
 
 ROOT = Path(__file__).parent.parent

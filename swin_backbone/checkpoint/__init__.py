@@ -1,21 +1,25 @@
 """Read a file, find its backbone, rename it to our keys, fit it to a model, and report.
 
-This package knows tensors and their names, and no module class.
+This package knows tensors and their names. It knows no model, and changes nothing global.
 """
 
-from .architecture import STEM, Architecture, describe
+from .architecture import STEM
+from .arguments import arguments_of
 from .find import Backbone, find_backbone
-from .fit import fit
-from .locations import load, origin, register_loaders
+from .fit import Target, fit
+from .locations import load, load_config
+from .rename import STEMS
+from .wrappers import usual_names
 
 __all__ = [
     'STEM',
-    'Architecture',
+    'STEMS',
     'Backbone',
-    'describe',
+    'Target',
+    'arguments_of',
     'find_backbone',
     'fit',
     'load',
-    'origin',
-    'register_loaders',
+    'load_config',
+    'usual_names',
 ]

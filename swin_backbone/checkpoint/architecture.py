@@ -16,7 +16,7 @@ BLOCK = re.compile(r'stages\.(\d{1,3})\.blocks\.(\d{1,3})\.')
 
 @dataclass(frozen=True)
 class Architecture:
-    """Fields are named as `SwinBackbone`'s arguments. None is a value that no tensor shows."""
+    """Fields are named as `Swin`'s arguments. None is a value that no tensor shows."""
 
     version: int
     in_channels: int

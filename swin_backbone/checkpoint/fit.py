@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
@@ -13,22 +13,28 @@ from .architecture import STEM, Architecture, describe
 from .find import Backbone
 from .report import Report
 from .resize import adapt_stem, resize_grid, square_grid
+from .wrappers import usual_names
 
 GEOMETRY = ('relative_position_index', 'relative_coords_table')  # follow from the arguments
 
-# Something within a linear layer: a wrapper's original layer, or its adapter.
-_WITHIN_LINEAR = re.compile(
-    r'(.*\.(?:qkv|proj|reduction|layers\.0\.0|layers\.1))\.(?!weight$|bias$).'
-)
+
+class Target(NamedTuple):
+    """The model that a file is fitted to."""
+
+    tensors: Mapping[str, Tensor]  # its state_dict
+    pos_grid: tuple[int, int]  # of its position embedding
+    originals: Collection[str] = ()  # the layers that it was built with
+    name: str = 'Swin'
 
 
 def fit(
-    found: Backbone, model: Mapping[str, Tensor], pos_grid: tuple[int, int], partial: bool
+    found: Backbone, model: Target, partial: bool = False, whole: bool = True
 ) -> tuple[dict[str, Tensor], Report]:
-    """`model` is the model's state_dict, and `pos_grid` the grid of its position embedding."""
-    model_names = _unwrapped(model)
-    own = {name: model[key] for name, key in model_names.items()}
-    given = {name: found.tensors[key] for name, key in _unwrapped(found.tensors).items()}
+    """A tensor that differs stops the load unless it is `partial`; if `whole`, so does a gap."""
+    model_names, pos_grid = _names(model.tensors, model.originals), model.pos_grid
+    own = {name: model.tensors[key] for name, key in model_names.items()}
+    usual = usual_names(model.tensors, model.originals)
+    given = {name: found.tensors[key] for name, key in _names(found.tensors, model.originals).items()}
     theirs, ours = describe_file(given, found.source), describe(own)
     shared = min(len(theirs.depths), len(ours.depths))
 
@@ -46,23 +52,25 @@ def fit(
         report.fresh.append(name)
         if value is not None:
             faults.append(f'{name} is {_kind(value)} in the file and {_kind(target)} in the model')
-        elif _must_match(name, shared) and not _WITHIN_LINEAR.match(name):
+        elif whole and name in usual and _must_match(name, shared):
             faults.append(f'the file lacks {name}')
     unused = [name for name in given if name not in fitted and not name.endswith(GEOMETRY)]
     report.dropped += unused
-    faults += [f'the model lacks {n}' for n in unused if n not in own and _must_match(n, shared)]
+    if whole:
+        extra = [name for name in unused if name not in own and _must_match(name, shared)]
+        faults += [f'the model lacks {name}' for name in extra]
 
     if faults:
         mismatch = _explain(theirs, ours, shared, faults)
         if not (partial and fitted):
             remedy = '' if partial else ' To load only what fits, set allow_partial_load=True.'
             raise CheckpointError(
-                f'{found.source} does not fit this SwinBackbone: {mismatch}.{remedy}'
+                f'{found.source} does not fit this {model.name}: {mismatch}.{remedy}'
             )
         report.cautions.append(f'a partial load: {mismatch}')
     report.cautions += _cautions(found, theirs, ours, shared)
     report.heading = (
-        f'SwinBackbone: {len(fitted)} of {len(fitted) + len(report.fresh)} tensors loaded from '
+        f'{model.name}: {len(fitted)} of {len(fitted) + len(report.fresh)} tensors loaded from '
         f'{found.source} (V{theirs.version}, {found.family} layout'
         + (f', prefix {found.prefix!r})' if found.prefix else ')')
     )
@@ -79,20 +87,10 @@ def describe_file(tensors: Mapping[str, Tensor], source: str) -> Architecture:
         ) from error
 
 
-def _unwrapped(tensors: Mapping[str, Tensor]) -> dict[str, str]:
-    """Usual name -> actual name. Inside a wrapper, the largest weight is the original layer's."""
-    originals: dict[str, str] = {}
-    for key, value in tensors.items():
-        match = _WITHIN_LINEAR.match(key)
-        if match and key.endswith('.weight') and f'{match[1]}.weight' not in tensors:
-            best = originals.setdefault(match[1], key)
-            originals[match[1]] = key if value.numel() > tensors[best].numel() else best
-    usual = {
-        key.removesuffix('weight') + leaf: f'{layer}.{leaf}'
-        for layer, key in originals.items()
-        for leaf in ('weight', 'bias')
-    }
-    return {usual.get(key, key): key for key in tensors}
+def _names(tensors: Mapping[str, Tensor], originals: Collection[str]) -> dict[str, str]:
+    """Name -> key, where the name is the usual one if the tensor has one."""
+    usual = {key: name for name, key in usual_names(tensors, originals).items()}
+    return {usual.get(key, key): key for key, value in tensors.items() if isinstance(value, Tensor)}
 
 
 def _must_match(name: str, shared: int) -> bool:

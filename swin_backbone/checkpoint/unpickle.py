@@ -8,14 +8,23 @@ list of constructors is known, and every other name becomes an inert placeholder
 from __future__ import annotations
 
 import collections
+import datetime
+import decimal
+import fractions
 import io
+import os
+import pathlib
 import pickle
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
-from mmengine.logging import HistoryBuffer
+
+from ..torch_internals import TENSOR_BUILDERS
+
+# A class's name -> a harmless class that is built in its place.
+STAND_INS: dict[str, type] = {}
 
 
 class Placeholder(dict):
@@ -26,6 +35,8 @@ class Placeholder(dict):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         if len(args) == 1 and isinstance(args[0], dict):
             self.update(args[0])
+        elif args:
+            self['args'] = args
 
     def __setstate__(self, state: Any) -> None:
         if isinstance(state, dict) and not self:
@@ -38,16 +49,6 @@ class Placeholder(dict):
         return dict, (dict(self),)
 
     __hash__ = object.__hash__  # type: ignore[assignment]
-
-
-class _History(HistoryBuffer):
-    """Becomes a HistoryBuffer, without the functions that mmengine pickles along with one."""
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__class__ = HistoryBuffer
-        HistoryBuffer.__init__(
-            self, state['_log_history'], state['_count_history'], state['max_length']
-        )
 
 
 def _nested_storage(data: bytes) -> Any:
@@ -65,8 +66,13 @@ _TYPES: dict[str, Any] = {
     'torch.device': torch.device,
     **{
         f'builtins.{kind.__name__}': kind
-        for kind in (bool, complex, dict, float, frozenset, int, list, set, slice, str, tuple)
+        for kind in (bool, complex, dict, float, frozenset, int, list, set, slice, str, tuple, range)
     },
+    **{
+        f'datetime.{name}': getattr(datetime, name)
+        for name in ('date', 'datetime', 'time', 'timedelta', 'timezone')
+    },
+    'decimal.Decimal': decimal.Decimal,
 }
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     '_codecs.encode': lambda text, _: text.encode('latin1'),
@@ -81,23 +87,22 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     'torch._utils._rebuild_parameter': lambda data, *_: data,
     'torch._utils._rebuild_parameter_with_state': lambda data, *_: data,
     'torch.storage._load_from_bytes': _nested_storage,
-    **{
-        f'torch._utils.{name}': getattr(torch._utils, name)
-        for name in (
-            '_rebuild_tensor',
-            '_rebuild_tensor_v2',
-            '_rebuild_tensor_v3',
-            '_rebuild_qtensor',
-        )
-        if hasattr(torch._utils, name)
-    },
+    'torch.serialization._get_layout': lambda name: _LAYOUTS[name],
+    **TENSOR_BUILDERS,
+    'builtins.bytearray': lambda data=b'': bytearray(memoryview(data)),
+    'fractions.Fraction': fractions.Fraction,
+    'pathlib.PurePosixPath': pathlib.PurePosixPath,
+    'pathlib.PureWindowsPath': pathlib.PureWindowsPath,
+    'pathlib.PosixPath': pathlib.PurePosixPath if os.name == 'nt' else pathlib.Path,
+    'pathlib.WindowsPath': pathlib.Path if os.name == 'nt' else pathlib.PureWindowsPath,
 }
+_LAYOUTS = {str(value): value for value in vars(torch).values() if type(value) is torch.layout}
 
 
 class Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         module = module.replace('__builtin__', 'builtins').replace('numpy._core', 'numpy.core')
-        original = f'{module}.{name}'
+        original = f'{module.removesuffix("._local")}.{name.replace("xrange", "range")}'
         if original in _TYPES:
             return _TYPES[original]
         if module == 'torch' and isinstance(vars(torch).get(name), (torch.dtype, torch.qscheme)):
@@ -105,8 +110,7 @@ class Unpickler(pickle.Unpickler):
         # A pickle can set attributes on what it names, so it only gets throwaway objects.
         if original in _FUNCTIONS:
             return lambda *args: _FUNCTIONS[original](*args)
-        is_history = original == 'mmengine.logging.history_buffer.HistoryBuffer'
-        return type('Unpickled', (_History if is_history else Placeholder,), {'original': original})
+        return type('Unpickled', (STAND_INS.get(original, Placeholder),), {'original': original})
 
 
 class PickleModule:
@@ -117,3 +121,20 @@ class PickleModule:
     @staticmethod
     def load(file: Any, **options: Any) -> Any:
         return Unpickler(file, **options).load()
+
+
+def placeholders_in(content: Any) -> dict[str, str]:
+    """For each class that was not rebuilt, the first place that held one."""
+    found: dict[str, str] = {}
+    waiting, seen = collections.deque([('', content)]), set()
+    while waiting:
+        place, value = waiting.popleft()
+        if isinstance(value, Placeholder) or (isinstance(value, type) and issubclass(value, Placeholder)):
+            found.setdefault(value.original, place or 'the whole file')
+        elif isinstance(value, (dict, list, tuple, set, frozenset, collections.deque)) and id(value) not in seen:
+            seen.add(id(value))
+            items = value.items() if isinstance(value, dict) else enumerate(value)
+            waiting.extend((f'{place}[{key!r:.40}]'[-200:], item) for key, item in items)
+            if isinstance(value, dict):
+                waiting.extend((place, key) for key in value if not isinstance(key, (str, int)))
+    return found

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import UsageError
-from ..stack.diagnosis import version
+from ..toolkit.install.diagnosis import version
 from .options import parse_device, positive
 
 PEERS = ('mmdet', 'timm', 'torchvision', 'transformers')
@@ -51,9 +51,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     import torch
 
-    from ..benchmark import measure, report
-    from ..benchmark.contenders import Spec
-    from ..benchmark.workloads import Case
+    from ..toolkit.benchmark import measure, report
+    from ..toolkit.benchmark.contenders import Spec
+    from ..toolkit.benchmark.workloads import Case
 
     device = parse_device(args.device)
     on_gpu, in_detector = device.type == 'cuda', args.mode == 'detector'

@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..engine.config import shipped_configs
+    from ..toolkit.config import shipped_configs
 
     root = shipped_configs()
     copies = {

@@ -20,7 +20,7 @@ def run(args: argparse.Namespace) -> None:
 
     from .. import checkpoint
     from ..checkpoint.report import summarise
-    from ..standalone import converted
+    from ..toolkit.convert import converted
 
     if args.out.suffix not in ('.pth', '.safetensors'):
         raise UsageError(f'{args.out} must end in .pth or .safetensors')

@@ -6,7 +6,7 @@ import argparse
 import sys
 
 from .. import __version__
-from ..stack.diagnosis import examine
+from ..toolkit.install.diagnosis import examine
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -18,15 +18,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..engine.config import load_config
-    from ..export import CHECKED_SHAPES, export_onnx
-    from ..standalone import from_config
+    from ..toolkit.config import load_config
+    from ..toolkit.export import CHECKED_SHAPES, export_onnx
+    from ..toolkit.config import build_backbone
 
     if args.out.suffix != '.onnx':
         raise UsageError(f'{args.out} must end in .onnx')
     weights = dict(type='Pretrained', checkpoint=args.checkpoint, prefix=args.prefix)
     cfg = load_config(args.config, args.cfg_options)
-    backbone = from_config(cfg, init_cfg=weights, backend='auto')
+    backbone = build_backbone(cfg, init_cfg=weights, backend='auto')
     backbone.init_weights()
     print('Exporting. This can take a few minutes.', flush=True)
     error = export_onnx(backbone, args.out)

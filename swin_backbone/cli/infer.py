@@ -21,9 +21,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..data.folders import images_in
-    from ..engine.config import load_config
-    from ..engine.predict import predict
+    from ..toolkit.data.folders import images_in
+    from ..toolkit.config import load_config
+    from ..toolkit.predict import predict
 
     if not 0 <= args.score_thr <= 1:
         raise UsageError(f'--score-thr must be from 0 to 1, got {args.score_thr:g}')

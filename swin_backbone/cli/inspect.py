@@ -37,12 +37,12 @@ def run(args: argparse.Namespace) -> None:
 def _checkpoint_lines(file: str, prefix: str | None) -> Iterator[str]:
     """Python, to paste into `model = dict(...)`."""
     from .. import checkpoint
-    from ..backbone import SwinBackbone
+    from ..openmmlab import SwinBackbone
     from ..checkpoint.report import summarise
-    from ..standalone import arguments_of, check_whole
+    from ..toolkit.convert import check_whole
 
     found = checkpoint.find_backbone(checkpoint.load(file), file, prefix)
-    backbone, (values, unknown) = check_whole(found), arguments_of(found)
+    backbone, (values, unknown) = check_whole(found), checkpoint.arguments_of(found)
     parameters = sum(p.numel() for p in backbone.parameters())
     dtype = str(found.tensors[checkpoint.STEM].dtype).removeprefix('torch.')
     place = f', under {found.prefix!r}' if found.prefix else ''
@@ -71,12 +71,12 @@ def _config_lines(
     import torch
     from torch.utils.flop_counter import FlopCounterMode
 
-    from ..engine.config import load_config
-    from ..standalone import from_config
+    from ..toolkit.config import load_config
+    from ..toolkit.config import build_backbone
 
     cfg = load_config(file, options)
     with torch.device('meta'):  # shapes and counts need no memory, however large the image
-        backbone = from_config(cfg).eval()
+        backbone = build_backbone(cfg).eval()
         x = torch.empty(1, backbone.patch_embed.projection.in_channels, *size)
     parts = {'stem': [backbone.patch_embed]}
     for i in range(max(backbone.out_indices) + 1):

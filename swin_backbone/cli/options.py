@@ -45,7 +45,7 @@ def add_job_options(parser: argparse.ArgumentParser) -> None:
 
 
 def job_config(args: argparse.Namespace) -> Any:
-    from ..engine.config import load_config
+    from ..toolkit.config import load_config
 
     cfg = load_config(args.config, args.cfg_options)
     cfg.launcher = args.launcher

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from ..stack.install import install
+from ..toolkit.install.packages import install
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

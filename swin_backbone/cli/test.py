@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from typing import Any
 
-from ..config_tree import is_segmenter, leaf_datasets
+from ..toolkit.config_tree import is_segmenter, leaf_datasets
 from ..errors import UsageError
 from .options import add_job_options, job_config, job_data
 
@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..engine import jobs
+    from ..toolkit.runs import jobs
 
     cfg = job_config(args)
     if not cfg.get('test_dataloader'):

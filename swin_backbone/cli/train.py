@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..engine import jobs
+    from ..toolkit.runs import jobs
 
     cfg = job_config(args)
     if args.amp:

@@ -20,7 +20,7 @@ from mmengine.runner import CheckpointLoader
 from mmengine.runner import checkpoint as mmengine_checkpoint
 
 from swin_backbone import CheckpointError, SwinBackbone, checkpoint
-from swin_backbone.benchmark.contenders import MODELS
+from swin_backbone.toolkit.benchmark.contenders import MODELS
 
 from ..helpers import finish, python, small, start
 from .conftest import assert_same_weights, loaded
@@ -213,7 +213,7 @@ def test_mmengines_named_models_go_through_the_same_reader(server, save, tmp_pat
 PEAK_MEMORY = """
 import re, sys
 from swin_backbone import SwinBackbone
-from swin_backbone.benchmark.contenders import MODELS
+from swin_backbone.toolkit.benchmark.contenders import MODELS
 def status(key):
     return 1024 * int(re.search(key + r':\\s*(\\d+)', open('/proc/self/status').read())[1])
 model = SwinBackbone(**MODELS['L'], pretrained=sys.argv[1])

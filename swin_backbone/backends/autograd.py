@@ -1,0 +1,96 @@
+"""The one autograd function, around any back end's kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import islice, repeat
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..torch_internals import autocast_off
+from . import reference
+from .interface import Kernel, Saved
+from .steps import Step, tensors_of, with_tensors
+
+
+class _Chain(NamedTuple):
+    kernels: Sequence[Kernel]
+    steps: Sequence[Step]
+    dtype: torch.dtype
+    recompute: bool
+
+
+def apply(
+    x: Tensor, kernels: Sequence[Kernel], steps: Sequence[Step], dtype: torch.dtype, recompute: bool
+) -> Tensor:
+    chain, tensors = _Chain(kernels, steps, dtype, recompute), [x]
+    if torch.is_grad_enabled():
+        for step in steps:
+            tensors_of(step, tensors)
+        if any(tensor.requires_grad for tensor in tensors):
+            return _Steps.apply(chain, *tensors)
+    with torch.no_grad():
+        return _forward(x, chain, saves=False)[0]
+
+
+def _forward(x: Tensor, chain: _Chain, saves: bool) -> tuple[Tensor, list[Saved]]:
+    """The result and, if `saves`, each step's input followed by what its kernel saved."""
+    records: list[Saved] = []
+    with autocast_off():
+        for kernel, step in zip(chain.kernels, chain.steps):
+            out, saved = kernel.forward(x, step, chain.dtype, saves)
+            if saves:
+                records.append((x, *saved))
+            x = out
+    return x, records
+
+
+class _Steps(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, chain: _Chain, x: Tensor, *weights: Tensor) -> Tensor:
+        out, records = _forward(x, chain, saves=not chain.recompute)
+        records = records or [(x,)]
+        ctx.save_for_backward(*weights, *(tensor for record in records for tensor in record))
+        ctx.lengths = [len(record) for record in records]
+        # Tensors go through `save_for_backward` alone, so that its hooks see them all.
+        ctx.chain = chain._replace(steps=[with_tensors(s, repeat(...)) for s in chain.steps])
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Any) -> tuple[Tensor | None, ...]:
+        kernels, templates, dtype, recompute = ctx.chain
+        tensors = iter(ctx.saved_tensors)
+        steps = [with_tensors(template, tensors) for template in templates]
+        records: list[Any] = [tuple(islice(tensors, length)) for length in ctx.lengths]
+        with autocast_off():  # even if the user calls `backward()` under autocast
+            if torch.is_grad_enabled():
+                return None, *_with_graph(records[0][0], steps, dtype, grad)
+            if recompute:  # nothing reads the last step's result, so it is not computed again
+                earlier = _Chain(kernels[:-1], steps[:-1], dtype, False)
+                x, records = _forward(records[0][0], earlier, saves=True)
+                records.append((x,))
+            grads: list[Tensor | None] = []
+            for i in reversed(range(len(steps))):
+                x, *saved = records.pop()
+                to_input = i > 0 or ctx.needs_input_grad[1]
+                grad, of_step = kernels[i].backward(grad, x, steps[i], dtype, saved, to_input)
+                grads = tensors_of(of_step, [], steps[i]) + grads
+        return None, grad, *grads
+
+
+def _with_graph(
+    x: Tensor, steps: Sequence[Step], dtype: torch.dtype, grad: Tensor
+) -> list[Tensor | None]:
+    """For `create_graph=True`: the reference computes the gradients, which it can differentiate."""
+    inputs = [x]
+    for step in steps:
+        tensors_of(step, inputs)
+    # Views, or an input that another was computed from would get that one's share too.
+    views = [tensor.view_as(tensor) for tensor in inputs]
+    exact = (view.to(torch.promote_types(dtype, torch.float32)) for view in views)
+    out = reference.compute(next(exact), [with_tensors(step, exact) for step in steps])
+    wanted = [view for view in views if view.requires_grad]
+    found = iter(torch.autograd.grad(out, wanted, grad, create_graph=True, allow_unused=True))
+    return [next(found) if view.requires_grad else None for view in views]

@@ -1,0 +1,119 @@
+"""A map as chunks of tokens, each small enough to stay in the processor's cache.
+
+For attention a chunk is whole windows, so one gather replaces pad, roll and partition. It holds
+only real tokens: no linear layer spends time on padding. A GPU gets the map as one chunk.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from .. import geometry
+from ..geometry import Windows
+from ..steps import Attention
+
+_ELEMENTS = 400_000  # tokens x width in a chunk
+_MIN_TOKENS = 2_048  # fewer would not repay reading the weights again
+
+
+class Chunk(NamedTuple):
+    tokens: Tensor | slice  # their places in the flattened map
+    windows: int = 0
+    slots: Tensor | None = None  # (tokens,): their places among windows x N; None if in order
+    gaps: Tensor | None = None  # the other places, which padding fills
+    regions: Tensor | None = None  # (windows, N), or those of one image; None without a mask
+
+    def take(self, x: Tensor) -> Tensor:
+        """The chunk's (tokens, C) of a contiguous (..., C)."""
+        rows = x.view(-1, x.shape[-1])
+        if isinstance(self.tokens, slice):
+            return rows[self.tokens]
+        return rows.index_select(0, self.tokens)
+
+    def put(self, x: Tensor, rows: Tensor) -> None:
+        if isinstance(self.tokens, slice):
+            self.take(x).copy_(rows)
+        else:
+            x.view(-1, x.shape[-1]).index_copy_(0, self.tokens, rows.to(x.dtype))
+
+    def place(self, x: Tensor) -> Tensor | None:
+        """The chunk's rows of `x`, if a result can be written straight into them."""
+        return self.take(x) if isinstance(self.tokens, slice) else None
+
+
+def plan(x: Tensor, width: int, attention: Attention | None) -> Sequence[Chunk]:
+    """The chunks of `x`, in a stage that is `width` wide."""
+    total, each = x.numel() // x.shape[-1], _tokens_in_chunk(x, width)
+    if attention is None:
+        return [Chunk(slice(start, start + each)) for start in range(0, total, each)]
+    windows = attention.windows
+    if attention.is_cut:  # the padding is among the tokens
+        rows, columns = geometry.grid(windows)
+        windows = windows._replace(height=rows * windows.size[0], width=columns * windows.size[1])
+    batch = total // (windows.height * windows.width)
+    if suits_cache(x):
+        return _cached_chunks(batch, windows, attention.is_cut, each)
+    return (_whole_map(batch, windows, attention.is_cut, x.device),)
+
+
+def suits_cache(x: Tensor) -> bool:
+    """A processor wants small pieces of work, and a GPU wants few launches."""
+    return x.is_cpu
+
+
+def _tokens_in_chunk(x: Tensor, width: int) -> int:
+    if not suits_cache(x):
+        return x.numel()
+    return max(1 << (_ELEMENTS // width).bit_length() >> 1, _MIN_TOKENS)
+
+
+@lru_cache(maxsize=32)  # an image size takes eight, and multi-scale training sees hundreds
+@torch.inference_mode(False)  # what is cached may be used in training later
+def _cached_chunks(batch: int, windows: Windows, is_cut: bool, tokens: int) -> tuple[Chunk, ...]:
+    regions = geometry.regions(windows, 'cpu').byte().repeat(batch, 1)
+    numbers = torch.arange(1, batch * windows.height * windows.width + 1, device='cpu')
+    if not is_cut:
+        numbers = geometry.partition(numbers.view(batch, *windows[:2], 1), windows)
+    places = numbers.view(regions.shape) - 1  # (windows, N); -1 is padding
+    # Windows with padding or a mask go last, so that most chunks need neither.
+    order = ((places < 0) | (regions > 0)).any(1).byte().argsort(stable=True)
+
+    chunks = []
+    for members in order.split(max(tokens // places.shape[1], 1)):
+        flat, labels = places[members].flatten(), regions[members]
+        is_padded = bool((flat < 0).any())
+        chunks.append(
+            Chunk(
+                tokens=flat[flat >= 0],
+                windows=len(members),
+                slots=(flat >= 0).nonzero()[:, 0] if is_padded else None,
+                gaps=(flat < 0).nonzero()[:, 0] if is_padded else None,
+                regions=labels if labels.any() else None,
+            )
+        )
+    return tuple(chunks)
+
+
+@lru_cache(maxsize=32)
+@torch.inference_mode(False)
+def _whole_map(batch: int, windows: Windows, is_cut: bool, device: torch.device) -> Chunk:
+    """Made on the device, with sizes that the host knows: a new size waits for no copy."""
+    (rows, columns), (height, width) = geometry.grid(windows), windows[:2]
+    count, area = batch * rows * columns, windows.size[0] * windows.size[1]
+    regions = geometry.regions(windows, device) if geometry.is_shifted(windows) else None
+    if is_cut:
+        return Chunk(slice(None), count, regions=regions)
+    places = torch.arange(count * area, device=device).view(count, area, 1)
+    padded = geometry.padded_map(places, windows)
+    slots = padded[:, :height, :width]
+    if windows.shifts_first:
+        slots = slots.roll(windows.shift, (1, 2))
+    gaps = None
+    if padded.shape != slots.shape:
+        gaps = torch.cat([padded[:, height:].flatten(), padded[:, :height, width:].flatten()])
+    return Chunk(slice(None), count, slots.flatten(), gaps, regions)

@@ -1,0 +1,106 @@
+"""The one place that chooses how a step is computed."""
+
+from __future__ import annotations
+
+import importlib
+import logging
+import os
+import time
+from functools import cache
+from typing import Any, cast
+
+import torch
+from torch import Tensor
+
+from .. import log, torch_internals
+from ..errors import UsageError
+from .interface import Backend, Case
+from .steps import Attention, Branch, Patches, Step
+
+NAMES = ('auto', 'triton', 'portable', 'reference')
+_failed: set[str] = set()
+FASTEST = {'cuda': 'triton'}  # by device; `portable` runs where that cannot
+
+
+def checked_name(name: str) -> str:
+    if name not in NAMES:
+        raise ValueError(f'backend must be one of {NAMES}, got {name!r}')
+    return name
+
+
+def needs_modules(requested: str, x: Tensor) -> bool:
+    """Whether the caller must call its modules one by one, and not hand their weights to `run`."""
+    if requested == 'reference' or torch_internals.is_exporting():
+        return True
+    if torch_internals.is_compiling():
+        return False
+    if type(x) not in torch_internals.PLAIN_TENSORS:
+        cause: str | None = f'its input is a {type(x).__name__}'
+    elif x.is_meta or x.numel() == 0 or not x.is_floating_point():
+        return True
+    else:
+        cause = torch_internals.observer()
+    if cause:
+        log.once(logging.INFO, f'Swin runs the reference path while {cause}')
+    return cause is not None
+
+
+def case_of(step: Step, x: Tensor, dtype: torch.dtype) -> Case:
+    common, width = (type(step), x.device, dtype, x.dtype), x.shape[-1]
+    if isinstance(step, Branch):
+        sizes = (width, step.first.weight.shape[0], step.norm.is_after)
+        return Case(*common, *sizes, *_attention_shape(step.attention, x, dtype))
+    if isinstance(step, Attention):
+        return Case(*common, width // 3, 0, None, *_attention_shape(step, x, dtype))
+    if isinstance(step, Patches):
+        outputs, inputs = step.linear.weight.shape
+        return Case(*common, inputs, outputs, step.norm.is_after if step.norm else None)
+    return Case(*common, width, 0, False)
+
+
+def _attention_shape(attention: Attention | None, x: Tensor, dtype: torch.dtype) -> tuple[Any, ...]:
+    if attention is None:
+        return ()
+    tf32 = dtype is torch.float32 and not x.is_cpu and torch_internals.allows_tf32()
+    return attention.table.shape[1], attention.windows.size, attention.temperature is not None, tf32
+
+
+@cache
+def select(requested: str, case: Case) -> str:
+    """The name of the back end for a case. One that was asked for by name runs, or raises."""
+    name = FASTEST.get(case.device.type, 'portable') if requested == 'auto' else requested
+    limit = backend(name).limit(case)
+    fault = None if limit else _fault(name, case)
+    if requested != 'auto' and (limit or fault):
+        raise UsageError(f'backend={name!r} cannot run on {case.device}: {limit or fault}')
+    if limit or fault:
+        rank, level = _rank(), logging.WARNING if fault else logging.INFO
+        place = f'{case.device} of rank {rank}' if rank else case.device
+        message = f'Swin runs the portable path on {place}, not the {name}: {limit or fault}'
+        log.once(logging.ERROR if rank else level, message)  # mmengine shows only a rank's errors
+        name = 'portable'
+    elif case.kind in backend(name).KERNELS:
+        log.once(logging.INFO, f'Swin runs the {name} path on {case.device}')
+    return name if case.kind in backend(name).KERNELS else 'reference'
+
+
+@cache
+def backend(name: str) -> Backend:
+    return cast(Backend, importlib.import_module(f'{__package__}.{name}'))
+
+
+def _fault(name: str, case: Case) -> str | None:
+    """Ranks that compile into one cache folder can trip each other, so a first fault is retried."""
+    for pause in (0, 1 + _rank() % 8 / 4)[: 1 if name in _failed else 2]:
+        time.sleep(pause)
+        try:
+            backend(name).check(case)
+            return None
+        except Exception as error:  # whatever a compiler or driver raises must not cost the run
+            fault = f'{type(error).__name__}: {error}'
+    _failed.add(name)
+    return fault
+
+
+def _rank() -> int:
+    return int(os.environ.get('RANK', 0))

@@ -1,0 +1,47 @@
+"""The GPU path: cuBLAS's products, and Triton kernels around them.
+
+Triton may be missing or too old, so the kernels are imported only once a case is covered.
+"""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import torch
+
+from ..interface import Case
+
+KERNELS: dict[type, Any] = {}
+
+
+def limit(case: Case) -> str | None:
+    if os.environ.get('TRITON_INTERPRET') != '1':
+        if case.device.type != 'cuda' or torch.version.hip:
+            return 'the kernels need an NVIDIA GPU, or TRITON_INTERPRET=1'
+        if torch.cuda.get_device_capability(case.device) < (8, 0):
+            return 'the kernels need compute capability 8.0 or later'
+    if case.dtype not in (torch.float16, torch.bfloat16, torch.float32):
+        return f'the kernels do not cover {case.dtype}'
+    if max(case.window) > 24:
+        return f'the kernels cover windows up to 24, not {max(case.window)}'
+    if case.heads and not 16 <= case.width // case.heads <= 64:
+        return f'the kernels cover heads 16 to 64 wide, not {case.width // case.heads}'
+    if case.width > 8192:
+        return f'the kernels cover tokens up to 8192 wide, not {case.width}'
+    return None
+
+
+def check(case: Case) -> None:
+    from . import self_check
+
+    import_kernels()
+    self_check.check(case)
+
+
+def import_kernels() -> None:
+    from ..portable.patches import PatchKernel
+    from ..steps import Attention, Branch, Patches
+    from . import attention, branch, rows
+
+    KERNELS.update({Attention: attention, Branch: branch, Patches: PatchKernel(rows.NormLayer)})

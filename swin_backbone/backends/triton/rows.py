@@ -1,0 +1,108 @@
+"""Launching the row kernels, on contiguous tensors of (..., C)."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+import torch
+import triton
+from torch import Tensor
+
+from ..geometry import ceil_div
+from ..steps import DropPath, Norm
+from . import row_kernels as kernels
+from .launch import Launcher, shares, small_operand
+
+BLOCK = 2048  # values that a program takes at a time
+_GELU_LANES = 128
+
+
+def norm(x: Tensor, weights: Norm, dtype: torch.dtype) -> Tensor:
+    """As (tokens, C). It keeps no statistics: backward reads `x` anyway."""
+    width = x.shape[-1]
+    if weights.weight.shape != (width,):
+        raise ValueError(f'a norm of {weights.weight.shape} does not fit {x.shape}')
+    tokens, launcher = x.numel() // width, _launcher('norm', width)
+    out = x.new_empty((tokens, width), dtype=dtype)
+    tensors = (x, small_operand(weights.weight), small_operand(weights.bias), out)
+    launcher(ceil_div(tokens, launcher.constants['ROWS']), tensors, float(weights.eps), tokens)
+    return out
+
+
+class Backward:
+    """The row kernels of one backward pass over `x`. Their sums over tokens take `columns`."""
+
+    def __init__(self, x: Tensor, columns: int) -> None:
+        self.width, self.columns, self.sizes = x.shape[-1], columns, [0]
+        self.tokens = x.numel() // self.width
+        blocks = ceil_div(self.tokens, _launcher('norm', self.width).constants['ROWS'])
+        self.programs = shares(blocks, 1, 4, x.device)
+        self.partial = x.new_empty((self.programs, columns), dtype=torch.float32)
+
+    def begin(
+        self, grad: Tensor, drop: DropPath | None, x: Tensor, weights: Norm, dtype: torch.dtype
+    ) -> tuple[Tensor, Tensor]:
+        """The branch's own gradient in `dtype`, and a norm that comes before it. Sums the first."""
+        grad_y = grad.new_empty((self.tokens, self.width), dtype=dtype)
+        normed = grad_y if weights.is_after else torch.empty_like(grad_y)
+        # Without drop-path, a stand-in of the same dtype spares a second compilation.
+        kept, scale, area = (*drop, self.tokens // len(drop.kept)) if drop else (grad_y, 1.0, 0)
+        affine = small_operand(weights.weight), small_operand(weights.bias)
+        tensors = (grad, kept, grad_y, x, *affine, normed, self.partial)
+        numbers = (float(scale), float(weights.eps), area, int(not weights.is_after))
+        _launcher('begin_backward', self.width)(self.programs, tensors, *numbers, *self._next(self.width))
+        return grad_y, normed
+
+    def norm(self, grad: Tensor, x: Tensor, weights: Norm, grad_skip: Tensor | None) -> Tensor:
+        """The gradient of `x`, with `grad_skip` added. Sums those of the weight and the bias."""
+        grad_x, skip = torch.empty_like(x), x if grad_skip is None else grad_skip
+        tensors = (x, small_operand(weights.weight), grad, skip, grad_x, self.partial)
+        numbers = (float(weights.eps), int(grad_skip is not None), *self._next(self.width, self.width))
+        _launcher('norm_backward', self.width)(self.programs, tensors, *numbers)
+        return grad_x
+
+    def gelu(self, grad: Tensor, hidden: Tensor) -> Tensor:
+        """gelu(hidden). `grad` becomes the gradient of `hidden`, which is summed."""
+        active, width = torch.empty_like(hidden), hidden.shape[1]
+        programs = self.programs * ceil_div(width, _GELU_LANES)
+        tensors = (hidden, grad, active, self.partial)
+        _launcher('gelu_backward', width)(programs, tensors, *self._next(width))
+        return active
+
+    def sums(self) -> list[Tensor]:
+        """In the order of the calls."""
+        return self.partial.sum(0).split_with_sizes(self.sizes[1:])  # type: ignore[return-value]
+
+    def _next(self, *sizes: int) -> tuple[int, int, int]:
+        start = sum(self.sizes)
+        self.sizes += sizes
+        assert sum(self.sizes) <= self.columns
+        return self.tokens, start, self.columns
+
+
+class NormLayer:
+    """For the stem and the merges, in place of the portable one."""
+
+    def __init__(self, weights: Norm) -> None:
+        self.weights = weights
+
+    def __call__(self, x: Tensor, dtype: torch.dtype) -> Tensor:
+        self.x = x
+        return norm(x, self.weights, dtype)
+
+    def backward(self, grad: Tensor) -> Tensor:
+        self.rows = Backward(self.x, 2 * self.x.shape[1])
+        return self.rows.norm(grad.contiguous(), self.x, self.weights, None)
+
+    def gradients(self) -> Norm:
+        weight, bias = self.rows.sums()
+        return self.weights._replace(weight=weight, bias=bias)
+
+
+@cache
+def _launcher(name: str, width: int) -> Any:
+    lanes = _GELU_LANES if name == 'gelu_backward' else triton.next_power_of_2(width)
+    rows = max(BLOCK // lanes, 1)
+    sizes = dict(WIDTH=width, ROWS=rows, LANES=lanes, num_warps=min(rows * lanes // 256, 16))
+    return Launcher(getattr(kernels, name), **sizes)

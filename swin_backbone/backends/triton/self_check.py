@@ -1,0 +1,135 @@
+"""The kernels against the reference, on the user's device, before a model first relies on them.
+
+Inputs have the model's own widths and heads. They hold two images of several rows and columns of
+windows, padded and shifted, and the work is shared out so that every program loops.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..geometry import Pair, Windows, table_rows
+from ..interface import Case
+from ..reference.attention import attend
+from ..steps import Attention, Branch, DropPath, Norm, Patches
+from . import attention, rows
+from .launch import forced_shares
+
+# Of the largest value. Wide enough for rounding; a wrong index is off by about 1.
+_TOLERANCE = {torch.float32: 2e-4, torch.float16: 1e-2, torch.bfloat16: 6e-2}
+
+
+def check(case: Case) -> None:
+    """Raise unless the kernels that this case needs compile and give the right numbers."""
+    device, dtype = case.device, case.dtype
+
+    def check_all() -> None:
+        with forced_shares(2):
+            if case.heads:
+                shape = (case.window, case.heads, case.width // case.heads, case.is_cosine)
+                _attention(device, dtype, case.allows_tf32, *shape)
+            if case.kind is Branch and not case.heads:
+                _gelu(device, dtype, case.inner)
+            if case.kind in (Branch, Patches) and case.norm_is_after is not None:
+                width = case.inner if case.kind is Patches and case.norm_is_after else case.width
+                _norm(device, dtype, dtype if case.norm_is_after else case.input_dtype, width)
+
+    # A new thread is free of the caller's autocast, inference mode and saved-tensor hooks.
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(check_all).result()
+
+
+@cache
+def _attention(
+    device: torch.device, dtype: torch.dtype, tf32: bool, size: Pair, heads: int, head: int, cosine: bool
+) -> None:
+    height, width = 2 * size[0] - (size[0] > 1), 3 * size[1] - (size[1] > 1)
+    windows = Windows(height, width, size, (size[0] // 2, size[1] // 2))
+    shapes = [(2, height, width, 3, heads, head), (table_rows(size), heads), (heads,)]
+    qkv, table, temperature, padding, grad = _random(
+        dtype, *shapes, (3, heads, head), (2, height, width, heads, head)
+    )
+    temperature = temperature.abs() + 2
+
+    def step(table: Tensor, temperature: Tensor, padding: Tensor) -> Attention:
+        return Attention(table, temperature if cosine else None, padding.flatten(), head**-0.5, windows)
+
+    on_device = step(*(x.to(device) for x in (table, temperature, padding)))
+    inputs, grad_out = qkv.flatten(3).to(device), grad.flatten(3).to(device)
+    for _ in range(1 + (device.type == 'cuda')):  # a kernel's first launch takes another way
+        out, saved = attention.forward(inputs, on_device, dtype, True)
+        grad_qkv, grads = attention.backward(grad_out, inputs, on_device, dtype, saved, True)
+    out, grad_qkv = out.cpu().view(grad.shape), grad_qkv.cpu().view(qkv.shape)
+    assert grads.padding is not None
+
+    for i in range(heads):  # one at a time, or large windows would take gigabytes
+        one = slice(i, i + 1)
+        expected = _expected(
+            lambda x, *rest: attend(x.flatten(3), step(*rest)),
+            [qkv[..., one, :], table[:, one], temperature[one], padding[:, one]],
+            grad[..., i, :],
+        )
+        of_temperature = None if grads.temperature is None else grads.temperature[one]
+        results = [out[..., i, :], grad_qkv[..., one, :], grads.table[:, one], of_temperature]
+        results.append(grads.padding.view(padding.shape)[:, one])
+        _compare(f'attention with window {size}', torch.float16 if tf32 else dtype, results, expected)
+
+
+@cache
+def _norm(device: torch.device, dtype: torch.dtype, token_dtype: torch.dtype, width: int) -> None:
+    shape = (2, _enough_tokens(width), width)
+    x, grad, gain, bias = _random(dtype, shape, shape, (width,), (width,))
+    normed, grad_x, *affine = _expected(
+        lambda x, *affine: F.layer_norm(x, [width], *affine), [x, gain, bias], grad
+    )
+    scaled = x.double() * torch.tensor([0, 1.5], device='cpu').view(2, 1, 1)
+    expected = [normed, scaled, normed, grad_x + x, scaled.sum((0, 1)), *affine]
+
+    # `x` also serves as the residual's gradient.
+    x, weights = x.to(device, token_dtype), Norm(gain.to(device), bias.to(device), 1e-5)
+    drop, sums = DropPath(torch.arange(2, dtype=dtype, device=device), 1.5), rows.Backward(x, 3 * width)
+    results = [rows.norm(x, weights, dtype), *sums.begin(x, drop, x, weights, dtype)]
+    results += [sums.norm(grad.to(device), x, weights, x), *sums.sums()]
+    _compare(f'the norm of width {width}', dtype, results, expected)
+
+
+@cache
+def _gelu(device: torch.device, dtype: torch.dtype, width: int) -> None:
+    x, grad = _random(dtype, (75, width), (75, width))  # five blocks of rows
+    active, grad_x = _expected(F.gelu, [x], grad)
+    x, grad = x.to(device), grad.to(device)
+    sums = rows.Backward(x, width)
+    _compare('GELU', dtype, [sums.gelu(grad, x), grad, *sums.sums()], [active, grad_x, grad_x.sum(0)])
+
+
+def _enough_tokens(width: int) -> int:
+    """For one of two images: each of two programs then takes at least two blocks."""
+    return 2 * rows.BLOCK // width + 3
+
+
+def _random(dtype: torch.dtype, *shapes: tuple[int, ...]) -> list[Tensor]:
+    own = torch.Generator().manual_seed(0)
+    return [torch.randn(shape, generator=own, device='cpu').to(dtype) for shape in shapes]
+
+
+def _expected(function: Callable[..., Tensor], inputs: list[Tensor], grad: Tensor) -> list[Any]:
+    """The output and every gradient, on the CPU in fp64."""
+    leaves = [x.double().requires_grad_() for x in inputs]
+    out = function(*leaves)
+    return [out.detach(), *torch.autograd.grad(out, leaves, grad.double(), allow_unused=True)]
+
+
+def _compare(what: str, dtype: torch.dtype, results: Sequence[Any], expected: list[Any]) -> None:
+    for result, right in zip(results, expected):
+        if right is not None:
+            difference = (result.cpu().double().reshape(right.shape) - right).abs().max()
+            error = float(difference / right.abs().max().clamp(min=1))
+            if not error <= _TOLERANCE[dtype]:
+                raise ArithmeticError(f'{what} in {dtype} is off the reference by {error:.2g}')

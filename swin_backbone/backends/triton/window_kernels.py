@@ -1,0 +1,148 @@
+"""Attention for windows that fit one tile, straight on the (B, H, W, 3C) map.
+
+A program owns one head, and visits every `groups`-th window. Sums over windows stay in its
+registers and are added up afterwards in a fixed order: there are no atomics, so the same input
+gives the same bits.
+"""
+
+import triton
+import triton.language as tl
+
+from .tiles import (
+    SIZES,
+    add_rows,
+    dot,
+    load,
+    load_bias,
+    load_filler,
+    locate,
+    logits,
+    seams,
+    store,
+    store_padding_sums,
+    through_unit,
+    unit,
+)
+
+
+@triton.jit(do_not_specialize=SIZES[:-1])
+def forward(
+    qkv, padding, table, temperature, out, log_sums,
+    scale, masked, height, width, shift_y, shift_x, rule, heads, windows, groups,
+    DOWN: tl.constexpr, ACROSS: tl.constexpr, HEAD: tl.constexpr, LANES: tl.constexpr,
+    TILE: tl.constexpr, COSINE: tl.constexpr, PRECISION: tl.constexpr,
+):  # fmt: skip
+    head = tl.program_id(0) % heads
+    own = tl.arange(0, TILE)
+    channels = heads * HEAD
+    if COSINE:
+        scale = tl.load(temperature + head)
+    bias = load_bias(table, own[:, None], own[None, :], head, heads, shift_y, shift_x, DOWN, ACROSS)
+    qkv += head * HEAD
+    padding += head * HEAD
+
+    for window in range(tl.program_id(0) // heads, windows, groups):
+        tokens, real = locate(window, own, height, width, shift_y, shift_x, rule, DOWN, ACROSS)
+        q, k, v = _load_qkv(qkv, padding, tokens, real, channels, HEAD, LANES)
+        edges = seams(window, height, width, DOWN, ACROSS)
+        scores = logits(unit(q, COSINE), unit(k, COSINE), bias, edges, scale, masked, PRECISION)
+        peak = tl.max(scores, 1)
+        weights = tl.exp2(scores - peak[:, None])
+        total = tl.sum(weights, 1)
+        mixed = dot(weights, v, PRECISION) * (1 / total)[:, None]
+        store(out + head * HEAD, mixed, tokens, real, channels, HEAD, LANES)
+        tl.store(log_sums + tokens * heads + head, peak + tl.log2(total), real)
+
+
+@triton.jit
+def _load_qkv(qkv, padding, tokens, real, channels, HEAD: tl.constexpr, LANES: tl.constexpr):
+    q = load(qkv, tokens, real, 3 * channels, 0.0, HEAD, LANES)
+    filler = load_filler(padding + channels, qkv, HEAD, LANES)
+    k = load(qkv + channels, tokens, real, 3 * channels, filler, HEAD, LANES)
+    filler = load_filler(padding + 2 * channels, qkv, HEAD, LANES)
+    return q, k, load(qkv + 2 * channels, tokens, real, 3 * channels, filler, HEAD, LANES)
+
+
+@triton.jit(do_not_specialize=SIZES[:-1])
+def backward(
+    qkv, padding, table, temperature, log_sums, grad, grad_qkv, sums,
+    scale, masked, height, width, shift_y, shift_x, rule, heads, windows, groups,
+    DOWN: tl.constexpr, ACROSS: tl.constexpr, HEAD: tl.constexpr, LANES: tl.constexpr,
+    TILE: tl.constexpr, COSINE: tl.constexpr, PRECISION: tl.constexpr,
+):  # fmt: skip
+    """One pass gives every gradient. A group's row of `sums` ends with the bias's, for each head."""
+    head = tl.program_id(0) % heads
+    own = tl.arange(0, TILE)
+    channels = heads * HEAD
+    if COSINE:
+        scale = tl.load(temperature + head)
+    bias = load_bias(table, own[:, None], own[None, :], head, heads, shift_y, shift_x, DOWN, ACROSS)
+    qkv += head * HEAD
+    padding += head * HEAD
+    grad_qkv += head * HEAD
+    grad_bias = tl.zeros([TILE, TILE], tl.float32)
+    padded_k = tl.zeros([LANES], tl.float32)
+    padded_v = tl.zeros([LANES], tl.float32)
+    along_queries = tl.zeros([TILE], tl.float32)
+
+    for window in range(tl.program_id(0) // heads, windows, groups):
+        tokens, real = locate(window, own, height, width, shift_y, shift_x, rule, DOWN, ACROSS)
+        is_padding = ~real & (own < DOWN * ACROSS)
+        q, k, v = _load_qkv(qkv, padding, tokens, real, channels, HEAD, LANES)
+        q, k = unit(q, COSINE), unit(k, COSINE)
+        grad_out = load(grad + head * HEAD, tokens, real, channels, 0.0, HEAD, LANES)
+        # An infinite sum gives a padded query weights of zero.
+        log_sum = tl.load(log_sums + tokens * heads + head, real, other=float('inf'))
+        edges = seams(window, height, width, DOWN, ACROSS)
+        weights = tl.exp2(logits(q, k, bias, edges, scale, masked, PRECISION) - log_sum[:, None])
+        grad_weights = dot(grad_out, tl.trans(v), PRECISION)
+        grad_logits = weights * (grad_weights - tl.sum(weights * grad_weights, 1)[:, None])
+        grad_bias += grad_logits
+        grad_scores = grad_logits.to(q.dtype)
+
+        # Each gradient is stored before the next is made, which keeps them out of local memory.
+        grad_v = dot(tl.trans(weights.to(q.dtype)), grad_out, PRECISION)
+        store(grad_qkv + 2 * channels, grad_v, tokens, real, 3 * channels, HEAD, LANES)
+        padded_v = add_rows(padded_v, grad_v, is_padding)
+
+        grad_k = dot(tl.trans(grad_scores), q, PRECISION) * scale
+        if COSINE:
+            filler = load_filler(padding + channels, qkv, HEAD, LANES)
+            raw = load(qkv + channels, tokens, real, 3 * channels, filler, HEAD, LANES)
+            grad_k, _along = through_unit(grad_k, raw)
+        store(grad_qkv + channels, grad_k, tokens, real, 3 * channels, HEAD, LANES)
+        padded_k = add_rows(padded_k, grad_k, is_padding)
+
+        grad_q = dot(grad_scores, k, PRECISION)
+        if COSINE:
+            raw = load(qkv, tokens, real, 3 * channels, 0.0, HEAD, LANES)
+            grad_q, along = through_unit(grad_q, raw)
+            along_queries += along
+        store(grad_qkv, grad_q * scale, tokens, real, 3 * channels, HEAD, LANES)
+
+    row = sums + tl.program_id(0) // heads * heads * (3 * HEAD + 1 + TILE * TILE)
+    store_padding_sums(row, padded_k, padded_v, head, heads, HEAD, LANES)
+    tl.store(row + 3 * channels + head, tl.sum(along_queries, 0))
+    row += 3 * channels + heads + head * TILE * TILE
+    tl.store(row + own[:, None] * TILE + own[None, :], grad_bias)
+
+
+@triton.jit(do_not_specialize=['heads', 'start'])
+def table_backward(
+    sums, grad_table, start, heads,
+    DOWN: tl.constexpr, ACROSS: tl.constexpr, SIDE: tl.constexpr, BLOCK: tl.constexpr,
+):  # fmt: skip
+    """(heads, SIDE, SIDE) from `start` -> a row of the table for each (dy, dx), over its queries."""
+    head = tl.program_id(0) % heads
+    dy = tl.program_id(0) // heads - (DOWN - 1)
+    columns = tl.arange(0, 2 * BLOCK)[:, None]
+    total = tl.zeros([2 * BLOCK, BLOCK], tl.float32)
+    x = tl.arange(0, BLOCK)[None, :]
+    key_x = x - (columns - (ACROSS - 1))
+    inside = (x < ACROSS) & (key_x >= 0) & (key_x < ACROSS)
+    for y in range(tl.maximum(dy, 0), DOWN + tl.minimum(dy, 0)):
+        offsets = (head * SIDE + y * ACROSS + x) * SIDE + (y - dy) * ACROSS + key_x
+        total += tl.load(sums + start + offsets, inside, other=0.0)
+    dx = tl.arange(0, 2 * BLOCK)
+    rows = tl.program_id(0) // heads * (2 * ACROSS - 1) + dx
+    tl.store(grad_table + rows * heads + head, tl.sum(total, 1), dx < 2 * ACROSS - 1)

@@ -1,0 +1,84 @@
+"""The constructor's arguments that fit a checkpoint."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+from torch import nn
+
+from ..errors import CheckpointError
+from .find import Backbone
+from .fit import describe_file
+from .resize import square_grid
+
+_ACTIVATIONS: dict[str, dict[str, Any]] = {
+    'gelu': dict(type='GELU'),
+    **dict.fromkeys(['gelu_new', 'gelu_pytorch_tanh'], dict(type='GELU', approximate='tanh')),
+    **dict.fromkeys(['silu', 'swish'], dict(type=nn.SiLU)),
+    'relu': dict(type=nn.ReLU),
+}
+
+
+def arguments_of(
+    found: Backbone,
+    config: Mapping[str, Any] | None = None,
+    overrides: Mapping[str, Any] | None = None,
+) -> tuple[dict[str, Any], list[str]]:
+    """The arguments, and the names of those that neither the file nor its `config.json` reveals."""
+    values, overrides = asdict(describe_file(found.tensors, found.source)), overrides or {}
+    stages = len(values['depths'])
+    values = {k: v for k, v in values.items() if None not in (v if isinstance(v, tuple) else [v])}
+    values = {**_from_config(config or {}, values, found.source), **values}
+    trained = values.pop('pretrained_window_sizes', None)
+    is_resized = 'window_size' in overrides or trained != values.get('window_size')
+    if values['version'] == 2 and trained and is_resized:
+        values['pretrained_window_sizes'] = trained
+    if len(set(values.get('window_size', ()))) == 1:
+        values['window_size'] = values['window_size'][0]
+
+    patch = values['patch_size']
+    values['strides'] = (patch,) + (2,) * (stages - 1)
+    normed = sorted({int(m[1]) for key in found.tensors if (m := re.match(r'norm(\d+)\.', key))})
+    values['out_indices'] = tuple(normed if len(normed) > 1 else range(stages))
+    needed = ['num_heads', 'window_size', 'mlp_ratio']
+    if values['use_abs_pos_embed']:
+        needed.append('pretrain_img_size')
+        if grid := found.pos_grid or square_grid(found.tensors['absolute_pos_embed'].shape[1]):
+            rows, columns = (patch, patch) if isinstance(patch, int) else patch
+            values['pretrain_img_size'] = (grid[0] * rows, grid[1] * columns)
+    values.update(overrides)
+    return values, [name for name in needed if name not in values]
+
+
+def _from_config(config: Mapping[str, Any], known: dict[str, Any], source: str) -> dict[str, Any]:
+    """What tensors do not show: the activation, the norms' epsilon, and V2's windows."""
+    config, values = config.get('backbone_config') or config, {}
+    if config.get('layer_norm_eps', 1e-5) != 1e-5:
+        values['norm_cfg'] = dict(type='LN', eps=config['layer_norm_eps'])
+    if (activation := config.get('hidden_act', 'gelu')) not in _ACTIVATIONS:
+        raise CheckpointError(f'{source} has hidden_act={activation!r}, which we cannot build')
+    if activation != 'gelu':
+        values['act_cfg'] = _ACTIVATIONS[activation]
+    if known['version'] == 1:
+        return values
+
+    def shrunk(window: int, image: Any) -> tuple[int, ...]:
+        """A classifier's window is no larger than its map."""
+        side = (image if isinstance(image, int) else min(image)) // known['patch_size']
+        return tuple(min(window, side >> i) for i in range(len(known['depths'])))
+
+    # timm has only the model's name, such as swinv2_base_window12to16_192to256.
+    named = re.search(r'window(\d+)(?:to(\d+))?_(\d+)(?:to(\d+))?', config.get('architecture', ''))
+    if named:
+        trained = shrunk(int(named[1]), int(named[3]))
+        windows = shrunk(int(named[2] or named[1]), int(named[4] or named[3]))
+    elif {'window_size', 'image_size'} <= config.keys():
+        windows = shrunk(config['window_size'], config['image_size'])
+        stated = config.get('pretrained_window_sizes') or [0] * len(windows)
+        trained = tuple(size or window for size, window in zip(stated, windows))
+    else:
+        return values
+    return dict(values, window_size=windows, pretrained_window_sizes=trained)

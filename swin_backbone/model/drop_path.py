@@ -1,0 +1,28 @@
+"""Stochastic depth."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor, nn
+
+from .. import backends
+
+
+class DropPath(nn.Module):
+    """Drops a branch for whole images, with the same draws as mmcv's."""
+
+    def __init__(self, drop_prob: float) -> None:
+        super().__init__()
+        self.drop_prob = drop_prob
+
+    def forward(self, x: Tensor) -> Tensor:
+        drop = self.draw(x, x.dtype)
+        return x if drop is None else x * drop.scale * drop.kept.view(-1, 1, 1, 1)
+
+    def draw(self, x: Tensor, dtype: torch.dtype) -> backends.DropPath | None:
+        """For the images of `x`, and a branch in `dtype`. None where nothing can be dropped."""
+        if not (self.training and self.drop_prob):
+            return None
+        keep = 1 - self.drop_prob
+        kept = (keep + torch.rand(x.shape[:1], dtype=dtype, device=x.device)).floor()
+        return backends.DropPath(kept, 1 / (keep or 1))

@@ -1,0 +1,94 @@
+"""Reading a module's weights for a back end, where that is the same as calling the module.
+
+Users wrap, hook, patch, quantise and replace submodules. A fast path that ignored this would
+change their results silently, so each reader raises `NotFusable` unless its module is plain.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from torch import nn
+
+from ..backends import Linear, Norm
+from ..torch_internals import PLAIN_TENSORS, constant_when_compiled, has_hooks, members
+
+
+class NotFusable(Exception):
+    """Its text is the cause."""
+
+
+def plain(parent: Any, name: str, *kinds: type) -> Any:
+    """The submodule `name`, if it is exactly one of `kinds`, unwatched and unpatched."""
+    module = members(parent).get(name)
+    if type(module) not in kinds:
+        raise NotFusable(f'{_label(parent, name)} is a {type(module).__name__}')
+    if has_hooks(module):
+        raise NotFusable(f'{_label(parent, name)} has a hook')
+    if 'forward' in module.__dict__ or is_patched(type(module), 'forward'):
+        raise NotFusable(f'the forward of {_label(parent, name)} is patched')
+    return module
+
+
+@constant_when_compiled
+def is_patched(kind: type, method: str) -> bool:
+    """Whether a method was written somewhere else than the class that holds it."""
+    for owner in kind.__mro__:
+        if method in owner.__dict__:
+            function = owner.__dict__[method]
+            # Not `__module__`, which functools.wraps copies.
+            return getattr(function, '__globals__', {}).get('__name__') != owner.__module__
+    return True
+
+
+def sequence(parent: Any, name: str, length: int, kind: type = nn.Sequential) -> Any:
+    module = plain(parent, name, kind)
+    if len(members(module)) != length:
+        raise NotFusable(f'{_label(parent, name)} has {len(module)} layers')
+    return module
+
+
+def linear(parent: Any, name: str, *kinds: type) -> Linear:
+    module = plain(parent, name, nn.Linear, *kinds)
+    return Linear(*_weight_and_bias(module, parent, name))
+
+
+def norm(parent: Any, name: str, is_after: bool, *kinds: type) -> Norm:
+    module = plain(parent, name, nn.LayerNorm, *kinds)
+    weight, bias = _weight_and_bias(module, parent, name)
+    if bias is None or weight.dim() != 1:
+        raise NotFusable(f'{_label(parent, name)} is not the usual LayerNorm')
+    return Norm(weight, bias, module.eps, is_after)
+
+
+def gelu(parent: Any, name: str, *kinds: type) -> None:
+    if getattr(plain(parent, name, nn.GELU, *kinds), 'approximate', 'none') != 'none':
+        raise NotFusable(f'{_label(parent, name)} is an approximate GELU')
+
+
+def idle_dropout(parent: Any, name: str) -> None:
+    module = plain(parent, name, nn.Dropout)
+    if module.training and module.p:
+        raise NotFusable(f'{_label(parent, name)} is a Dropout with p={module.p}')
+
+
+def patch_projection(parent: Any, name: str, patch: tuple[int, int]) -> Linear:
+    """A convolution that only cuts patches, as a linear layer on (C, dy, dx)."""
+    conv = plain(parent, name, nn.Conv2d)
+    shape = (conv.kernel_size, conv.stride, conv.padding, conv.dilation, conv.groups)
+    if shape != (patch, patch, (0, 0), (1, 1), 1):
+        raise NotFusable(f'{_label(parent, name)} does more than cut patches')
+    weight, bias = _weight_and_bias(conv, parent, name)
+    return Linear(weight.flatten(1), bias)
+
+
+def _weight_and_bias(module: Any, parent: Any, name: str) -> tuple[Any, Any]:
+    weight, bias = module.weight, module.bias
+    for tensor in (weight, weight if bias is None else bias):
+        if type(tensor) not in PLAIN_TENSORS:  # quantisers swap in subclasses
+            raise NotFusable(f'{_label(parent, name)} holds a {type(tensor).__name__}')
+    return weight, bias
+
+
+def _label(parent: Any, name: str) -> str:
+    return f'{type(parent).__name__}.{name}'

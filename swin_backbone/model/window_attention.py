@@ -1,0 +1,134 @@
+"""Attention within windows, with V1's bias table or V2's cosine logits and bias MLP."""
+
+from __future__ import annotations
+
+import math
+from functools import lru_cache
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ..backends import geometry
+from ..backends.reference.attention import join_heads, logits, position_bias, split_heads
+from ..torch_internals import is_compiling, observer
+
+
+class WindowAttention(nn.Module):
+    """What V1 and V2 share: (windows, N, C) -> (windows, N, C).
+
+    The buffers are there for stock, which saves and loads them. Nothing here reads them: an
+    average of checkpoints, or `to_empty`, leaves nonsense in a buffer.
+    """
+
+    scale = 1.0
+
+    def __init__(
+        self, *, width: int, heads: int, window: int, qkv_bias: bool, attn_drop: float, drop: float
+    ) -> None:
+        super().__init__()
+        self.num_heads = heads
+        self.window = window
+        for name, value in self.geometry(None).items():
+            self.register_buffer(name, value)
+        self.qkv = nn.Linear(width, 3 * width, bias=qkv_bias)
+        self.attn_drop = nn.Dropout(attn_drop)
+        self.proj = nn.Linear(width, width)
+        self.proj_drop = nn.Dropout(drop)
+        self.softmax = nn.Softmax(dim=-1)
+
+    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+        q, k, v = split_heads(project(self, x), self.num_heads)
+        index = geometry.relative_index((self.window, self.window), x.device)
+        scores = logits(q, k, self.scale, self.temperature(), position_bias(self.table(), index), mask)
+        x = join_heads(self.attn_drop(self.softmax(scores)) @ v)
+        return self.proj_drop(self.proj(x))
+
+    def extra_bias(self) -> Tensor | None:
+        """(3C,): what is added to the result of `qkv`."""
+        return None
+
+    def table(self) -> Tensor:
+        """((2M - 1)², heads): the bias for each offset between query and key."""
+        raise NotImplementedError
+
+    def temperature(self) -> Tensor | None:
+        """(heads,): the factor on cosine logits; None for dot products."""
+        return None
+
+    def geometry(self, device: Any) -> dict[str, Tensor]:
+        """The buffers' right values, which follow from the arguments."""
+        return {'relative_position_index': geometry.relative_index((self.window,) * 2, device)}
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        if not keep_vars and not is_compiling():  # tracers ask for the buffers themselves
+            for name, value in self.geometry(self.get_buffer('relative_position_index').device).items():
+                destination[prefix + name] = value.to(self.get_buffer(name).dtype)
+
+
+def project(msa: WindowAttention, x: Tensor) -> Tensor:
+    """(..., C) -> (..., 3C): query, key and value."""
+    qkv, bias = msa.qkv(x), msa.extra_bias()
+    return qkv if bias is None else qkv + bias.to(qkv.dtype)
+
+
+class WindowAttentionV1(WindowAttention):
+    def __init__(self, *, width: int, heads: int, qk_scale: float | None, **shared: Any) -> None:
+        super().__init__(width=width, heads=heads, **shared)
+        self.scale = float(qk_scale or (width // heads) ** -0.5)
+        offsets = geometry.table_rows((self.window, self.window))
+        self.relative_position_bias_table = nn.Parameter(torch.zeros(offsets, heads))
+
+    def reset_parameters(self) -> None:
+        nn.init.zeros_(self.relative_position_bias_table)
+
+    def table(self) -> Tensor:
+        return self.relative_position_bias_table
+
+
+class WindowAttentionV2(WindowAttention):
+    def __init__(
+        self, *, width: int, heads: int, qkv_bias: bool, pretrained_window: int, **shared: Any
+    ) -> None:
+        self.pretrained_window = pretrained_window
+        super().__init__(width=width, heads=heads, qkv_bias=False, **shared)
+        self.logit_scale = nn.Parameter(torch.empty(heads, 1, 1))
+        self.q_bias = nn.Parameter(torch.empty(width)) if qkv_bias else None
+        self.v_bias = nn.Parameter(torch.empty(width)) if qkv_bias else None
+        self.cpb_mlp = nn.Sequential(
+            nn.Linear(2, 512), nn.ReLU(), nn.Linear(512, heads, bias=False)
+        )
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        nn.init.constant_(self.logit_scale, math.log(10))
+        for bias in (self.q_bias, self.v_bias):
+            if bias is not None:
+                nn.init.zeros_(bias)
+
+    def extra_bias(self) -> Tensor | None:
+        if self.q_bias is None or self.v_bias is None:
+            return None
+        return torch.cat([F.pad(self.q_bias, (0, self.q_bias.shape[0])), self.v_bias])  # k has none
+
+    def table(self) -> Tensor:
+        like = self.logit_scale
+        is_eager = not is_compiling() and type(like) is nn.Parameter and not observer()
+        make = _cached_offsets if is_eager else _offsets
+        return 16 * self.cpb_mlp(make(self.window, self.pretrained_window, like.device, like.dtype)).sigmoid()
+
+    def temperature(self) -> Tensor:
+        return self.logit_scale.clamp(max=math.log(100)).exp().flatten()
+
+    def geometry(self, device: Any) -> dict[str, Tensor]:
+        offsets = geometry.log_offsets(self.window, self.pretrained_window, device)
+        return {**super().geometry(device), 'relative_coords_table': offsets}
+
+
+def _offsets(window: int, pretrained_window: int, device: Any, dtype: Any) -> Tensor:
+    return geometry.log_offsets(window, pretrained_window, device).reshape(-1, 2).to(dtype)
+
+
+_cached_offsets = lru_cache(maxsize=32)(torch.inference_mode(False)(_offsets))

@@ -1,0 +1,142 @@
+"""Our reader as the loaders of mmengine's `CheckpointLoader`, for every model in the process.
+
+They replace mmengine's own, which fail on current torch or run code from the file. So mmdet's
+`train.py --resume` and `init_detector` work too, as soon as this package is imported.
+"""
+
+from __future__ import annotations
+
+import inspect
+import logging
+import os
+from pathlib import Path
+from typing import Any
+
+import torch
+from mmengine.config import ConfigDict
+from mmengine.fileio import get_local_path
+from mmengine.logging import HistoryBuffer, print_log
+from mmengine.runner import checkpoint as mmengine_checkpoint
+from mmengine.runner.checkpoint import CheckpointLoader
+from torch.utils.weak import WeakIdKeyDictionary
+
+from ..checkpoint import locations, unpickle
+from ..checkpoint.read import read
+from ..errors import CheckpointError
+
+# mmengine shows a model only the tensors. For messages: tensor -> the file it came from.
+_ORIGINS = WeakIdKeyDictionary()
+
+
+class _History(HistoryBuffer):
+    """Becomes a HistoryBuffer, without the functions that mmengine pickles along with one."""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__class__ = HistoryBuffer  # a pickle only ever gets a throwaway subclass
+        HistoryBuffer.__init__(
+            self, state['_log_history'], state['_count_history'], state['max_length']
+        )
+
+
+class _Config(dict):
+    """A ConfigDict's items, which is all that it holds."""
+
+    def __setstate__(self, state: Any) -> None:
+        pass
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+
+def register_loaders() -> None:
+    for kind, stand_in in ((HistoryBuffer, _History), (ConfigDict, _Config)):
+        unpickle.STAND_INS[f'{kind.__module__}.{kind.__name__}'] = stand_in
+    # mmengine logs a loader's name without its first ten letters.
+    for prefixes, loader in (
+        ('', load_from_local),
+        (locations.HTTP, load_from_http),
+        (locations.HUB, load_from_huggingface),
+        (
+            ('torchvision://', 'modelzoo://', 'open-mmlab://', 'openmmlab://', 'mmcls://'),
+            load_from_zoo,
+        ),
+        ((r'(\S+\:)?s3://', r'(\S+\:)?petrel://'), load_from_storage),
+    ):
+        CheckpointLoader.register_scheme(prefixes, loader, force=True)
+
+
+def load(location: str | os.PathLike[str], map_location: Any = 'cpu') -> Any:
+    """Whatever is saved at `location`. Schemes that others have registered work too."""
+    location = os.fspath(location)
+    return CheckpointLoader._get_checkpoint_loader(location)(location, map_location)
+
+
+def file_being_loaded() -> str | None:
+    """The checkpoint that mmengine is putting into a model now; None in a `load_state_dict`.
+
+    A module sees the same call in both cases, so this looks at who made it.
+    """
+    frame = inspect.currentframe()
+    while frame and frame.f_code is not mmengine_checkpoint._load_checkpoint_to_model.__code__:
+        frame = frame.f_back
+    if frame is None:
+        return None
+    names = map(_ORIGINS.get, _weights(frame.f_locals['checkpoint']))
+    return next(filter(None, names), 'the checkpoint')
+
+
+def load_from_local(location: str, map_location: Any = None) -> Any:
+    return _handed_over(locations.load_local(location, map_location), location)
+
+
+def load_from_http(location: str, map_location: Any = None) -> Any:
+    return _handed_over(locations.load_http(location, map_location), location)
+
+
+def load_from_huggingface(location: str, map_location: Any = None) -> Any:
+    return _handed_over(locations.load_hub(location, map_location), location)
+
+
+def load_from_zoo(location: str, map_location: Any = None) -> Any:
+    scheme, _, name = location.partition('://')
+    if scheme == 'mmcls':
+        address = mmengine_checkpoint.get_mmcls_models().get(name)
+    elif scheme in ('torchvision', 'modelzoo'):
+        address = mmengine_checkpoint.get_torchvision_models().get(name)
+    else:
+        name = mmengine_checkpoint.get_deprecated_model_names().get(name, name)
+        address = mmengine_checkpoint.get_external_models().get(name)
+    if address is None:
+        raise CheckpointError(f'{location}: mmengine knows no model of that name')
+    if not address.startswith(('http://', 'https://')):
+        address = os.path.join(mmengine_checkpoint._get_mmengine_home(), address)
+    content = load(address, map_location)
+    return mmengine_checkpoint._process_mmcls_checkpoint(content) if scheme == 'mmcls' else content
+
+
+def load_from_storage(location: str, map_location: Any = None) -> Any:
+    with get_local_path(location, backend_args={'backend': 'petrel'}) as path:
+        return _handed_over(read(Path(path), location, map_location), location)
+
+
+def _handed_over(content: Any, name: str) -> Any:
+    if isinstance(content, dict) and isinstance(content.get('meta'), dict):
+        content['meta'].pop('config', None)  # Runner.resume would execute this text
+    for tensor in _weights(content):
+        _ORIGINS[tensor] = name
+    if swapped := unpickle.placeholders_in(content):
+        listed = ', '.join(f'{place} ({kind})' for kind, place in swapped.items())
+        message = (
+            f'{name} holds objects that only their own code could rebuild, so they are read as '
+            f'dicts of their data: {listed}. If you need them and trust the file, use torch.load'
+        )
+        print_log(message, 'current', logging.WARNING)
+    return content
+
+
+def _weights(content: Any) -> list[torch.Tensor]:
+    if not isinstance(content, dict):
+        return []
+    weights = content.get('state_dict', content.get('model', content))
+    values = weights.values() if isinstance(weights, dict) else ()
+    return [value for value in values if isinstance(value, torch.Tensor)]

@@ -1,0 +1,1 @@
+"""What is not Swin: data, runs, prediction, export, installation and the benchmark."""

@@ -1,0 +1,38 @@
+"""Looking things up in an mmengine config."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from ..errors import UsageError
+
+
+def dicts_in(node: Any) -> Iterator[Any]:
+    """Every dict within `node`, outer ones first."""
+    if isinstance(node, dict):
+        yield node
+        node = list(node.values())
+    if isinstance(node, (list, tuple)):
+        for child in node:
+            yield from dicts_in(child)
+
+
+def leaf_datasets(dataset: Any) -> list[Any]:
+    """The data sets inside any wrappers that repeat, mix or join them."""
+    inner = dataset.get('datasets') or ([dataset['dataset']] if 'dataset' in dataset else [])
+    return [leaf for child in inner for leaf in leaf_datasets(child)] or [dataset]
+
+
+def is_segmenter(cfg: Any) -> bool:
+    return cfg.get('default_scope') == 'mmseg' or 'decode_head' in cfg.model
+
+
+def swin_arguments(cfg: Any) -> dict[str, Any]:
+    """The arguments of the config's Swin, ours or stock, without its initial weights."""
+    for part in dicts_in(cfg.get('model')):
+        kind = getattr(part.get('type'), '__name__', str(part.get('type')))
+        if kind.rpartition('.')[2] in ('SwinBackbone', 'SwinTransformer'):
+            left_out = ('type', '_scope_', '_delete_', 'init_cfg', 'pretrained')
+            return {key: value for key, value in part.items() if key not in left_out}
+    raise UsageError(f'the config {cfg.filename} has no Swin backbone')

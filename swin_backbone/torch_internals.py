@@ -1,0 +1,111 @@
+"""All that we use of torch's private API, and what moved between its versions.
+
+`tests/test_torch_internals.py` fails when one of these stops working.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+Function = TypeVar('Function', bound=Callable[..., Any])
+
+is_compiling: Callable[[], bool] = getattr(torch.compiler, 'is_compiling', None) or (
+    lambda: torch._utils.is_compiling()  # before torch 2.3
+)
+# Before torch 2.7 an export cannot be told from a compilation, so both count as an export.
+is_exporting: Callable[[], bool] = getattr(torch.compiler, 'is_exporting', is_compiling)
+
+autocast_off = torch._C._DisableAutocast  # on every device, and far quicker than torch.autocast
+softmax_backward = torch._softmax_backward_data
+copy_each = torch._foreach_copy_
+_HAS_PRECISIONS = hasattr(torch._C, '_get_fp32_precision_getter')  # since torch 2.9
+PLAIN_TENSORS = (Tensor, nn.Parameter)
+
+# The functions by which a pickle rebuilds a tensor, under the names that it gives them.
+TENSOR_BUILDERS = {
+    f'torch._utils._rebuild_{name}': getattr(torch._utils, f'_rebuild_{name}')
+    for name in ('tensor', 'tensor_v2', 'tensor_v3', 'qtensor', 'sparse_tensor')
+    if hasattr(torch._utils, f'_rebuild_{name}')
+}
+
+
+def constant_when_compiled(function: Function) -> Function:
+    """`torch.compiler.assume_constant_result`, without the seconds that its import takes."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
+
+
+def compute_dtype(x: Tensor) -> torch.dtype:
+    """What a linear layer would turn `x` into."""
+    device = 'cuda' if x.is_cuda else 'cpu' if x.is_cpu else x.device.type
+    if x.dtype == torch.float64 or device == 'meta':
+        return x.dtype
+    if hasattr(torch, 'get_autocast_dtype'):
+        return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else x.dtype
+    if device == 'cpu':  # before torch 2.4
+        return torch.get_autocast_cpu_dtype() if torch.is_autocast_cpu_enabled() else x.dtype
+    return torch.get_autocast_gpu_dtype() if torch.is_autocast_enabled() else x.dtype
+
+
+def allows_tf32() -> bool:
+    """Whether the user lets CUDA's matrix products round fp32 to TF32."""
+    matmul = torch.backends.cuda.matmul
+    return matmul.fp32_precision == 'tf32' if _HAS_PRECISIONS else matmul.allow_tf32
+
+
+def has_hooks(module: nn.Module) -> bool:
+    return bool(
+        module._forward_hooks
+        or module._forward_pre_hooks
+        or module._backward_hooks
+        or module._backward_pre_hooks
+    )
+
+
+def members(module: nn.Module) -> dict[str, Any]:
+    """Submodules by name. Reading them as attributes takes ten times as long."""
+    return module._modules
+
+
+def observer() -> str | None:
+    """What is at work that must see every module and standard operators, if anything is."""
+    every_module = torch.nn.modules.module
+    if torch._C._get_tracing_state():
+        return 'torch.jit is tracing'
+    if torch._C._len_torch_dispatch_stack() or _has_function_mode():
+        return 'a torch mode, such as a FLOP counter, is active'
+    if torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0:
+        return 'torch.func or forward-mode autograd is active'
+    if (
+        every_module._global_forward_hooks
+        or every_module._global_forward_pre_hooks
+        or every_module._global_backward_hooks
+        or every_module._global_backward_pre_hooks
+    ):
+        return 'a hook is registered for all modules'
+    if (
+        F.linear is not torch._C._nn.linear
+        or F.gelu is not torch._C._nn.gelu
+        or getattr(F.layer_norm, '__globals__', None) is not vars(F)
+    ):
+        return 'torch.nn.functional is patched'
+    return None
+
+
+def _has_function_mode() -> bool:
+    """`torch.device(...)` and `set_default_device` are modes too, but change no result."""
+    return torch._C._len_torch_function_stack() > 0 and any(
+        type(mode).__name__ != 'DeviceContext'
+        for mode in torch.overrides._get_current_function_mode_stack()
+    )
+
+
+def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None, gelu: bool) -> Tensor:
+    after, algorithm = ('gelu', 'none') if gelu else ('none', '')
+    bias = None if bias is None else bias.contiguous()  # oneDNN ignores its stride
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, after, [], algorithm)

@@ -1,0 +1,122 @@
+"""Compiles the kernels for a GPU that is not there, through the real launchers.
+
+    python -m tests.backends.triton.offline 90 bfloat16:7:32:v1 float32:12:64:v2
+
+prints, as JSON, each compiled kernel's registers, spilled bytes, shared memory and inner loops.
+The dtype `tf32` is fp32 with TF32 allowed.
+"""
+
+import json
+import re
+import subprocess
+import sys
+import tempfile
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+
+from swin_backbone.backends import Attention, Branch, DropPath, Linear, Norm, Windows
+from swin_backbone.backends.triton import branch, launch
+
+
+class AbsentGpu:
+    def __init__(self, capability):
+        self.capability = capability
+
+    def get_current_target(self):
+        return GPUTarget('cuda', self.capability, 32)
+
+    def get_current_device(self):
+        return 0
+
+    def get_current_stream(self, device):
+        return 0
+
+
+def inner_loops(kernel):
+    """For each innermost loop with products: its instructions, and how many are tensor-core ones."""
+    with tempfile.NamedTemporaryFile(suffix='.cubin') as file:
+        file.write(kernel.asm['cubin'])
+        file.flush()
+        command = [triton.knobs.nvidia.nvdisasm.path, file.name]
+        text = subprocess.check_output(command, text=True, stderr=subprocess.DEVNULL)
+    labels, code, loops = {}, [], []
+    for line in text.splitlines():
+        if label := re.match(r'(\.L_x_\d+):', line):
+            labels[label[1]] = len(code)
+        elif re.search(r'/\*[0-9a-f]{4,}\*/.*;', line):
+            code.append(line)
+            target = re.search(r'BRA.*(\.L_x_\d+)', line)
+            if target and target[1] in labels and any(re.search(r'HG?MMA\.', i) for i in code[labels[target[1]] :]):
+                loops.append(range(labels[target[1]], len(code)))
+    inner = [a for a in loops if not any(b != a and b.start in a and b[-1] in a for b in loops)]
+    return [(len(loop), sum(bool(re.search(r'HG?MMA\.', code[i])) for i in loop)) for loop in inner]
+
+
+def resources(kernel):
+    with tempfile.NamedTemporaryFile(suffix='.cubin') as file:
+        file.write(kernel.asm['cubin'])
+        file.flush()
+        command = [triton.knobs.nvidia.cuobjdump.path, '--dump-resource-usage', file.name]
+        report = subprocess.check_output(command, text=True)
+    return dict(
+        loops=inner_loops(kernel),kernel=kernel.name,
+        warps=kernel.metadata.num_warps,
+        registers=int(re.search(r'REG:(\d+)', report)[1]),
+        spilled=int(re.search(r'STACK:(\d+)', report)[1]),
+        shared=kernel.metadata.shared,
+        atomics='atom.' in kernel.asm['ptx'] or 'red.global' in kernel.asm['ptx'],
+    )
+
+
+def launch_all(case, size, heads, shifted):
+    dtype, window, head, version = case.split(':')
+    torch.backends.cuda.matmul.allow_tf32 = dtype == 'tf32'
+    dtype, window, head = getattr(torch, dtype.replace('tf', 'float')), int(window), int(head)
+    width, shift, is_v2 = heads * head, window // 2 * shifted, version == 'v2'
+    x, vector = torch.zeros(*size, width), torch.zeros(width)
+    windows = Windows(*size[1:], (window, window), (shift, shift), shifts_first=heads == 6)
+    table, temperature = torch.zeros((2 * window - 1) ** 2, heads), torch.zeros(heads)
+    drop = DropPath(torch.ones(size[0], dtype=dtype), 1.1) if shifted else None
+    attention = Attention(table, temperature if is_v2 else None, None, 0.1, windows)
+    for inner, core in ((3 * width, attention), (4 * width, None)):
+        first = Linear(torch.zeros(inner, width), torch.zeros(inner))
+        second = Linear(torch.zeros(width, width if core else inner), vector)
+        step = Branch(Norm(vector, vector, 1e-5, is_v2), first, second, core, drop)
+        out, saved = branch.forward(x, step, dtype, True)
+        branch.backward(out, x, step, dtype, saved, True)
+
+
+def is_of_another_width(kernel, others):
+    def width(kernel):
+        names = kernel.src.fn.arg_names
+        return kernel.src.constants[(names.index('WIDTH'),)] if 'WIDTH' in names else None
+
+    return width(kernel) not in map(width, others)
+
+
+def main(capability, *cases):
+    triton.runtime.driver.set_active(AbsentGpu(int(capability)))
+    compiled = {}
+
+    def compile_only(launcher, programs, *arguments):
+        binary = launcher.kernel.warmup(*arguments, grid=(programs,), **launcher.constants)
+        compiled[binary.hash] = binary
+
+    launch.Launcher.compile_and_run = compile_only
+    results = {}
+    for case in cases:
+        compiled.clear()
+        launch_all(case, (2, 20, 25), 3, shifted=True)
+        first = list(compiled.values())
+        for size, heads in [((1, 1, 1), 1), ((16, 16, 16), 16), ((3, 17, 1), 6), ((1, 16, 1), 3)]:
+            launch_all(case, size, heads, shifted=False)
+        # The row kernels are compiled for each width, which the other numbers of heads change.
+        later = [k for k in compiled.values() if k not in first and not is_of_another_width(k, first)]
+        results[case] = dict(kernels=[*map(resources, first)], for_other_sizes=len(later))
+    print(json.dumps(results))
+
+
+if __name__ == '__main__':
+    main(*sys.argv[1:])
