@@ -10,7 +10,7 @@ import triton
 from torch import Tensor
 
 from ...torch_internals import allows_tf32
-from ..geometry import Pair, ceil_div, grid, table_rows
+from ..geometry import Pair, Windows, ceil_div, grid, table_rows
 from ..interface import Saved
 from ..steps import Attention
 from . import tiled_kernels, window_kernels
@@ -93,9 +93,13 @@ class _Job:
     def __init__(self, qkv: Tensor, step: Attention) -> None:
         self.qkv, self.step, windows = qkv, step, step.windows
         (offsets, self.heads), channels = step.table.shape, qkv.shape[-1]
-        rows, columns = grid(windows)
-        self.in_image, tokens = rows * columns, windows.size[0] * windows.size[1]
-        self.area = self.in_image * tokens if step.is_cut else windows.height * windows.width
+        size, self.seams = windows.size, grid(windows)
+        # Windows that are cut already are as many small images, with only their seams in common.
+        layout = Windows(*size, size) if step.is_cut else windows
+        (height, width), (rows, columns), (down, across) = layout[:2], grid(layout), layout.shift
+        period = (height, width) if layout.shifts_first else (rows * size[0], columns * size[1])
+        self.map = (height, width, rows, columns, *period, down % period[0], across % period[1])
+        self.area, self.in_image = height * width, rows * columns
         images, rest = divmod(qkv.numel(), self.area * channels)
         if rest or channels % (3 * self.heads) or offsets != table_rows(windows.size):
             raise ValueError(f'{qkv.shape} and a table of {step.table.shape} do not fit {windows}')
@@ -103,7 +107,6 @@ class _Job:
         is_16_bit, cosine = qkv.dtype is not torch.float32, step.temperature is not None
         head, tf32 = channels // (3 * self.heads), not is_16_bit and allows_tf32()
         self.programs = Programs(windows.size, head, is_16_bit, cosine, tf32)
-        self.geometry = (*windows[:2], *windows.shift, 2 if step.is_cut else int(windows.shifts_first))
 
     def inputs(self, planes: int) -> tuple[Tensor, ...]:
         table, temperature, padding = small_operand(self.step.table), *self.step[1:3]
@@ -114,7 +117,7 @@ class _Job:
         tiles, side = planes * self.heads * self.programs.tiles**2, self.programs.side
         dense = table.new_empty((planes, self.heads, side, side), dtype=torch.int32)
         places = dense.new_empty((self.in_image, side))
-        numbers = (*self.geometry, self.heads, tiles)
+        numbers = (*self.map, *self.step.windows.shift, self.heads, tiles)
         self.programs.prepare(tiles + self.in_image, (table, dense, places), *numbers)
         return self.qkv, padding, temperature, dense, places
 
@@ -125,6 +128,6 @@ class _Job:
 
     def run(self, launcher: Launcher, groups: int, *tensors: Tensor) -> None:
         tiles, scalars = self.programs.tiles, (float(self.step.scale), float(self.step.windows.masked))
-        sizes = self.geometry if tiles == 1 else (*self.geometry[:2], self.area)
-        numbers = (*scalars, *sizes, self.heads, self.windows, groups)
+        sizes = (*self.map, *self.step.windows.shift) if tiles == 1 else (self.area, self.in_image)
+        numbers = (*scalars, *sizes, *self.seams, self.heads, self.windows, groups)
         launcher(groups * tiles * self.heads, tensors, *numbers)

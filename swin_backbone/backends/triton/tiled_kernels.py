@@ -9,7 +9,8 @@ import triton
 import triton.language as tl
 
 from .tiles import (
-    SIZES,
+    MAP,
+    SHARING,
     add_rows,
     dot,
     load,
@@ -24,12 +25,13 @@ from .tiles import (
     unit,
 )
 
-_SIZES = ['height', 'width', 'heads', 'windows', 'groups', 'area']
+_SIZES = ['area', 'in_image', *SHARING]
 
 
-@triton.jit(do_not_specialize=[*SIZES[:6], 'bias_programs'])
+@triton.jit(do_not_specialize=[*MAP, 'shift_y', 'shift_x', 'heads', 'bias_programs'])
 def prepare(
-    table, dense, places, height, width, shift_y, shift_x, rule, heads, bias_programs,
+    table, dense, places, height, width, rows, columns, period_y, period_x, roll_y, roll_x,
+    shift_y, shift_x, heads, bias_programs,
     DOWN: tl.constexpr, ACROSS: tl.constexpr, TILE: tl.constexpr, TILES: tl.constexpr,
 ):  # fmt: skip
     """The first programs fill `dense`, and the others `places`.
@@ -40,18 +42,21 @@ def prepare(
     program = tl.program_id(0)
     within = tl.arange(0, TILE)
     if program < bias_programs:
-        rows = program // TILES % TILES * TILE + within[:, None]
-        columns = program % TILES * TILE + within[None, :]
+        down = program // TILES % TILES * TILE + within[:, None]
+        across = program % TILES * TILE + within[None, :]
         plane = program // (TILES * TILES)
-        queries = tl.where(plane < heads, rows, columns)
-        keys = tl.where(plane < heads, columns, rows)
+        queries = tl.where(plane < heads, down, across)
+        keys = tl.where(plane < heads, across, down)
         bias = load_bias(table, queries, keys, plane % heads, heads, shift_y, shift_x, DOWN, ACROSS)
         tl.store(dense + program * TILE * TILE + within[:, None] * TILE + within[None, :], bias)
     else:
         window = program - bias_programs
         for tile in range(TILES):
             own = tile * TILE + within
-            tokens, real = locate(window, own, height, width, shift_y, shift_x, rule, DOWN, ACROSS)
+            tokens, real = locate(
+                window, own, height, width, rows, columns, period_y, period_x, roll_y, roll_x,
+                DOWN, ACROSS,
+            )  # fmt: skip
             tl.store(places + window * TILES * TILE + own, tl.where(real, tokens.to(tl.int32), -1))
 
 
@@ -66,21 +71,16 @@ def _job(heads, TILE: tl.constexpr, TILES: tl.constexpr):
 
 
 @triton.jit
-def _window(
-    places, window, height, width, area,
-    DOWN: tl.constexpr, ACROSS: tl.constexpr, TILE: tl.constexpr, TILES: tl.constexpr,
-):  # fmt: skip
-    """Its image's first token, pointers to its first tile of places, and its seams."""
-    in_image = tl.cdiv(height, DOWN) * tl.cdiv(width, ACROSS)
+def _window(places, window, area, in_image, TILE: tl.constexpr, TILES: tl.constexpr):
+    """Its image's first token, and pointers to its first tile of places."""
     listed = places + window % in_image * TILES * TILE + tl.arange(0, TILE)
-    first = tl.cast(window // in_image, tl.int64) * area
-    return first, listed, seams(window, height, width, DOWN, ACROSS)
+    return tl.cast(window // in_image, tl.int64) * area, listed
 
 
 @triton.jit(do_not_specialize=_SIZES)
 def forward(
     qkv, padding, temperature, dense, places, out, log_sums,
-    scale, masked, height, width, area, heads, windows, groups,
+    scale, masked, area, in_image, seam_rows, seam_columns, heads, windows, groups,
     DOWN: tl.constexpr, ACROSS: tl.constexpr, HEAD: tl.constexpr, LANES: tl.constexpr,
     TILE: tl.constexpr, TILES: tl.constexpr, COSINE: tl.constexpr, PRECISION: tl.constexpr,
 ):  # fmt: skip
@@ -93,7 +93,8 @@ def forward(
     v_filler = load_filler(padding + 2 * channels + head * HEAD, qkv, HEAD, LANES)
 
     for window in range(group, windows, groups):
-        first, listed, edges = _window(places, window, height, width, area, DOWN, ACROSS, TILE, TILES)
+        first, listed = _window(places, window, area, in_image, TILE, TILES)
+        edges = seams(window, seam_rows, seam_columns)
         image = qkv + first * 3 * channels + head * HEAD
         queries = tl.load(listed + own * TILE)
         q = unit(load(image, queries, queries >= 0, 3 * channels, 0.0, HEAD, LANES), COSINE)
@@ -121,7 +122,7 @@ def forward(
 def query_backward(
     qkv, padding, temperature, dense, places, out, log_sums, grad,
     grad_qkv, expected, sums, bias_sums,
-    scale, masked, height, width, area, heads, windows, groups,
+    scale, masked, area, in_image, seam_rows, seam_columns, heads, windows, groups,
     DOWN: tl.constexpr, ACROSS: tl.constexpr, HEAD: tl.constexpr, LANES: tl.constexpr,
     TILE: tl.constexpr, TILES: tl.constexpr, COSINE: tl.constexpr, PRECISION: tl.constexpr,
 ):  # fmt: skip
@@ -142,7 +143,8 @@ def query_backward(
     along_queries = tl.zeros([TILE], tl.float32)
 
     for window in range(group, windows, groups):
-        first, listed, edges = _window(places, window, height, width, area, DOWN, ACROSS, TILE, TILES)
+        first, listed = _window(places, window, area, in_image, TILE, TILES)
+        edges = seams(window, seam_rows, seam_columns)
         image = qkv + first * 3 * channels + head * HEAD
         queries = tl.load(listed + own * TILE)
         real = queries >= 0
@@ -179,7 +181,7 @@ def query_backward(
 @triton.jit(do_not_specialize=_SIZES)
 def key_backward(
     qkv, padding, temperature, dense, places, log_sums, grad, expected, grad_qkv, sums,
-    scale, masked, height, width, area, heads, windows, groups,
+    scale, masked, area, in_image, seam_rows, seam_columns, heads, windows, groups,
     DOWN: tl.constexpr, ACROSS: tl.constexpr, HEAD: tl.constexpr, LANES: tl.constexpr,
     TILE: tl.constexpr, TILES: tl.constexpr, COSINE: tl.constexpr, PRECISION: tl.constexpr,
 ):  # fmt: skip
@@ -195,7 +197,8 @@ def key_backward(
     padded_v = tl.zeros([LANES], tl.float32)
 
     for window in range(group, windows, groups):
-        first, listed, edges = _window(places, window, height, width, area, DOWN, ACROSS, TILE, TILES)
+        first, listed = _window(places, window, area, in_image, TILE, TILES)
+        edges = seams(window, seam_rows, seam_columns)
         image = qkv + first * 3 * channels + head * HEAD
         image_grad = grad + first * channels + head * HEAD
         keys = tl.load(listed + own * TILE)

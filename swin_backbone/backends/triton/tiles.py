@@ -11,45 +11,32 @@ from ..reference import attention as reference
 
 MIN_SQUARED_NORM = tl.constexpr(reference.MIN_SQUARED_NORM)
 LOG2_E = tl.constexpr(1.4426950408889634)
-# The values of `rule`.
-PADS_FIRST, SHIFTS_FIRST, IS_CUT = tl.constexpr(0), tl.constexpr(1), tl.constexpr(2)
 # Triton would otherwise compile anew whenever one of these is 1 or a multiple of 16.
-SIZES = ['height', 'width', 'shift_y', 'shift_x', 'rule', 'heads', 'windows', 'groups', 'area']
-
-
-@triton.jit
-def _source(index, length, shift, rule, SIZE: tl.constexpr):
-    """Along one axis: where the padded and shifted map's `index` comes from, and if it is real."""
-    period = tl.where(rule == SHIFTS_FIRST, length, tl.cdiv(length, SIZE) * SIZE)
-    source = index + shift % period
-    source = tl.where(source >= period, source - period, source)
-    return source, (index < period) & (source < length)
+MAP = ['height', 'width', 'rows', 'columns', 'period_y', 'period_x', 'roll_y', 'roll_x']
+SHARING = ['seam_rows', 'seam_columns', 'heads', 'windows', 'groups']
 
 
 @triton.jit
 def locate(
-    window, positions, height, width, shift_y, shift_x, rule,
+    window, positions, height, width, rows, columns, period_y, period_x, roll_y, roll_x,
     DOWN: tl.constexpr, ACROSS: tl.constexpr,
 ):  # fmt: skip
-    """Pad, shift and partition, as arithmetic: each position's token, and whether it is real."""
-    rows = tl.cdiv(height, DOWN)
-    columns = tl.cdiv(width, ACROSS)
+    """Pad, shift and partition, as arithmetic: each position's token, and whether it is real.
+
+    The roll wraps around at `period`: the padded length, or the real one if the roll comes first.
+    """
     y = window // columns % rows * DOWN + positions // ACROSS
     x = window % columns * ACROSS + positions % ACROSS
-    y, real_y = _source(y, height, shift_y, rule, DOWN)
-    x, real_x = _source(x, width, shift_x, rule, ACROSS)
-    is_cut = rule == IS_CUT
-    first = tl.where(is_cut, window, window // (rows * columns)).to(tl.int64)
-    first *= tl.where(is_cut, DOWN * ACROSS, height * width)
-    real = (positions < DOWN * ACROSS) & (real_y & real_x | is_cut)
-    return first + tl.where(is_cut, positions, y * width + x), real
+    real = (positions < DOWN * ACROSS) & (y < period_y) & (x < period_x)
+    y = tl.where(y + roll_y >= period_y, y + roll_y - period_y, y + roll_y)
+    x = tl.where(x + roll_x >= period_x, x + roll_x - period_x, x + roll_x)
+    image = tl.cast(window // (rows * columns), tl.int64)
+    return (image * height + y) * width + x, real & (y < height) & (x < width)
 
 
 @triton.jit
-def seams(window, height, width, DOWN: tl.constexpr, ACROSS: tl.constexpr):
+def seams(window, rows, columns):
     """2 for a window in the last row, plus 1 in the last column: there the shift wraps around."""
-    rows = tl.cdiv(height, DOWN)
-    columns = tl.cdiv(width, ACROSS)
     in_last_row = tl.cast(window // columns % rows == rows - 1, tl.int32)
     return 2 * in_last_row + tl.cast(window % columns == columns - 1, tl.int32)
 
@@ -58,14 +45,14 @@ def seams(window, height, width, DOWN: tl.constexpr, ACROSS: tl.constexpr):
 def load(base, tokens, real, stride, filler, HEAD: tl.constexpr, LANES: tl.constexpr):
     """(tile, LANES) from `base`, which points at one head of the first token."""
     lanes = tl.arange(0, LANES)[None, :]
-    pointers = base + tokens.to(tl.int64)[:, None] * stride + lanes
+    pointers = base + (tokens.to(tl.int64)[:, None] * stride + lanes)
     return tl.load(pointers, real[:, None] & (lanes < HEAD), other=filler)
 
 
 @triton.jit
 def store(base, values, tokens, real, stride, HEAD: tl.constexpr, LANES: tl.constexpr):
     lanes = tl.arange(0, LANES)[None, :]
-    pointers = base + tokens.to(tl.int64)[:, None] * stride + lanes
+    pointers = base + (tokens.to(tl.int64)[:, None] * stride + lanes)
     tl.store(pointers, values.to(base.dtype.element_ty), real[:, None] & (lanes < HEAD))
 
 

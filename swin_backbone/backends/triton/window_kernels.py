@@ -9,7 +9,8 @@ import triton
 import triton.language as tl
 
 from .tiles import (
-    SIZES,
+    MAP,
+    SHARING,
     add_rows,
     dot,
     load,
@@ -25,10 +26,11 @@ from .tiles import (
 )
 
 
-@triton.jit(do_not_specialize=SIZES[:-1])
+@triton.jit(do_not_specialize=[*MAP, 'shift_y', 'shift_x', *SHARING])
 def forward(
     qkv, padding, table, temperature, out, log_sums,
-    scale, masked, height, width, shift_y, shift_x, rule, heads, windows, groups,
+    scale, masked, height, width, rows, columns, period_y, period_x, roll_y, roll_x,
+    shift_y, shift_x, seam_rows, seam_columns, heads, windows, groups,
     DOWN: tl.constexpr, ACROSS: tl.constexpr, HEAD: tl.constexpr, LANES: tl.constexpr,
     TILE: tl.constexpr, COSINE: tl.constexpr, PRECISION: tl.constexpr,
 ):  # fmt: skip
@@ -42,9 +44,12 @@ def forward(
     padding += head * HEAD
 
     for window in range(tl.program_id(0) // heads, windows, groups):
-        tokens, real = locate(window, own, height, width, shift_y, shift_x, rule, DOWN, ACROSS)
+        tokens, real = locate(
+            window, own, height, width, rows, columns, period_y, period_x, roll_y, roll_x,
+            DOWN, ACROSS,
+        )  # fmt: skip
         q, k, v = _load_qkv(qkv, padding, tokens, real, channels, HEAD, LANES)
-        edges = seams(window, height, width, DOWN, ACROSS)
+        edges = seams(window, seam_rows, seam_columns)
         scores = logits(unit(q, COSINE), unit(k, COSINE), bias, edges, scale, masked, PRECISION)
         peak = tl.max(scores, 1)
         weights = tl.exp2(scores - peak[:, None])
@@ -63,10 +68,11 @@ def _load_qkv(qkv, padding, tokens, real, channels, HEAD: tl.constexpr, LANES: t
     return q, k, load(qkv + 2 * channels, tokens, real, 3 * channels, filler, HEAD, LANES)
 
 
-@triton.jit(do_not_specialize=SIZES[:-1])
+@triton.jit(do_not_specialize=[*MAP, 'shift_y', 'shift_x', *SHARING])
 def backward(
     qkv, padding, table, temperature, log_sums, grad, grad_qkv, sums,
-    scale, masked, height, width, shift_y, shift_x, rule, heads, windows, groups,
+    scale, masked, height, width, rows, columns, period_y, period_x, roll_y, roll_x,
+    shift_y, shift_x, seam_rows, seam_columns, heads, windows, groups,
     DOWN: tl.constexpr, ACROSS: tl.constexpr, HEAD: tl.constexpr, LANES: tl.constexpr,
     TILE: tl.constexpr, COSINE: tl.constexpr, PRECISION: tl.constexpr,
 ):  # fmt: skip
@@ -86,14 +92,17 @@ def backward(
     along_queries = tl.zeros([TILE], tl.float32)
 
     for window in range(tl.program_id(0) // heads, windows, groups):
-        tokens, real = locate(window, own, height, width, shift_y, shift_x, rule, DOWN, ACROSS)
+        tokens, real = locate(
+            window, own, height, width, rows, columns, period_y, period_x, roll_y, roll_x,
+            DOWN, ACROSS,
+        )  # fmt: skip
         is_padding = ~real & (own < DOWN * ACROSS)
         q, k, v = _load_qkv(qkv, padding, tokens, real, channels, HEAD, LANES)
         q, k = unit(q, COSINE), unit(k, COSINE)
         grad_out = load(grad + head * HEAD, tokens, real, channels, 0.0, HEAD, LANES)
         # An infinite sum gives a padded query weights of zero.
         log_sum = tl.load(log_sums + tokens * heads + head, real, other=float('inf'))
-        edges = seams(window, height, width, DOWN, ACROSS)
+        edges = seams(window, seam_rows, seam_columns)
         weights = tl.exp2(logits(q, k, bias, edges, scale, masked, PRECISION) - log_sum[:, None])
         grad_weights = dot(grad_out, tl.trans(v), PRECISION)
         grad_logits = weights * (grad_weights - tl.sum(weights * grad_weights, 1)[:, None])
