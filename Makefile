@@ -18,7 +18,7 @@ test-full: setup
 GPU_PYTHON ?= $(BIN)/python
 test-gpu: $(if $(filter $(BIN)/python,$(GPU_PYTHON)),.venv/gpu-peers)
 	$(GPU_PYTHON) -c 'import sys, torch; torch.cuda.is_available() or sys.exit("torch finds no GPU")'
-	$(GPU_PYTHON) -m pytest tests/kernels --ignore tests/kernels/test_compile.py
+	$(GPU_PYTHON) -m pytest tests/backends --ignore tests/backends/triton/test_compile.py
 	$(GPU_PYTHON) -m swin_backbone benchmark --compile timm ours
 	$(GPU_PYTHON) -m swin_backbone benchmark --model L --window 12 --compile none --out work_dirs/benchmark-L
 

@@ -18,7 +18,9 @@ try:
         from .openmmlab import SwinBackbone, SwinLayerDecay
 except Exception as error:
     _cause = error
-    warnings.warn(f'swin_backbone is incomplete: {error!r}. Run: swin-backbone doctor', stacklevel=2)
+    warnings.warn(
+        f'swin_backbone is incomplete: {error!r}. Run: swin-backbone doctor', stacklevel=2
+    )
 
 
 def __getattr__(name: str) -> object:

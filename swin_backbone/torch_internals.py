@@ -22,6 +22,7 @@ is_exporting: Callable[[], bool] = getattr(torch.compiler, 'is_exporting', is_co
 
 autocast_off = torch._C._DisableAutocast  # on every device, and far quicker than torch.autocast
 softmax_backward = torch._softmax_backward_data
+validate_sparse_tensors = torch._utils._validate_loaded_sparse_tensors
 copy_each = torch._foreach_copy_
 _HAS_PRECISIONS = hasattr(torch._C, '_get_fp32_precision_getter')  # since torch 2.9
 PLAIN_TENSORS = (Tensor, nn.Parameter)

@@ -9,8 +9,13 @@ if not torch.cuda.is_available():
 
 from mmengine.logging import MMLogger
 
-from swin_backbone.ops import choice
+from swin_backbone import checkpoint
+from swin_backbone import log as messages_of_ours
+from swin_backbone.backends import selection
+from swin_backbone.errors import UsageError
+from swin_backbone.openmmlab.backbone import log_through_mmengine
 
+from .folders import config, folder, real_data, voc, work  # noqa: F401
 from .helpers import forget_mmengines_globals
 
 
@@ -19,13 +24,15 @@ def fresh_state():
     torch.manual_seed(0)
     yield
     forget_mmengines_globals()
-    choice._decide.cache_clear()
-    choice._log_once.cache_clear()
+    selection.select.cache_clear()
+    selection._failed.clear()
+    messages_of_ours._said.clear()
 
 
 @pytest.fixture
 def log():
     """The records that reach mmengine's logger."""
+    log_through_mmengine()
     records = []
     handler = logging.Handler()
     handler.emit = records.append
@@ -38,3 +45,23 @@ def log():
 def pytest_runtest_setup(item):
     if item.get_closest_marker('gpu') and not torch.cuda.is_available():
         pytest.skip('needs an NVIDIA GPU')
+
+
+@pytest.fixture
+def save(tmp_path):
+    def save(content, name='weights.pth', **options):
+        torch.save(content, tmp_path / name, **options)
+        return str(tmp_path / name)
+
+    return save
+
+
+@pytest.fixture(scope='session')
+def imagenet():
+    """Where the released Swin-T is."""
+    location = 'hf-hub:microsoft/swin-tiny-patch4-window7-224'
+    try:
+        checkpoint.load(location)
+    except UsageError as error:
+        pytest.skip(str(error))
+    return location

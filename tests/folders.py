@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from ..helpers import ROOT
+from .helpers import ROOT
 
 SIZE = (64, 48)
 CLASSES = ['square', 'bar']

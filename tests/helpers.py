@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from mmengine.logging import MessageHub, MMLogger
@@ -13,8 +14,8 @@ from mmengine.registry import DefaultScope
 from mmengine.visualization import Visualizer
 
 from swin_backbone import SwinBackbone
-from swin_backbone.toolkit.benchmark.contenders import stock_class
 from swin_backbone.cli import main
+from swin_backbone.toolkit.benchmark.contenders import stock_class
 
 ROOT = Path(__file__).parent.parent
 SMALL = dict(embed_dims=32, depths=(2, 2, 2, 2), num_heads=(1, 2, 4, 8))
@@ -92,6 +93,17 @@ def assert_steps_close(ours, right, outputs=1e-4, gradients=1e-3):
     assert ours[1].keys() == right[1].keys()
     for name, gradient in right[1].items():
         assert relative_error(ours[1][name], gradient) <= gradients, name
+
+
+def photograph(size=None):
+    """(1, 3, H, W), normalised: the portrait of Grace Hopper that matplotlib ships."""
+    from matplotlib.cbook import get_sample_data
+    from PIL import Image
+
+    picture = Image.open(get_sample_data('grace_hopper.jpg'))
+    pixels = torch.tensor(np.array(picture.resize(size or picture.size))) / 255
+    mean, deviation = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])
+    return ((pixels - mean) / deviation).permute(2, 0, 1)[None]
 
 
 def messages(log):

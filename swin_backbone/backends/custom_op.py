@@ -34,7 +34,9 @@ def _forward(
     """The result, and softmax's log-sums where the back end keeps them."""
     step = _step(table, temperature, padding, scale, masked, geometry, flags)
     with autocast_off():
-        out, saved = backend(name).KERNELS[Attention].forward(_map(qkv, step), step, qkv.dtype, True)
+        out, saved = (
+            backend(name).KERNELS[Attention].forward(_map(qkv, step), step, qkv.dtype, True)
+        )
     log_sums = saved[0] if saved else qkv.new_empty((*qkv.shape[:2], 0), dtype=torch.float32)
     assert log_sums is not None
     return out.flatten(1, -2), log_sums.flatten(1, -2)
@@ -59,8 +61,10 @@ def _backward(
     step = _step(table, temperature, padding, scale, masked, geometry, flags)
     saved = (_map(log_sums, step), _map(out, step)) if log_sums.numel() else ()
     with autocast_off():
-        grad_qkv, grads = backend(name).KERNELS[Attention].backward(
-            _map(grad, step), _map(qkv, step), step, qkv.dtype, saved, True
+        grad_qkv, grads = (
+            backend(name)
+            .KERNELS[Attention]
+            .backward(_map(grad, step), _map(qkv, step), step, qkv.dtype, saved, True)
         )
     pairs = zip(tensors_of(grads, [grad_qkv], step), tensors_of(step, [qkv]))
     # Copies of the small ones, since an operator's results may not share memory.

@@ -44,7 +44,15 @@ def _for_compiler(requested: str, steps: tuple[Step, ...], x: Tensor) -> Tensor:
         geometry = [windows.height, windows.width, *windows.size, *windows.shift]
         flags = [windows.shifts_first, is_cut]
         out = torch.ops.swin_backbone.attention(
-            name, qkv.flatten(1, -2), table, temperature, padding, scale, windows.masked, geometry, flags
+            name,
+            qkv.flatten(1, -2),
+            table,
+            temperature,
+            padding,
+            scale,
+            windows.masked,
+            geometry,
+            flags,
         )[0]
         return out.unflatten(1, qkv.shape[1:-1])
 

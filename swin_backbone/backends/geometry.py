@@ -12,6 +12,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..torch_internals import is_compiling
+
 Pair = tuple[int, int]  # down, then across
 
 
@@ -128,7 +130,8 @@ def log_offsets(window: int, pretrained_window: int, device: Any) -> Tensor:
 def cut_patches(x: Tensor, size: Pair, channels_last: bool) -> Tensor:
     """Pad and group: (B, H, W, C) -> (B, H', W', C, dy, dx), or (B, H', W', dx, dy, C). A view."""
     rows, columns = ceil_div(x.shape[1], size[0]), ceil_div(x.shape[2], size[1])
-    if not isinstance(rows, int) or (rows * size[0], columns * size[1]) != x.shape[1:3]:
+    is_symbolic = is_compiling() or not isinstance(rows, int)
+    if is_symbolic or (rows * size[0], columns * size[1]) != x.shape[1:3]:
         x = resize(x, rows * size[0], columns * size[1])  # copies, even where it adds nothing
     x = x.reshape(-1, rows, size[0], columns, size[1], x.shape[3])
     return x.permute(0, 1, 3, 4, 2, 5) if channels_last else x.permute(0, 1, 3, 5, 2, 4)

@@ -34,7 +34,9 @@ def fit(
     model_names, pos_grid = _names(model.tensors, model.originals), model.pos_grid
     own = {name: model.tensors[key] for name, key in model_names.items()}
     usual = usual_names(model.tensors, model.originals)
-    given = {name: found.tensors[key] for name, key in _names(found.tensors, model.originals).items()}
+    given = {
+        name: found.tensors[key] for name, key in _names(found.tensors, model.originals).items()
+    }
     theirs, ours = describe_file(given, found.source), describe(own)
     shared = min(len(theirs.depths), len(ours.depths))
 

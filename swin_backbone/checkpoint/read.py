@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from ..errors import CheckpointError, UsageError, require
+from ..torch_internals import validate_sparse_tensors
 from .unpickle import PickleModule, Placeholder
 
 # What `save_pretrained` and timm write, in order of preference.
@@ -29,7 +30,9 @@ def read(path: Path, name: str, map_location: Any = 'cpu') -> Any:
     try:
         if path.is_dir():
             return _read_folder(path, name, map_location)
-        content = _read_file(path, name, map_location)
+        with torch.sparse.check_sparse_tensor_invariants():  # or a wrong index could crash torch
+            content = _read_file(path, name, map_location)
+            validate_sparse_tensors()  # torch.load has done so, but not a plain pickle
     except (UsageError, MemoryError):
         raise
     except Exception as error:  # a damaged pickle can raise nearly anything

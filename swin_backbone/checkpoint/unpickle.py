@@ -66,7 +66,20 @@ _TYPES: dict[str, Any] = {
     'torch.device': torch.device,
     **{
         f'builtins.{kind.__name__}': kind
-        for kind in (bool, complex, dict, float, frozenset, int, list, set, slice, str, tuple, range)
+        for kind in (
+            bool,
+            complex,
+            dict,
+            float,
+            frozenset,
+            int,
+            list,
+            set,
+            slice,
+            str,
+            tuple,
+            range,
+        )
     },
     **{
         f'datetime.{name}': getattr(datetime, name)
@@ -129,9 +142,14 @@ def placeholders_in(content: Any) -> dict[str, str]:
     waiting, seen = collections.deque([('', content)]), set()
     while waiting:
         place, value = waiting.popleft()
-        if isinstance(value, Placeholder) or (isinstance(value, type) and issubclass(value, Placeholder)):
+        if isinstance(value, Placeholder) or (
+            isinstance(value, type) and issubclass(value, Placeholder)
+        ):
             found.setdefault(value.original, place or 'the whole file')
-        elif isinstance(value, (dict, list, tuple, set, frozenset, collections.deque)) and id(value) not in seen:
+        elif (
+            isinstance(value, (dict, list, tuple, set, frozenset, collections.deque))
+            and id(value) not in seen
+        ):
             seen.add(id(value))
             items = value.items() if isinstance(value, dict) else enumerate(value)
             waiting.extend((f'{place}[{key!r:.40}]'[-200:], item) for key, item in items)

@@ -17,9 +17,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from ..toolkit.config import load_config, shipped_configs
     from ..toolkit.data import micrograph
     from ..toolkit.runs import jobs
-    from ..toolkit.config import load_config, shipped_configs
 
     require('mmdet.models', 'The demo')
     print('Fetching the micrograph', flush=True)

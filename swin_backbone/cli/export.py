@@ -18,9 +18,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..toolkit.config import load_config
+    from ..toolkit.config import build_backbone, load_config
     from ..toolkit.export import CHECKED_SHAPES, export_onnx
-    from ..toolkit.config import build_backbone
 
     if args.out.suffix != '.onnx':
         raise UsageError(f'{args.out} must end in .onnx')

@@ -21,8 +21,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..toolkit.data.folders import images_in
     from ..toolkit.config import load_config
+    from ..toolkit.data.folders import images_in
     from ..toolkit.predict import predict
 
     if not 0 <= args.score_thr <= 1:

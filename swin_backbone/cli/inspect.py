@@ -37,8 +37,8 @@ def run(args: argparse.Namespace) -> None:
 def _checkpoint_lines(file: str, prefix: str | None) -> Iterator[str]:
     """Python, to paste into `model = dict(...)`."""
     from .. import checkpoint
-    from ..openmmlab import SwinBackbone
     from ..checkpoint.report import summarise
+    from ..openmmlab import SwinBackbone
     from ..toolkit.convert import check_whole
 
     found = checkpoint.find_backbone(checkpoint.load(file), file, prefix)
@@ -71,8 +71,7 @@ def _config_lines(
     import torch
     from torch.utils.flop_counter import FlopCounterMode
 
-    from ..toolkit.config import load_config
-    from ..toolkit.config import build_backbone
+    from ..toolkit.config import build_backbone, load_config
 
     cfg = load_config(file, options)
     with torch.device('meta'):  # shapes and counts need no memory, however large the image

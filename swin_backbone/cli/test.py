@@ -5,8 +5,8 @@ from __future__ import annotations
 import argparse
 from typing import Any
 
-from ..toolkit.config_tree import is_segmenter, leaf_datasets
 from ..errors import UsageError
+from ..toolkit.config_tree import is_segmenter, leaf_datasets
 from .options import add_job_options, job_config, job_data
 
 

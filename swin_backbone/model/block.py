@@ -44,7 +44,9 @@ class SwinBlock(Fusable):
         def call(x: Tensor, norm: nn.Module, branch: nn.Module) -> Tensor:
             return x + self.drop_path(norm(branch(x)) if self.post_norm else branch(norm(x)))
 
-        attention = Part('attention', self._read_attention, lambda x: call(x, self.norm1, self.attn))
+        attention = Part(
+            'attention', self._read_attention, lambda x: call(x, self.norm1, self.attn)
+        )
         mlp = Part('the MLP', self._read_mlp, lambda x: call(x, self.norm2, self.ffn))
         return run_block(self.backend, x, attention, mlp, self.with_cp)
 

@@ -42,7 +42,9 @@ def run_part(backend: str, x: Tensor, part: Part) -> Tensor:
     return part.call(x) if step is None else backends.run(backend, x, step)
 
 
-def run_block(backend: str, x: Tensor, attention: Part, mlp: Part, recompute: bool = False) -> Tensor:
+def run_block(
+    backend: str, x: Tensor, attention: Part, mlp: Part, recompute: bool = False
+) -> Tensor:
     """Reading a branch draws its drop-path, so each is read once, and in its turn."""
     first = None if backends.needs_modules(backend, x) else attention.step(x)
     second = None if first is None else mlp.step(x)

@@ -47,7 +47,9 @@ def adapted(
     has_stem = any(key.endswith(tuple(checkpoint.STEMS)) for key in given)
     is_whole = own.keys() - geometry.keys() <= given.keys()
     if _agree(given, own, geometry) and (is_whole or not (must_fit and has_stem)):
-        return _like(given, {**given, **{k: v for k, v in geometry.items() if has_stem or k in given}})
+        return _like(
+            given, {**given, **{k: v for k, v in geometry.items() if has_stem or k in given}}
+        )
     try:
         found = checkpoint.find_backbone(given, source)
     except CheckpointError:
@@ -60,7 +62,9 @@ def adapted(
     # file's keys, such as a classifier's head, the report has spoken.
     placed = checkpoint.usual_names(own).keys() | _computed(swin, found.tensors).keys()
     rest = {key: value for key, value in found.tensors.items() if key not in placed}
-    rest.update({k: given[k] for k in given.keys() & found.dropped if k in own or checkpoint.STEM in given})
+    rest.update(
+        {k: given[k] for k in given.keys() & found.dropped if k in own or checkpoint.STEM in given}
+    )
     rest = {k: v for k, v in rest.items() if k not in own or v.shape == own[k].shape}
     return _like(given, {**rest, **fitted})
 
@@ -87,7 +91,9 @@ def _agree(given: Mapping[str, Any], own: Mapping[str, Any], geometry: Mapping[s
         if key not in own or getattr(given[key], 'shape', None) != getattr(own[key], 'shape', None):
             return False
         if key.endswith('relative_coords_table'):  # depends on pretrained_window_sizes too
-            return given[key].is_meta or torch.allclose(given[key].float().cpu(), geometry[key], atol=1e-2)
+            return given[key].is_meta or torch.allclose(
+                given[key].float().cpu(), geometry[key], atol=1e-2
+            )
         return True
 
     return all(map(agrees, given))

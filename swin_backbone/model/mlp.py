@@ -27,4 +27,6 @@ def read_mlp(ffn: nn.Module, *other_kinds: type) -> tuple[Linear, Linear]:
     eligibility.gelu(expand, '1')
     eligibility.idle_dropout(expand, '2')
     eligibility.idle_dropout(layers, '2')
-    return eligibility.linear(expand, '0', *other_kinds), eligibility.linear(layers, '1', *other_kinds)
+    return eligibility.linear(expand, '0', *other_kinds), eligibility.linear(
+        layers, '1', *other_kinds
+    )

@@ -19,7 +19,9 @@ class Computed(NamedTuple):
 
 def computed_tensors(module: nn.Module) -> Iterator[Computed]:
     for name, chain in getattr(module, 'parametrizations', {}).items():
-        originals = (f'parametrizations.{name}.{n}' for n, _ in chain.named_parameters(recurse=False))
+        originals = (
+            f'parametrizations.{name}.{n}' for n, _ in chain.named_parameters(recurse=False)
+        )
         yield Computed(name, getattr(module, name), tuple(originals), partial(_invert, chain))
     own = dict(module.named_parameters(recurse=False))
     for name in ('weight', 'bias'):

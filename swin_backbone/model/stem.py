@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from ..backends import Patches
 from ..backends.geometry import Pair, ceil_div
+from ..torch_internals import is_compiling
 from . import eligibility
 from .fusion import Fusable, Part, run_part
 
@@ -31,6 +32,10 @@ class PatchEmbed(Fusable):
             x = self.projection(F.pad(image, (0, right, 0, below))).permute(0, 2, 3, 1)
             return x if self.norm is None else self.norm(x)
 
+        if (
+            self.norm is None and not is_compiling()
+        ):  # dropout then draws in the convolution's layout
+            return call(image)
         return run_part(self.backend, image.permute(0, 2, 3, 1), Part('the stem', self._read, call))
 
     def _read(self, x: Tensor) -> Patches:

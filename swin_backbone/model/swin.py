@@ -209,6 +209,10 @@ class Swin(nn.Module):
                 f"model's name or config, and give it: from_pretrained(..., {unknown[0]}=...)"
             )
         model = cls(**values)
+        if 'norm_cfg' in values.keys() - overrides.keys():  # transformers keeps these at 1e-5
+            for part in (model.patch_embed, *(stage.downsample for stage in model.stages[:-1])):
+                if part.norm is not None:
+                    part.norm.eps = 1e-5
         loading.load_backbone(model, found)
         return model.eval()
 

@@ -41,7 +41,9 @@ class WindowAttention(nn.Module):
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         q, k, v = split_heads(project(self, x), self.num_heads)
         index = geometry.relative_index((self.window, self.window), x.device)
-        scores = logits(q, k, self.scale, self.temperature(), position_bias(self.table(), index), mask)
+        scores = logits(
+            q, k, self.scale, self.temperature(), position_bias(self.table(), index), mask
+        )
         x = join_heads(self.attn_drop(self.softmax(scores)) @ v)
         return self.proj_drop(self.proj(x))
 
@@ -64,7 +66,9 @@ class WindowAttention(nn.Module):
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
         if not keep_vars and not is_compiling():  # tracers ask for the buffers themselves
-            for name, value in self.geometry(self.get_buffer('relative_position_index').device).items():
+            for name, value in self.geometry(
+                self.get_buffer('relative_position_index').device
+            ).items():
                 destination[prefix + name] = value.to(self.get_buffer(name).dtype)
 
 
@@ -117,7 +121,12 @@ class WindowAttentionV2(WindowAttention):
         like = self.logit_scale
         is_eager = not is_compiling() and type(like) is nn.Parameter and not observer()
         make = _cached_offsets if is_eager else _offsets
-        return 16 * self.cpb_mlp(make(self.window, self.pretrained_window, like.device, like.dtype)).sigmoid()
+        return (
+            16
+            * self.cpb_mlp(
+                make(self.window, self.pretrained_window, like.device, like.dtype)
+            ).sigmoid()
+        )
 
     def temperature(self) -> Tensor:
         return self.logit_scale.clamp(max=math.log(100)).exp().flatten()

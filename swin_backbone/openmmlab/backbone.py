@@ -66,7 +66,9 @@ class SwinBackbone(Swin, BaseModule):
         **unknown: Any,
     ) -> None:
         given = dict(locals())
-        arguments.refuse_unknown('SwinBackbone', unknown, inspect.signature(SwinBackbone).parameters)
+        arguments.refuse_unknown(
+            'SwinBackbone', unknown, inspect.signature(SwinBackbone).parameters
+        )
         init_cfg = _pretrained_cfg(pretrained, init_cfg)
         log_through_mmengine()
         shared = inspect.signature(Swin).parameters.keys() - {'unknown'}
@@ -136,5 +138,3 @@ def _pretrained_cfg(pretrained: Any, init_cfg: Any) -> dict[str, Any] | None:
             f'with an optional prefix=, got {init_cfg!r}'
         )
     return dict(init_cfg)
-
-

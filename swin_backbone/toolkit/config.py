@@ -9,9 +9,9 @@ from typing import Any
 
 from mmengine.config import Config
 
+from ..errors import UsageError, require
 from ..openmmlab import SwinBackbone
 from .config_tree import dicts_in, is_segmenter, swin_arguments
-from ..errors import UsageError, require
 
 
 def load_config(file: str, options: dict[str, Any] | None = None) -> Config:

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from mmengine.utils import digit_version
 
-from ..openmmlab import SwinBackbone
 from ..errors import UsageError, require
 from ..files import replacing
+from ..openmmlab import SwinBackbone
 
 # (B, H, W): one with maps of a single token, one with padding everywhere, one with little.
 CHECKED_SHAPES = ((1, 19, 30), (3, 157, 243), (1, 448, 224))

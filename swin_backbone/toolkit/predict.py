@@ -14,11 +14,11 @@ from mmengine.config import Config
 from PIL import Image
 from rich.progress import track
 
-from .config_tree import is_segmenter
-from .data.folders import image_size, some
 from ..errors import UsageError, require
 from ..files import replacing
 from .config import require_toolbox
+from .config_tree import is_segmenter
+from .data.folders import image_size, some
 from .runs.hooks import require_whole_model
 
 

@@ -13,7 +13,7 @@ from swin_backbone import CheckpointError, SwinBackbone
 
 from .. import peers
 from ..helpers import SMALL, assert_maps_close, messages, randomise, small, stock
-from .conftest import assert_same_weights, loaded, prefixed
+from .loading import assert_same_weights, loaded, prefixed
 
 IMAGE = torch.randn(1, 3, 256, 256, generator=torch.Generator().manual_seed(0))
 

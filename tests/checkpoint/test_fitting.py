@@ -14,7 +14,7 @@ from swin_backbone import CheckpointError, SwinBackbone
 
 from .. import peers
 from ..helpers import SMALL, assert_maps_close, messages, small, stock
-from .conftest import assert_same_weights, loaded, prefixed
+from .loading import assert_same_weights, loaded, prefixed
 
 FIVE = dict(
     depths=(2, 2, 2, 2, 1), num_heads=(1, 2, 4, 8, 16), strides=(4, 2, 2, 2, 2), out_indices=(1, 4)

@@ -1,11 +1,16 @@
 """Places and containers: damaged ones are named, and none runs code."""
 
+import argparse
 import collections
+import datetime
+import decimal
+import fractions
 import functools
 import gzip
 import http.server
 import io
 import os
+import pathlib
 import pickle
 import sys
 import threading
@@ -22,8 +27,8 @@ from mmengine.runner import checkpoint as mmengine_checkpoint
 from swin_backbone import CheckpointError, SwinBackbone, checkpoint
 from swin_backbone.toolkit.benchmark.contenders import MODELS
 
-from ..helpers import finish, python, small, start
-from .conftest import assert_same_weights, loaded
+from ..helpers import finish, messages, python, small, start
+from .loading import assert_same_weights, loaded
 
 
 def serialised(content, **options):
@@ -123,7 +128,7 @@ def test_no_code_runs(write, tmp_path):
     assert not os.path.exists(marker)
 
 
-def test_training_state_comes_back_whole_but_for_a_config_that_resume_would_run(save):
+def test_training_state_comes_back_whole_but_for_a_config_that_resume_would_run(save, log):
     content = dict(
         meta=dict(config='raise SystemExit', dataset_meta=ConfigDict(classes=('a',))),
         history=HistoryBuffer([1.0, 3.0], [1, 1]),
@@ -138,6 +143,7 @@ def test_training_state_comes_back_whole_but_for_a_config_that_resume_would_run(
         ],
     )
     read = CheckpointLoader.load_checkpoint(save(content))
+    assert 'objects' not in messages(log)
     assert read['meta'] == dict(dataset_meta=dict(classes=('a',)))
     assert type(read['history']) is HistoryBuffer and read['history'].statistics('mean') == 2
     assert read['milestones'] == content['milestones']
@@ -239,3 +245,37 @@ def test_swin_l_loads_within_twice_its_size(family, tmp_path):
     used = int(python('-c', PEAK_MEMORY, file).split()[-1])
     print(f'{used / file.stat().st_size:.2f} times the file')
     assert used < 2 * file.stat().st_size
+
+
+@pytest.mark.parametrize('protocol', [2, 5])
+def test_plain_data_in_any_models_checkpoint_comes_back(protocol, save, log):
+    data = [
+        pathlib.Path('a/b'),
+        pathlib.PureWindowsPath('c:/d'),
+        range(2, 9, 3),
+        bytearray(b'ab'),
+        datetime.datetime(2020, 1, 2, 3, tzinfo=datetime.timezone.utc),
+        datetime.timedelta(3),
+        decimal.Decimal('1.5'),
+        fractions.Fraction(1, 3),
+    ]
+    sparse = [torch.eye(3).to_sparse(), torch.eye(3).to_sparse_csr()]
+    read = CheckpointLoader.load_checkpoint(
+        save(dict(data=data, sparse=sparse), pickle_protocol=protocol)
+    )
+    assert read['data'] == data and list(map(type, read['data'])) == list(map(type, data))
+    for ours, theirs in zip(read['sparse'], sparse):
+        assert ours.layout == theirs.layout and torch.equal(ours.to_dense(), torch.eye(3))
+    assert 'objects' not in messages(log)
+
+
+def test_an_object_that_is_not_rebuilt_is_named(save, log):
+    read = CheckpointLoader.load_checkpoint(save(dict(meta=[argparse.Namespace(lr=1), os.mkdir])))
+    assert read['meta'][0] == dict(lr=1)
+    assert "['meta'][0] (argparse.Namespace), ['meta'][1] (" in messages(log)
+
+
+def test_a_sparse_tensor_with_indices_beyond_its_size_is_refused(save):
+    forged = torch.sparse_coo_tensor([[10**9]], [1.0], (3,), check_invariants=False)
+    with pytest.raises(CheckpointError, match='damaged'):
+        checkpoint.load(save(dict(weight=forged)))

@@ -6,8 +6,8 @@ from mmengine.config import ConfigDict
 from mmengine.registry import MODELS
 
 from .. import peers
+from ..checkpoint.loading import assert_same_weights, loaded, prefixed
 from ..helpers import ROOT, SMALL, command, refusal, small
-from .conftest import assert_same_weights, loaded, prefixed
 
 
 def pasted(capsys, *arguments):

@@ -13,8 +13,8 @@ from PIL import Image
 from swin_backbone import CheckpointError, checkpoint
 
 from .. import peers
+from ..folders import CLASSES, SIZE, write_coco_and_masks, write_config
 from ..helpers import ROOT, assert_maps_close, command, python, refusal, small
-from .conftest import CLASSES, SIZE, write_coco_and_masks, write_config
 
 
 @pytest.fixture(scope='module')

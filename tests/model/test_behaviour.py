@@ -2,19 +2,14 @@
 
 import copy
 import pickle
-from unittest.mock import Mock
 
 import pytest
 import torch
-from mmengine.hooks import EMAHook
-from mmengine.runner import Runner
 
 from swin_backbone import SwinBackbone
-from swin_backbone.toolkit.benchmark.contenders import stock_class
+from swin_backbone.backends.portable import chunk_attention, chunks
 from swin_backbone.toolkit.benchmark.measure import saved_bytes
 from swin_backbone.toolkit.benchmark.workloads import Case
-from swin_backbone.ops import portable
-from swin_backbone.ops.portable import chunked, rows
 
 from ..helpers import (
     CPU_PATHS,
@@ -27,14 +22,6 @@ from ..helpers import (
     step,
     stock,
 )
-
-
-@pytest.mark.parametrize('name', ['SwinBackbone', 'swin_backbone.SwinBackbone'])
-@pytest.mark.parametrize('toolbox', ['mmengine', 'mmdet', 'mmseg'])
-def test_is_registered(toolbox, name):
-    stock_class()  # lets mmdet import without compiled ops
-    registry = pytest.importorskip(f'{toolbox}.registry').MODELS
-    assert type(registry.build(dict(SMALL, type=name))) is SwinBackbone
 
 
 @pytest.mark.parametrize(
@@ -70,6 +57,16 @@ def test_a_foreign_argument_is_answered_with_our_spelling(theirs, ours):
         dict(frozen_stages=5),
         dict(with_cp='False'),
         dict(norm_cfg='LN'),
+        dict(norm_cfg=dict(type='BN')),
+        dict(norm_cfg=dict(type='GN', num_groups=4)),
+        dict(norm_cfg=dict(type=torch.nn.BatchNorm2d)),
+        dict(window_size=(7, 9)),
+        dict(embed_dims=10**6),
+        dict(embed_dims=3072, depths=(2, 2, 200, 2)),
+        dict(depths=(2, 2, 10**6, 2)),
+        dict(depths=(1,) * 40),
+        dict(in_channels=10**9),
+        dict(pretrain_img_size=10**7),
         dict(version=3),
         dict(qk_scale=0.1, version=2),
         dict(pretrained_window_sizes=12),
@@ -161,22 +158,10 @@ def test_copies_are_equal_and_independent(clone):
     assert all(map(torch.equal, twin(image), expected))
 
 
-def test_ema_hook_swaps_in_the_averaged_weights(tmp_path):
-    model, image = small().eval(), torch.randn(1, 3, 40, 40)
-    runner, hook = Runner(model, str(tmp_path)), EMAHook()
-    hook.before_run(runner)
-    averaged = model(image)
-    for parameter in model.parameters():
-        parameter.data.mul_(1.5)
-    assert not torch.allclose(model(image)[0], averaged[0])
-    hook._swap_ema_parameters()
-    assert all(map(torch.equal, model(image), averaged))
-
-
 @pytest.mark.parametrize('train', [step, penalty_step])
 def test_trains_after_a_first_call_in_inference_mode(train):
-    chunked._plan.cache_clear()
-    chunked.relative_index.cache_clear()
+    chunks._cached_chunks.cache_clear()
+    chunk_attention._relative_index.cache_clear()
     model, image = small(drop_path_rate=0.5), torch.randn(2, 3, 45, 45)
     with torch.inference_mode():
         model(image)
@@ -201,25 +186,6 @@ def test_branches_that_drop_path_skips_still_have_gradients(options, batch, size
         assert_steps_close(penalty_step(tuned, image), penalty_step(plain, image))
     rough, right = (step(model, image, autocast=torch.bfloat16)[0] for model in (tuned, plain))
     assert_maps_close(rough, right, 0.1)
-
-
-@pytest.mark.parametrize('onednn', [False, True])
-def test_both_linear_layers_whatever_the_processor(onednn, monkeypatch):
-    monkeypatch.setattr(rows, '_HAS_ONEDNN', onednn and torch.backends.mkldnn.is_available())
-    image = torch.randn(2, 3, 150, 200)
-    assert_steps_close(step(small(), image), step(small(backend='reference'), image))
-
-
-@pytest.mark.parametrize('keeps_hidden', [False, True])
-def test_with_cp_repeats_only_the_products_that_backward_reads(keeps_hidden, monkeypatch):
-    monkeypatch.setattr(portable, 'recomputes_hidden', lambda *_: not keeps_hidden)
-    monkeypatch.setattr(portable, 'linear', linear := Mock(wraps=portable.linear))
-    image, models = torch.randn(1, 3, 40, 40), [small(with_cp=cp).eval() for cp in (False, True)]
-    right, products = step(models[0], image), linear.call_count
-    linear.reset_mock()
-    assert_steps_close(step(models[1], image), right)
-    repeated = 3 if keeps_hidden else 2  # qkv, proj and the hidden layer; never the MLP's output
-    assert linear.call_count == products + repeated * sum(len(s.blocks) for s in models[1].stages)
 
 
 @pytest.mark.parametrize('with_cp', [False, True])
@@ -282,7 +248,7 @@ def test_the_log_names_the_path_once(log):
     model = small()
     for size in (16, 32):
         model(torch.randn(1, 3, size, size))
-    assert messages(log) == 'SwinBackbone runs the portable path on cpu'
+    assert messages(log) == 'Swin runs the portable path on cpu'
 
 
 def saved(model, height, width):

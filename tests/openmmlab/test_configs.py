@@ -11,8 +11,8 @@ from mmengine.runner import Runner
 from swin_backbone import SwinBackbone
 from swin_backbone.toolkit.data.retarget import retarget
 
+from ..folders import CLASSES
 from ..helpers import ROOT, command, refusal, small
-from .conftest import CLASSES
 from .models import build, labelled_batch, narrow, training_step
 
 # In millions, as the papers and their repositories give them.

@@ -8,8 +8,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from swin_backbone import SwinBackbone
+from swin_backbone.backends.portable import chunk_attention, chunks
 from swin_backbone.toolkit.benchmark.contenders import MODELS
-from swin_backbone.ops.portable import attention, chunked
 
 from ..helpers import CPU_PATHS, SMALL, assert_steps_close, randomise, step, stock
 
@@ -67,9 +67,9 @@ def test_swin_t_follows_stock_on_an_image_of_many_chunks():
 
 
 def test_the_result_does_not_depend_on_how_work_is_divided(monkeypatch):
-    monkeypatch.setattr(chunked, '_CPU_ELEMENTS', 1)
-    monkeypatch.setattr(chunked, '_CPU_MIN_TOKENS', 120)
-    monkeypatch.setattr(attention, '_CPU_LOGITS', 1)
+    monkeypatch.setattr(chunks, '_ELEMENTS', 1)
+    monkeypatch.setattr(chunks, '_MIN_TOKENS', 120)
+    monkeypatch.setattr(chunk_attention, '_CPU_LOGITS', 1)
     assert_like_stock(dict(SMALL, drop_path_rate=0.5), torch.randn(3, 3, 75, 110), ['portable'])
 
 

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from swin_backbone import export
+from swin_backbone.toolkit import export
 
 from ..helpers import ROOT, SMALL, assert_maps_close, command, refusal, small
 
@@ -63,8 +63,8 @@ def test_a_graph_that_fails_its_check_is_not_written(tmp_path, monkeypatch):
     assert not [*(tmp_path / 'out').iterdir()]
 
 
-def trace(model, path):
-    options = dict(dynamo=False) if torch.__version__ >= '2.5' else {}
+def trace(model, path, **options):
+    options.update(dict(dynamo=False) if torch.__version__ >= '2.5' else {})
     axes = dict(image={0: 'batch', 2: 'height', 3: 'width'})
     torch.onnx.export(
         model,
@@ -77,9 +77,10 @@ def trace(model, path):
 
 
 @pytest.mark.parametrize('version', [1, 2])
-def test_plain_onnx_export_by_tracing(version, tmp_path):
-    model = small(**TWO_STAGES, version=version).eval()
-    trace(model, tmp_path / 'a.onnx')
+@pytest.mark.parametrize('opset', [11, None])  # 11 is MMDeploy's default
+def test_plain_onnx_export_by_tracing(version, opset, tmp_path):
+    model = small(**TWO_STAGES, version=version, use_abs_pos_embed=bool(opset)).eval()
+    trace(model, tmp_path / 'a.onnx', opset_version=opset)
     assert_file_follows(tmp_path / 'a.onnx', model)
 
 

@@ -43,7 +43,10 @@ def backward(
     if not len(images):  # without a gradient, DDP would wait for a weight and AdamW pass it over
         zeros = map(torch.zeros_like, tensors_of(step, []))
         return grad, with_tensors(step, zeros)._replace(drop=None)
-    grad_x, inputs = grad.to(x.dtype, copy=True), (grad[images].contiguous(), x[images].contiguous())
+    grad_x, inputs = (
+        grad.to(x.dtype, copy=True),
+        (grad[images].contiguous(), x[images].contiguous()),
+    )
     grad_x[images], grads = _Pass(step, dtype, *saved[:2]).backward(*inputs, saved[2:])
     return grad_x, grads
 
@@ -149,7 +152,9 @@ class _Pass:
         runs: Any = (len(kept), -1, y.shape[1])
         out = None if out is None else out.view(runs)
         scale = self.step.drop.scale
-        return torch.addcmul(skip.view(runs), y.view(runs), kept, value=scale, out=out).view(y.shape)
+        return torch.addcmul(skip.view(runs), y.view(runs), kept, value=scale, out=out).view(
+            y.shape
+        )
 
     def _scale(self, x: Tensor, kept: Tensor | None) -> Tensor:
         if kept is None or self.step.drop is None:

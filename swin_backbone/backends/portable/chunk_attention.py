@@ -39,7 +39,9 @@ class ChunkAttention:
         is_small = chunk.regions is None and chunk.windows <= _MAX_WINDOWS
         outs = [
             join_heads(
-                F.scaled_dot_product_attention(q[i], k[i], v[i], self._masked(chunk, i), scale=scale)
+                F.scaled_dot_product_attention(
+                    q[i], k[i], v[i], self._masked(chunk, i), scale=scale
+                )
             )
             for i in ([slice(None)] if is_small else self._parts(chunk))
         ]

@@ -61,7 +61,13 @@ class NormLayer:
     def backward(self, grad: Tensor) -> Tensor:
         weight, bias = self.norm[:2]
         grad_x, *terms = torch.ops.aten.native_layer_norm_backward(
-            grad.to(weight.dtype), self._x, weight.shape, *self._statistics, weight, bias, [True] * 3
+            grad.to(weight.dtype),
+            self._x,
+            weight.shape,
+            *self._statistics,
+            weight,
+            bias,
+            [True] * 3,
         )
         exact = torch.promote_types(weight.dtype, torch.float32)
         self.grads = [_added(total, term, exact) for total, term in zip(self.grads, terms)]

@@ -32,10 +32,19 @@ class PatchKernel(NamedTuple):
         return out.view(_map_shape(x, step)).detach(), (layer.cast(), y)
 
     def backward(
-        self, grad: Tensor, x: Tensor, step: Patches, dtype: torch.dtype, saved: Saved, to_input: bool
+        self,
+        grad: Tensor,
+        x: Tensor,
+        step: Patches,
+        dtype: torch.dtype,
+        saved: Saved,
+        to_input: bool,
     ) -> tuple[Tensor | None, Patches]:
         (cast, y), grad, rows = saved, grad.reshape(-1, grad.shape[3]), _to_rows(x, step)
-        layer, norm = LinearLayer(step.linear, dtype, cast), step.norm and self.norm_layer(step.norm)
+        layer, norm = (
+            LinearLayer(step.linear, dtype, cast),
+            step.norm and self.norm_layer(step.norm),
+        )
         if norm and y is None:
             layer.add_grads(grad, norm(rows, dtype))
             grad = norm.backward(layer.input_grad(grad))

@@ -34,7 +34,11 @@ def backward(
 ) -> tuple[Tensor, Attention]:
     job, grad, (log_sums, out) = _Job(qkv.to(dtype).contiguous(), step), grad.contiguous(), saved
     programs, heads, channels = job.programs, job.heads, qkv.shape[-1]
-    grad_qkv, inputs, dense = torch.empty_like(job.qkv), job.inputs(planes=2), heads * programs.side**2
+    grad_qkv, inputs, dense = (
+        torch.empty_like(job.qkv),
+        job.inputs(planes=2),
+        heads * programs.side**2,
+    )
     if programs.tiles == 1:
         groups, start = job.groups(warps=32), channels + heads
         sums = log_sums.new_empty((groups, start + dense))
@@ -127,7 +131,10 @@ class _Job:
         return shares(self.windows, each, warps // self.programs.warps, self.qkv.device)
 
     def run(self, launcher: Launcher, groups: int, *tensors: Tensor) -> None:
-        tiles, scalars = self.programs.tiles, (float(self.step.scale), float(self.step.windows.masked))
+        tiles, scalars = (
+            self.programs.tiles,
+            (float(self.step.scale), float(self.step.windows.masked)),
+        )
         sizes = (*self.map, *self.step.windows.shift) if tiles == 1 else (self.area, self.in_image)
         numbers = (*scalars, *sizes, *self.seams, self.heads, self.windows, groups)
         launcher(groups * tiles * self.heads, tensors, *numbers)

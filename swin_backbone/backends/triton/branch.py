@@ -52,7 +52,10 @@ def backward(
 
     if norm.is_after:
         grad_y = sums.begin(grad, step.drop, x, norm, normed_dtype(norm, x, dtype))[0]
-        grad_y, normed = sums.norm(grad_y, unnormed, norm, None).view(-1, width), x.view(-1, width).to(dtype)
+        grad_y, normed = (
+            sums.norm(grad_y, unnormed, norm, None).view(-1, width),
+            x.view(-1, width).to(dtype),
+        )
     else:
         grad_y, normed = sums.begin(grad, step.drop, x, norm, dtype)
     grad_hidden, of_attention = grad_y @ w2, None
@@ -85,7 +88,9 @@ def backward(
 
 def _cast(tensors: list[Any], dtype: torch.dtype) -> list[Any]:
     """In one launch. Backward uses these copies again."""
-    casts = [t if t is None or t.dtype is dtype else torch.empty_like(t, dtype=dtype) for t in tensors]
+    casts = [
+        t if t is None or t.dtype is dtype else torch.empty_like(t, dtype=dtype) for t in tensors
+    ]
     if pairs := [pair for pair in zip(casts, tensors) if pair[0] is not pair[1]]:
         copy_each(*zip(*pairs))
     return casts

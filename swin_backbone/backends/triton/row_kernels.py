@@ -55,7 +55,9 @@ def begin_backward(
     for index in range(tl.program_id(0), tl.cdiv(tokens, ROWS), tl.num_programs(0)):
         offsets, inside = _block(index, tokens, lanes, WIDTH, ROWS)
         rows = index * ROWS + tl.arange(0, ROWS)
-        factors = tl.load(kept + rows // tl.maximum(area, 1), (rows < tokens) & (area > 0), other=1.0)
+        factors = tl.load(
+            kept + rows // tl.maximum(area, 1), (rows < tokens) & (area > 0), other=1.0
+        )
         values = tl.load(grad + offsets, inside, other=0.0).to(tl.float32)
         values *= (factors.to(tl.float32) * scale)[:, None]
         tl.store(grad_y + offsets, values.to(grad_y.dtype.element_ty), inside)

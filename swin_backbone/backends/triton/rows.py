@@ -51,14 +51,20 @@ class Backward:
         affine = small_operand(weights.weight), small_operand(weights.bias)
         tensors = (grad, kept, grad_y, x, *affine, normed, self.partial)
         numbers = (float(scale), float(weights.eps), area, int(not weights.is_after))
-        _launcher('begin_backward', self.width)(self.programs, tensors, *numbers, *self._next(self.width))
+        _launcher('begin_backward', self.width)(
+            self.programs, tensors, *numbers, *self._next(self.width)
+        )
         return grad_y, normed
 
     def norm(self, grad: Tensor, x: Tensor, weights: Norm, grad_skip: Tensor | None) -> Tensor:
         """The gradient of `x`, with `grad_skip` added. Sums those of the weight and the bias."""
         grad_x, skip = torch.empty_like(x), x if grad_skip is None else grad_skip
         tensors = (x, small_operand(weights.weight), grad, skip, grad_x, self.partial)
-        numbers = (float(weights.eps), int(grad_skip is not None), *self._next(self.width, self.width))
+        numbers = (
+            float(weights.eps),
+            int(grad_skip is not None),
+            *self._next(self.width, self.width),
+        )
         _launcher('norm_backward', self.width)(self.programs, tensors, *numbers)
         return grad_x
 

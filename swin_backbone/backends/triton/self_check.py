@@ -48,7 +48,13 @@ def check(case: Case) -> None:
 
 @cache
 def _attention(
-    device: torch.device, dtype: torch.dtype, tf32: bool, size: Pair, heads: int, head: int, cosine: bool
+    device: torch.device,
+    dtype: torch.dtype,
+    tf32: bool,
+    size: Pair,
+    heads: int,
+    head: int,
+    cosine: bool,
 ) -> None:
     height, width = 2 * size[0] - (size[0] > 1), 3 * size[1] - (size[1] > 1)
     windows = Windows(height, width, size, (size[0] // 2, size[1] // 2))
@@ -59,7 +65,9 @@ def _attention(
     temperature = temperature.abs() + 2
 
     def step(table: Tensor, temperature: Tensor, padding: Tensor) -> Attention:
-        return Attention(table, temperature if cosine else None, padding.flatten(), head**-0.5, windows)
+        return Attention(
+            table, temperature if cosine else None, padding.flatten(), head**-0.5, windows
+        )
 
     on_device = step(*(x.to(device) for x in (table, temperature, padding)))
     inputs, grad_out = qkv.flatten(3).to(device), grad.flatten(3).to(device)
@@ -79,7 +87,9 @@ def _attention(
         of_temperature = None if grads.temperature is None else grads.temperature[one]
         results = [out[..., i, :], grad_qkv[..., one, :], grads.table[:, one], of_temperature]
         results.append(grads.padding.view(padding.shape)[:, one])
-        _compare(f'attention with window {size}', torch.float16 if tf32 else dtype, results, expected)
+        _compare(
+            f'attention with window {size}', torch.float16 if tf32 else dtype, results, expected
+        )
 
 
 @cache
@@ -94,7 +104,10 @@ def _norm(device: torch.device, dtype: torch.dtype, token_dtype: torch.dtype, wi
 
     # `x` also serves as the residual's gradient.
     x, weights = x.to(device, token_dtype), Norm(gain.to(device), bias.to(device), 1e-5)
-    drop, sums = DropPath(torch.arange(2, dtype=dtype, device=device), 1.5), rows.Backward(x, 3 * width)
+    drop, sums = (
+        DropPath(torch.arange(2, dtype=dtype, device=device), 1.5),
+        rows.Backward(x, 3 * width),
+    )
     results = [rows.norm(x, weights, dtype), *sums.begin(x, drop, x, weights, dtype)]
     results += [sums.norm(grad.to(device), x, weights, x), *sums.sums()]
     _compare(f'the norm of width {width}', dtype, results, expected)
@@ -106,7 +119,9 @@ def _gelu(device: torch.device, dtype: torch.dtype, width: int) -> None:
     active, grad_x = _expected(F.gelu, [x], grad)
     x, grad = x.to(device), grad.to(device)
     sums = rows.Backward(x, width)
-    _compare('GELU', dtype, [sums.gelu(grad, x), grad, *sums.sums()], [active, grad_x, grad_x.sum(0)])
+    _compare(
+        'GELU', dtype, [sums.gelu(grad, x), grad, *sums.sums()], [active, grad_x, grad_x.sum(0)]
+    )
 
 
 def _enough_tokens(width: int) -> int:

@@ -163,7 +163,9 @@ def query_backward(
             v = load(image + 2 * channels, keys, keys >= 0, 3 * channels, v_filler, HEAD, LANES)
             k = unit(k, COSINE)
             bias = tl.load(dense + tile * TILE * TILE + offsets)
-            weights = tl.exp2(logits(q, k, bias, edges, scale, masked, PRECISION) - log_sum[:, None])
+            weights = tl.exp2(
+                logits(q, k, bias, edges, scale, masked, PRECISION) - log_sum[:, None]
+            )
             grad_logits = weights * (dot(grad_out, tl.trans(v), PRECISION) - mean[:, None])
             so_far = tl.load(bias_sums + tile * TILE + in_sums, window != group, other=0.0)
             tl.store(bias_sums + tile * TILE + in_sums, so_far + grad_logits)
@@ -217,7 +219,9 @@ def key_backward(
             log_sum = tl.load(log_sums + at, queries >= 0, other=float('inf'))
             mean = tl.load(expected + at, queries >= 0, other=0.0)
             bias = tl.load(dense + tile * TILE * TILE + offsets)
-            weights = tl.exp2(logits(k, q, bias, edges, scale, masked, PRECISION) - log_sum[None, :])
+            weights = tl.exp2(
+                logits(k, q, bias, edges, scale, masked, PRECISION) - log_sum[None, :]
+            )
             grad_v += dot(weights, grad_out, PRECISION)
             grad_logits = weights * (dot(v, tl.trans(grad_out), PRECISION) - mean[None, :])
             grad_k += dot(grad_logits, q, PRECISION)

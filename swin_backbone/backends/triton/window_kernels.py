@@ -11,7 +11,6 @@ import triton.language as tl
 from .tiles import (
     MAP,
     SHARING,
-    add_rows,
     dot,
     load,
     load_bias,
@@ -87,8 +86,9 @@ def backward(
     padding += head * HEAD
     grad_qkv += head * HEAD
     grad_bias = tl.zeros([TILE, TILE], tl.float32)
-    padded_k = tl.zeros([LANES], tl.float32)
-    padded_v = tl.zeros([LANES], tl.float32)
+    row = sums + tl.program_id(0) // heads * heads * (3 * HEAD + 1 + TILE * TILE)
+    zeros = tl.zeros([LANES], tl.float32)
+    store_padding_sums(row, zeros, zeros, head, heads, HEAD, LANES)
     along_queries = tl.zeros([TILE], tl.float32)
 
     for window in range(tl.program_id(0) // heads, windows, groups):
@@ -112,7 +112,7 @@ def backward(
         # Each gradient is stored before the next is made, which keeps them out of local memory.
         grad_v = dot(tl.trans(weights.to(q.dtype)), grad_out, PRECISION)
         store(grad_qkv + 2 * channels, grad_v, tokens, real, 3 * channels, HEAD, LANES)
-        padded_v = add_rows(padded_v, grad_v, is_padding)
+        _add_rows(row + 2 * channels + head * HEAD, grad_v, is_padding, HEAD, LANES)
 
         grad_k = dot(tl.trans(grad_scores), q, PRECISION) * scale
         if COSINE:
@@ -120,7 +120,7 @@ def backward(
             raw = load(qkv + channels, tokens, real, 3 * channels, filler, HEAD, LANES)
             grad_k, _along = through_unit(grad_k, raw)
         store(grad_qkv + channels, grad_k, tokens, real, 3 * channels, HEAD, LANES)
-        padded_k = add_rows(padded_k, grad_k, is_padding)
+        _add_rows(row + channels + head * HEAD, grad_k, is_padding, HEAD, LANES)
 
         grad_q = dot(grad_scores, k, PRECISION)
         if COSINE:
@@ -129,11 +129,20 @@ def backward(
             along_queries += along
         store(grad_qkv, grad_q * scale, tokens, real, 3 * channels, HEAD, LANES)
 
-    row = sums + tl.program_id(0) // heads * heads * (3 * HEAD + 1 + TILE * TILE)
-    store_padding_sums(row, padded_k, padded_v, head, heads, HEAD, LANES)
     tl.store(row + 3 * channels + head, tl.sum(along_queries, 0))
     row += 3 * channels + heads + head * TILE * TILE
     tl.store(row + own[:, None] * TILE + own[None, :], grad_bias)
+
+
+@triton.jit
+def _add_rows(total, values, chosen, HEAD: tl.constexpr, LANES: tl.constexpr):
+    """In memory: it is rare, and `backward` has no register to spare."""
+    if tl.max(chosen.to(tl.int32), 0) > 0:  # only in windows at the edge
+        lanes = tl.arange(0, LANES)
+        tl.debug_barrier()  # another thread may have stored what this one reads
+        so_far = tl.load(total + lanes, lanes < HEAD, other=0.0)
+        so_far += tl.sum(tl.where(chosen[:, None], values, 0.0), 0)
+        tl.store(total + lanes, so_far, lanes < HEAD)
 
 
 @triton.jit(do_not_specialize=['heads', 'start'])

@@ -14,8 +14,8 @@ import torch
 from mmengine.registry import MODELS, DefaultScope
 from torch import Tensor, nn
 
-from ..config import load_config, shipped_configs
 from ...errors import require
+from ..config import load_config, shipped_configs
 
 Workload = Callable[[Any, int], None]
 

@@ -11,8 +11,8 @@ from typing import Any
 from mmengine.dataset import BaseDataset
 from mmengine.logging import print_log
 
-from ..config_tree import dicts_in, leaf_datasets
 from ...errors import UsageError
+from ..config_tree import dicts_in, leaf_datasets
 from .folders import some
 from .masks import check_masks
 

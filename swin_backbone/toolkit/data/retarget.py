@@ -9,8 +9,8 @@ from typing import Any
 from mmengine.config import Config
 from mmengine.logging import print_log
 
-from ..config_tree import dicts_in, is_segmenter, leaf_datasets
 from ...errors import UsageError
+from ..config_tree import dicts_in, is_segmenter, leaf_datasets
 from . import boxes, masks
 from .folders import some
 

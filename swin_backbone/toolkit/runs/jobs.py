@@ -13,10 +13,10 @@ from mmengine.config import Config
 from mmengine.device import get_device
 from mmengine.registry import RUNNERS
 
-from ..data.checks import check_config
-from ..data.retarget import retarget
 from ...errors import UsageError
 from ..config import require_toolbox
+from ..data.checks import check_config
+from ..data.retarget import retarget
 from .launch import process_group
 from .resume import apply_resume
 from .runner import SwinRunner

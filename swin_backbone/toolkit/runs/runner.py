@@ -14,10 +14,10 @@ from mmengine.optim import OptimWrapperDict
 from mmengine.runner import EpochBasedTrainLoop, IterBasedTrainLoop, Runner
 from torch import nn
 
-from ..config_tree import leaf_datasets
-from ..data.checks import check_built
 from ...errors import CheckpointError, UsageError
 from ...files import replacing
+from ..config_tree import leaf_datasets
+from ..data.checks import check_built
 from .hooks import CurvesHook, SafeCheckpointHook, SameStatisticsHook, WholeModelHook
 from .resume import ResumedEpochLoop, ResumedIterLoop
 

@@ -48,7 +48,11 @@ def inner_loops(kernel):
         elif re.search(r'/\*[0-9a-f]{4,}\*/.*;', line):
             code.append(line)
             target = re.search(r'BRA.*(\.L_x_\d+)', line)
-            if target and target[1] in labels and any(re.search(r'HG?MMA\.', i) for i in code[labels[target[1]] :]):
+            if (
+                target
+                and target[1] in labels
+                and any(re.search(r'HG?MMA\.', i) for i in code[labels[target[1]] :])
+            ):
                 loops.append(range(labels[target[1]], len(code)))
     inner = [a for a in loops if not any(b != a and b.start in a and b[-1] in a for b in loops)]
     return [(len(loop), sum(bool(re.search(r'HG?MMA\.', code[i])) for i in loop)) for loop in inner]
@@ -61,7 +65,8 @@ def resources(kernel):
         command = [triton.knobs.nvidia.cuobjdump.path, '--dump-resource-usage', file.name]
         report = subprocess.check_output(command, text=True)
     return dict(
-        loops=inner_loops(kernel),kernel=kernel.name,
+        loops=inner_loops(kernel),
+        kernel=kernel.name,
         warps=kernel.metadata.num_warps,
         registers=int(re.search(r'REG:(\d+)', report)[1]),
         spilled=int(re.search(r'STACK:(\d+)', report)[1]),
@@ -113,7 +118,9 @@ def main(capability, *cases):
         for size, heads in [((1, 1, 1), 1), ((16, 16, 16), 16), ((3, 17, 1), 6), ((1, 16, 1), 3)]:
             launch_all(case, size, heads, shifted=False)
         # The row kernels are compiled for each width, which the other numbers of heads change.
-        later = [k for k in compiled.values() if k not in first and not is_of_another_width(k, first)]
+        later = [
+            k for k in compiled.values() if k not in first and not is_of_another_width(k, first)
+        ]
         results[case] = dict(kernels=[*map(resources, first)], for_other_sizes=len(later))
     print(json.dumps(results))
 

@@ -4,12 +4,13 @@ import json
 
 import pytest
 
-from ..helpers import ROOT, python
+from ...helpers import ROOT, python
 
 SHARED_MEMORY = {80: 163 * 1024, 86: 99 * 1024, 89: 99 * 1024, 90: 227 * 1024}  # for one block
 RELEASED = ['bfloat16:7:32:v1', 'float16:12:32:v1', 'bfloat16:8:32:v2']
+FP32 = ['float32:7:32:v1', 'tf32:7:32:v1', 'float32:12:32:v1']
+CAPABILITIES = [80, 90, *(pytest.param(c, marks=pytest.mark.slow) for c in (86, 89))]
 EXTREME = [
-    'float32:7:32:v1',
     'float32:24:64:v2',
     'float16:24:64:v2',
     'bfloat16:8:64:v2',
@@ -19,7 +20,7 @@ EXTREME = [
 
 def compile_and_check(capability, cases):
     pytest.importorskip('triton', minversion='3.4')
-    output = python('-m', 'tests.kernels.offline', capability, *cases, cwd=ROOT)
+    output = python('-m', 'tests.backends.triton.offline', capability, *cases, cwd=ROOT)
     results = json.loads(output.splitlines()[-1])
     assert list(results) == cases
     for case, result in results.items():
@@ -33,14 +34,23 @@ def compile_and_check(capability, cases):
     return [kernel for result in results.values() for kernel in result['kernels']]
 
 
-@pytest.mark.parametrize('capability', SHARED_MEMORY)
+@pytest.mark.parametrize('capability', CAPABILITIES)
 def test_the_released_shapes_compile_once_and_stay_in_registers(capability):
     for kernel in compile_and_check(capability, RELEASED):
         holds_whole_window = kernel['kernel'] == 'backward' and kernel['warps'] == 4
-        assert kernel['spilled'] <= (192 if holds_whole_window else 0), kernel
+        assert kernel['spilled'] <= (128 if holds_whole_window else 0), kernel
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize('capability', SHARED_MEMORY)
 def test_the_extreme_shapes_compile_once(capability):
     compile_and_check(capability, EXTREME)
+
+
+@pytest.mark.parametrize('capability', [80, pytest.param(90, marks=pytest.mark.slow)])
+def test_fp32_does_not_spill_and_takes_one_product_where_tf32_is_allowed(capability):
+    kernels = compile_and_check(capability, FP32)
+    assert not any(kernel['spilled'] for kernel in kernels)
+    exact, rounded = [kernel for kernel in kernels if kernel['kernel'] == 'forward'][:2]
+    # Tensor-core instructions for each logit: a warp has 16 rows of a tile of 16 x warps columns.
+    assert exact['loops'][0][1] / exact['warps'] == 3 * rounded['loops'][0][1] / rounded['warps']

@@ -3,10 +3,11 @@
 import pytest
 import torch
 
-from swin_backbone import SwinBackbone, ops
-from swin_backbone.ops import reference
+from swin_backbone import SwinBackbone
+from swin_backbone.backends import Windows
 
-from ..helpers import assert_steps_close, messages, relative_error, small, step, stock
+from ...helpers import assert_steps_close, messages, small, step, stock
+from .. import samples
 
 pytestmark = pytest.mark.gpu
 
@@ -34,13 +35,10 @@ def test_swin_t_follows_stock(window, autocast, outputs, gradients, backend, log
     assert f'runs the {backend.replace("auto", "triton")} path' in messages(log)
 
 
-@pytest.mark.parametrize('path', ['triton', 'portable'])
-def test_more_than_65535_windows(path):
-    qkv = torch.randn(3, 301, 301, 48, device='cuda', requires_grad=True)
-    attention = ops.Attention(None, torch.randn(9, 1, device='cuda'), None, 0.25, 2, 1)
-    outs = [ops.map_attention(qkv, attention, path), reference.map_attention(qkv, attention)]
-    assert relative_error(*outs) < 1e-4
-    assert relative_error(*(torch.autograd.grad(out.square().sum(), qkv)[0] for out in outs)) < 1e-3
+@pytest.mark.parametrize('name', ['triton', 'portable'])
+def test_more_than_65535_windows(name):
+    sample = samples.attention(3, Windows(301, 301, (2, 2), (1, 1)), 1, 16)
+    samples.assert_like_reference(name, *sample, device='cuda')
 
 
 def test_a_step_repeats_bit_for_bit(monkeypatch):
@@ -50,8 +48,9 @@ def test_a_step_repeats_bit_for_bit(monkeypatch):
     assert all(torch.equal(first[name], second[name]) for name in first)
 
 
-def test_a_step_does_not_wait_for_the_gpu():
-    model, image = small(backend='triton').cuda(), torch.randn(2, 3, 100, 100, device='cuda')
+@pytest.mark.parametrize('name', ['triton', 'portable'])
+def test_a_step_at_a_new_size_does_not_wait_for_the_gpu(name):
+    model, image = small(backend=name).cuda(), torch.randn(2, 3, 100, 100, device='cuda')
     model(image)
     torch.cuda.set_sync_debug_mode('error')
     try:

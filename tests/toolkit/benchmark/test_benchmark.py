@@ -11,7 +11,7 @@ from swin_backbone.toolkit.benchmark import contenders, report
 from swin_backbone.toolkit.benchmark.measure import Result
 from swin_backbone.toolkit.benchmark.workloads import Case
 
-from ..helpers import SMALL, command, messages
+from ...helpers import SMALL, command, messages
 
 
 @pytest.fixture

@@ -12,12 +12,12 @@ from mmengine.registry import init_default_scope
 from mmengine.runner import Runner
 from PIL import Image
 
-from swin_backbone.toolkit.data.retarget import retarget
-from swin_backbone.toolkit.config import load_config
 from swin_backbone.errors import UsageError
+from swin_backbone.toolkit.config import load_config
+from swin_backbone.toolkit.data.retarget import retarget
 
-from ..helpers import ROOT, command, messages, python, refusal
-from .conftest import BOXES, CLASSES
+from ...folders import BOXES, CLASSES
+from ...helpers import ROOT, command, messages, python, refusal
 
 DETECTOR = ROOT / 'configs/demo/mask-rcnn_nuclei.py'
 SEGMENTER = ROOT / 'configs/demo/upernet_nuclei.py'

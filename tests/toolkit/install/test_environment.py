@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from ..helpers import ROOT, python, small
+from ...helpers import ROOT, python, small
 
 OPTIONAL = (
     'mmcv mmdet mmseg timm torchvision transformers triton safetensors huggingface_hub'.split()

@@ -12,7 +12,7 @@ from mmengine.hooks import Hook
 
 def using(*hooks):
     """Lines for a config."""
-    listed = [dict(options, type=f'tests.training.probes.{name}') for name, options in hooks]
+    listed = [dict(options, type=f'tests.toolkit.runs.probes.{name}') for name, options in hooks]
     return f'\ncustom_hooks = {listed}\n'
 
 

@@ -6,7 +6,7 @@ import re
 import pytest
 import torch
 
-from ..helpers import ROOT, finish, free_port, python, run, start
+from ...helpers import ROOT, finish, free_port, python, run, start
 from .probes import using
 from .two_ranks import CASES
 
@@ -65,7 +65,7 @@ def test_two_nodes_train_a_segmenter(config, work):
 
 def test_half_the_batch_on_each_rank_gives_the_same_gradients():
     torchrun = ('-m', 'torch.distributed.run', '--nproc_per_node=2', f'--master_port={free_port()}')
-    assert python(*torchrun, '-m', 'tests.training.two_ranks', cwd=ROOT).count(
+    assert python(*torchrun, '-m', 'tests.toolkit.runs.two_ranks', cwd=ROOT).count(
         'same gradients'
     ) == 2 * len(CASES)
 

@@ -6,7 +6,7 @@ import torch
 
 from swin_backbone import checkpoint
 
-from ..helpers import ROOT, command, python, refusal
+from ...helpers import ROOT, command, python, refusal
 from .probes import using
 
 RECORD = using(('Record', {}))
@@ -39,7 +39,7 @@ def test_a_run_continues_with_its_state_and_only_the_unseen_batches(
     file = config(
         extra=f"""{RECORD}{loop}
 randomness = dict(seed=None)
-note = dict(type='tests.training.probes.NoteLoading', file={str(loads)!r})
+note = dict(type='tests.toolkit.runs.probes.NoteLoading', file={str(loads)!r})
 steps = [note, *_base_.train_dataloader.dataset.pipeline]
 train_dataloader.update(num_workers={workers}, dataset=dict(dataset, pipeline=steps))
 """

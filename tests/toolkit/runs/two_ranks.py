@@ -3,7 +3,7 @@
 import torch
 from torch.nn.parallel import DistributedDataParallel
 
-from ..helpers import relative_error, small
+from ...helpers import relative_error, small
 
 CASES = [{}, dict(version=2), dict(frozen_stages=2), dict(out_indices=(0, 1)), dict(with_cp=True)]
 

@@ -1,18 +1,8 @@
-import pytest
 import torch
 
 from swin_backbone import SwinBackbone
 
 from ..helpers import SMALL
-
-
-@pytest.fixture
-def save(tmp_path):
-    def save(content, name='weights.pth', **options):
-        torch.save(content, tmp_path / name, **options)
-        return str(tmp_path / name)
-
-    return save
 
 
 def loaded(location, prefix=None, **options):

@@ -1,0 +1,40 @@
+from typing import NamedTuple
+
+import pytest
+import torch
+
+from swin_backbone.backends.portable import branch, chunk_attention, chunks
+
+from .samples import assert_like_reference
+
+GPU = torch.cuda.is_available()
+
+
+class Setting(NamedTuple):
+    name: str
+    device: str = 'cpu'
+
+    @property
+    def is_interpreted(self):
+        return self == ('triton', 'cpu')
+
+    def check(self, x, step, dtype=torch.float32, **options):
+        if dtype == torch.bfloat16 and self.is_interpreted:
+            pytest.skip("Triton's interpreter gets bf16 wrong")
+        if dtype == torch.float16 and self.device == 'cpu' and torch.__version__ < '2.2':
+            pytest.skip('this torch has no fp16 on the CPU')
+        assert_like_reference(self.name, x, step, dtype, self.device, **options)
+
+
+@pytest.fixture(params=['portable', 'portable as on a GPU', 'triton'])
+def backend(request, monkeypatch):
+    """Every back end, in every way that this machine can run it."""
+    name, _, way = request.param.partition(' ')
+    if name == 'triton':
+        pytest.importorskip('triton', minversion='3.0')
+        if not GPU:  # it has tests of its own, and takes the interpreter seconds for each shape
+            monkeypatch.setattr('swin_backbone.backends.triton.self_check.check', lambda case: None)
+    if way == 'as on a GPU' and not GPU:
+        for module in (branch, chunk_attention, chunks):
+            monkeypatch.setattr(module, 'suits_cache', lambda x: False)
+    return Setting(name, 'cuda' if GPU and (name == 'triton' or way == 'as on a GPU') else 'cpu')

@@ -1,0 +1,150 @@
+"""The check before first use, and what happens when it fails."""
+
+import importlib.util
+import logging
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from swin_backbone.backends import Attention, Branch, selection
+from swin_backbone.backends.interface import Case
+from swin_backbone.errors import UsageError
+
+from ...helpers import messages, small
+
+pytest.importorskip('triton', minversion='3.0')
+from swin_backbone.backends.triton import attention, launch, rows, self_check  # noqa: E402
+
+DEVICE = torch.device('cuda' if torch.cuda.is_available() else 'cpu')
+ONE_TILE = Case(Attention, DEVICE, torch.float32, torch.float32, 32, 0, None, 2, (4, 4))
+TILED = ONE_TILE._replace(width=16, heads=1, window=(5, 5))
+MLP = Case(Branch, DEVICE, torch.float32, torch.float32, 32, 128, False)
+
+
+@pytest.fixture(autouse=True)
+def as_on_an_a100(monkeypatch):
+    """There, a small input would give every window a program of its own."""
+    monkeypatch.setattr(launch, 'processors', lambda device: 108)
+    monkeypatch.setitem(selection.FASTEST, DEVICE.type, 'triton')
+    monkeypatch.setattr(selection.time, 'sleep', lambda seconds: None)
+    caches = (self_check._attention, self_check._norm, self_check._gelu)
+    for cache in (*caches, attention.Programs, rows._launcher):
+        cache.cache_clear()
+    yield
+    attention.Programs.cache_clear()
+    rows._launcher.cache_clear()
+
+
+@pytest.fixture
+def spoil(tmp_path, monkeypatch):
+    """Puts a copy of the kernels' source in their place, with one change."""
+
+    def spoil(name, right, wrong):
+        package = attention.__package__
+        for module in ('tiles', 'window_kernels', 'tiled_kernels', 'row_kernels'):
+            source = Path(sys.modules[f'{package}.{module}'].__file__).read_text()
+            assert module != name or right in source
+            file = tmp_path / f'{module}.py'
+            file.write_text(source.replace(right, wrong) if module == name else source)
+            spec = importlib.util.spec_from_file_location(f'{package}.{module}', file)
+            monkeypatch.setitem(sys.modules, spec.name, importlib.util.module_from_spec(spec))
+            spec.loader.exec_module(sys.modules[spec.name])
+        monkeypatch.setattr(attention, 'window_kernels', sys.modules[f'{package}.window_kernels'])
+        monkeypatch.setattr(attention, 'tiled_kernels', sys.modules[f'{package}.tiled_kernels'])
+        monkeypatch.setattr(rows, 'kernels', sys.modules[f'{package}.row_kernels'])
+
+    return spoil
+
+
+@pytest.mark.parametrize('case', [ONE_TILE, TILED, MLP], ids=['one tile', 'tiled', 'mlp'])
+def test_an_unchanged_copy_of_the_kernels_passes(case, spoil):
+    spoil('tiles', 'import triton', 'import triton')
+    assert selection.select('triton', case) == 'triton'
+
+
+@pytest.mark.parametrize(
+    'case, name, right, wrong',
+    [
+        (ONE_TILE, 'window_kernels', 'grad_bias += grad_logits', 'grad_bias = grad_logits'),
+        (ONE_TILE, 'tiles', 'window % columns == columns - 1', 'window >= 0'),
+        (ONE_TILE, 'tiles', 'window // columns % rows == rows - 1', 'window >= 0'),
+        (ONE_TILE, 'tiles', '(image * height + y)', '(image * 0 + y)'),
+        (ONE_TILE, 'window_kernels', 'so_far += tl.sum', 'so_far = tl.sum'),
+        (ONE_TILE, 'window_kernels', '    padding += head * HEAD\n', ''),
+        (
+            ONE_TILE._replace(is_cosine=True),
+            'window_kernels',
+            'queries += along',
+            'queries = along',
+        ),
+        (TILED, 'tiled_kernels', 'so_far + grad_logits', 'grad_logits'),
+        (TILED, 'tiled_kernels', 'total * decay + ', 'total + '),
+        (TILED, 'tiled_kernels', 'window // in_image', 'window // in_image * 0'),
+        (MLP, 'row_kernels', 'grad_gain += grad_y', 'grad_gain = grad_y'),
+        (MLP, 'row_kernels', 'total += values', 'total = values'),
+        (MLP, 'row_kernels', 'total += grad_x', 'total = grad_x'),
+    ],
+    ids=lambda value: value if isinstance(value, str) else '',
+)
+def test_a_broken_kernel_fails_the_check(case, name, right, wrong, spoil):
+    spoil(name, right, wrong)
+    with pytest.raises(ArithmeticError, match='off the reference'):
+        self_check.check(case)
+
+
+def test_the_check_leaves_no_trace():
+    model = small(depths=(1,), num_heads=(2,), out_indices=(0,), window_size=3).to(DEVICE).eval()
+    before = torch.get_rng_state()
+    with torch.inference_mode():
+        model(torch.ones(1, 3, 8, 8, device=DEVICE))
+    assert self_check._attention.cache_info().currsize == 1
+    assert torch.equal(torch.get_rng_state(), before)
+
+
+def failing(monkeypatch, times):
+    faults = [RuntimeError('Failed to find C compiler')] * times
+
+    def check(case):
+        if faults:
+            raise faults.pop()
+
+    monkeypatch.setattr(self_check, 'check', check)
+
+
+def test_a_fault_costs_one_warning_or_raises_if_the_kernels_were_asked_for(monkeypatch, log):
+    failing(monkeypatch, times=99)
+    assert [selection.select('auto', case) for case in (ONE_TILE, TILED, MLP)] == ['portable'] * 3
+    (warning,) = log
+    assert warning.levelno == logging.WARNING and 'C compiler' in warning.getMessage()
+    with pytest.raises(UsageError, match='C compiler'):
+        selection.select('triton', MLP)
+
+
+def test_a_passing_fault_is_tried_again(monkeypatch):
+    failing(monkeypatch, times=1)
+    assert selection.select('auto', MLP) == 'triton'
+
+
+def test_another_ranks_fall_back_is_an_error_that_names_it(monkeypatch, log):
+    monkeypatch.setenv('RANK', '3')
+    failing(monkeypatch, times=2)
+    assert selection.select('auto', MLP) == 'portable'
+    assert log[0].levelno == logging.ERROR and 'of rank 3' in messages(log)
+
+
+@pytest.mark.parametrize(
+    'change, reason',
+    [
+        (dict(window=(25, 25)), 'windows up to 24'),
+        (dict(heads=4), '16 to 64'),
+        (dict(width=256), '16 to 64'),
+        (dict(dtype=torch.float64), 'float64'),
+    ],
+)
+def test_what_the_kernels_do_not_cover_takes_the_portable_path(change, reason, log):
+    case = ONE_TILE._replace(**change)
+    assert selection.select('auto', case) == 'portable' and reason in messages(log)
+    with pytest.raises(UsageError, match=reason):
+        selection.select('triton', case)

@@ -1,0 +1,98 @@
+"""torch's private API still means what we take it to mean."""
+
+import contextlib
+import re
+
+import pytest
+import torch
+from torch import nn
+from torch.autograd import forward_ad
+from torch.nn.modules import module as every_module
+from torch.utils.flop_counter import FlopCounterMode
+
+from swin_backbone import torch_internals as internals
+
+from .helpers import ROOT
+
+
+def test_no_other_file_uses_it():
+    private = re.compile(
+        r"(?<!')\btorch(\.\w+)*\._(?!_)|\._(forward|backward)_(pre_)?hooks|\._modules"
+    )
+    files = [f for f in (ROOT / 'swin_backbone').rglob('*.py') if private.search(f.read_text())]
+    assert [file.name for file in files] == ['torch_internals.py']
+
+
+@pytest.mark.parametrize(
+    'context',
+    [
+        lambda: FlopCounterMode(display=False),
+        torch.overrides.BaseTorchFunctionMode,
+        forward_ad.dual_level,
+        lambda: every_module.register_module_forward_hook(print),
+        lambda: every_module.register_module_forward_pre_hook(print),
+        lambda: every_module.register_module_full_backward_hook(print),
+        lambda: every_module.register_module_full_backward_pre_hook(print),
+    ],
+)
+def test_observers_are_seen(context):
+    with context():
+        assert internals.observer()
+    with torch.device('cpu'):
+        assert internals.observer() is None
+
+
+def test_tracers_and_transforms_are_seen():
+    seen = []
+
+    def note(x):
+        seen.append(internals.observer())
+        return x + 1
+
+    torch.jit.trace(note, torch.ones(1), check_trace=False)
+    torch.func.vmap(note)(torch.ones(1))
+    assert len(seen) == 2 and all(seen)
+
+
+@pytest.mark.parametrize('kind', ['forward', 'forward_pre', 'full_backward', 'full_backward_pre'])
+def test_hooks_are_seen(kind):
+    module = nn.Identity()
+    with getattr(module, f'register_{kind}_hook')(print):
+        assert internals.has_hooks(module)
+    assert not internals.has_hooks(module)
+
+
+@pytest.mark.skipif(torch.__version__ < '2.7', reason='whole graphs need torch 2.7')
+def test_a_constant_is_not_traced():
+    @internals.constant_when_compiled
+    def untraceable():
+        with contextlib.suppress(OSError):
+            return len(str(ROOT.stat())) * 0 + 2
+
+    function = torch.compile(
+        lambda x: x * untraceable() * internals.is_compiling(), fullgraph=True, backend='eager'
+    )
+    assert function(torch.ones(1)) == 2
+
+
+def test_autocast():
+    x = torch.ones(1, 1)
+    with torch.autocast('cpu'):
+        assert internals.compute_dtype(x) == torch.bfloat16
+        with internals.autocast_off():
+            assert (x @ x).dtype == torch.float32
+
+
+def test_tf32_follows_torchs_setting():
+    assert not internals.allows_tf32()
+    torch.set_float32_matmul_precision('high')
+    try:
+        assert internals.allows_tf32()
+    finally:
+        torch.set_float32_matmul_precision('highest')
+
+
+def test_copy_each_casts():
+    casts = (torch.empty(2, dtype=torch.bfloat16),)
+    internals.copy_each(casts, (torch.full([2], 1.5),))
+    assert casts[0].tolist() == [1.5, 1.5]
