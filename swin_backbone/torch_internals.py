@@ -25,6 +25,7 @@ softmax_backward = torch._softmax_backward_data
 validate_sparse_tensors = torch._utils._validate_loaded_sparse_tensors
 copy_each = torch._foreach_copy_
 _HAS_PRECISIONS = hasattr(torch._C, '_get_fp32_precision_getter')  # since torch 2.9
+EXTENSION_FILE = torch._C.__file__  # through which the libraries that torch is linked to are found
 PLAIN_TENSORS = (Tensor, nn.Parameter)
 
 # The functions by which a pickle rebuilds a tensor, under the names that it gives them.

@@ -17,9 +17,9 @@ from ..errors import UsageError
 from .interface import Backend, Case
 from .steps import Attention, Branch, Patches, Step
 
-NAMES = ('auto', 'triton', 'portable', 'reference')
+NAMES = ('auto', 'native', 'triton', 'portable', 'reference')
 _failed: set[str] = set()
-FASTEST = {'cuda': 'triton'}  # by device; `portable` runs where that cannot
+FASTEST = {'cpu': 'native', 'cuda': 'triton'}  # by device; `portable` runs where that cannot
 
 
 def checked_name(name: str) -> str:

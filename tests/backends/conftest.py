@@ -3,6 +3,7 @@ from typing import NamedTuple
 import pytest
 import torch
 
+from swin_backbone.backends.native import library
 from swin_backbone.backends.portable import branch, chunk_attention, chunks
 
 from .samples import assert_like_reference
@@ -23,13 +24,20 @@ class Setting(NamedTuple):
             pytest.skip("Triton's interpreter gets bf16 wrong")
         if dtype == torch.float16 and self.device == 'cpu' and torch.__version__ < '2.2':
             pytest.skip('this torch has no fp16 on the CPU')
+        if dtype == torch.float16 and self.name == 'native':
+            pytest.skip('the native kernels leave fp16 to the portable path')
         assert_like_reference(self.name, x, step, dtype, self.device, **options)
 
 
-@pytest.fixture(params=['portable', 'portable as on a GPU', 'triton'])
+@pytest.fixture(params=['native', 'native avx2', 'portable', 'portable as on a GPU', 'triton'])
 def backend(request, monkeypatch):
     """Every back end, in every way that this machine can run it."""
     name, _, way = request.param.partition(' ')
+    if name == 'native':
+        if library.obstacle() or (way and way not in list(library.built())[1:]):
+            pytest.skip(library.obstacle() or f'{way} is the default here, or absent')
+        monkeypatch.setattr(library, 'load', lambda chosen=library.load(way or None): chosen)
+        monkeypatch.setattr('swin_backbone.processor.has', lambda flag: False)
     if name == 'triton':
         pytest.importorskip('triton', minversion='3.0')
         if not GPU:  # it has tests of its own, and takes the interpreter seconds for each shape

@@ -154,13 +154,13 @@ def test_the_whole_backbone(backend, options):
     assert_steps_close(*(step(model, image) for model in models))
 
 
-@pytest.mark.skipif(torch.__version__ < '2.2', reason='this torch has no fp16 on the CPU')
 @pytest.mark.parametrize('version', [1, 2])
 def test_the_whole_backbone_under_autocast(backend, version):
     models, image = pair(backend, version=version)
-    ours, right = (step(model, image, autocast=torch.float16) for model in models)
+    dtype, slack = (torch.float16, 1) if backend.name == 'triton' else (torch.bfloat16, 5)
+    ours, right = (step(model, image, autocast=dtype) for model in models)
     assert [x.dtype for x in ours[0]] == [x.dtype for x in right[0]]
-    assert_steps_close(ours, right, 0.02, 0.08)
+    assert_steps_close(ours, right, 0.02 * slack, 0.08 * slack)
 
 
 def test_second_derivatives(backend):

@@ -1,0 +1,32 @@
+"""The CPU path: C++ with vector instructions, on torch's own threads. The source is in `csrc/`."""
+
+from __future__ import annotations
+
+import torch
+
+from ... import processor
+from ..interface import Case
+from ..steps import Attention, Branch, OutputNorm, Patches
+from . import kernels, library
+
+KERNELS = {
+    Attention: kernels.AttentionKernel(),
+    Branch: kernels.BranchKernel(),
+    Patches: kernels.PatchKernel(),
+    OutputNorm: kernels.OutputNormKernel(),
+}
+
+
+def limit(case: Case) -> str | None:
+    if case.device.type != 'cpu':
+        return 'the kernels need a CPU'
+    for dtype in (case.dtype, case.input_dtype):
+        if dtype not in (torch.float32, torch.bfloat16):
+            return f'the kernels do not cover {dtype}'
+    if case.dtype is torch.bfloat16 and case.kind in (Branch, Patches) and processor.has('amx_bf16'):
+        return "torch's products use this processor's AMX for bf16, and ours do not"
+    return library.obstacle()
+
+
+def check(case: Case) -> None:
+    library.load()

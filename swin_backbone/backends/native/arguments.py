@@ -1,0 +1,110 @@
+"""One call's arguments. Each tensor's shape is checked here, before its pointer is passed."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ...torch_internals import PLAIN_TENSORS
+from ..geometry import table_rows
+from ..steps import Attention, Linear, Norm
+from . import library
+
+_HUGE_PAGE = 2**21
+_WORK_FOR_A_THREAD = 500_000  # multiply-adds: less would not repay waking it
+
+
+class Arguments:
+    def __init__(self, kind: int, size: Sequence[int], dtype: torch.dtype, is_backward: bool) -> None:
+        """`size` is the map's (B, H, W, C)."""
+        if len(size) != 4 or min(size) < 1:
+            raise ValueError(f'expected a map of (B, H, W, C), got {tuple(size)}')
+        self.is_backward = is_backward
+        self.tensors: dict[str, Tensor] = {}
+        self.numbers: dict[str, Any] = dict(zip(('batch', 'height', 'width', 'channels'), size))
+        self.numbers.update(kind=kind, is_backward=is_backward, is_bf16=dtype is torch.bfloat16)
+
+    def given(self, name: str, tensor: Tensor, shape: Sequence[int], dtypes: Any = None) -> None:
+        """A map in fp32 or bf16, or what was saved in one of `dtypes`."""
+        _check(name, tensor, shape)
+        if tensor.dtype not in (dtypes or (torch.float32, torch.bfloat16)):
+            raise ValueError(f'the native kernels cannot take {name} in {tensor.dtype}')
+        self._note(name, tensor.contiguous())
+
+    def strided_input(self, x: Tensor) -> Tensor:
+        """A map in any dense layout, such as an image's. Returns the one that is passed."""
+        self.given('x', x[:0], (0, *x.shape[1:]))
+        x = x if x.permute(0, 3, 1, 2).is_contiguous() else x.contiguous()
+        self.numbers.update(zip(('stride_batch', 'stride_y', 'stride_x', 'stride_channel'), x.stride()))
+        self.tensors['x'] = x
+        return x
+
+    def new(self, name: str, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+        return self._fresh(name, torch.empty(shape, dtype=dtype, device='cpu'))
+
+    def new_grad_x(self) -> Tensor:
+        x = self.tensors['x']
+        return self._fresh('grad_x', x.new_empty_strided(x.shape, x.stride()))
+
+    def weight(self, name: str, tensor: Tensor | None, shape: Sequence[int], is_needed: bool = False) -> Any:
+        """In the backward pass, returns its gradient if it requires one."""
+        if tensor is None:
+            return None
+        _check(name, tensor, shape)
+        self.tensors[name] = (tensor if tensor.dtype is torch.float32 else tensor.float()).contiguous()
+        if self.is_backward and (tensor.requires_grad or is_needed):
+            return self.new(f'grad_{name}', shape, torch.float32)
+        return None
+
+    def linear(self, name: str, layer: Linear, inputs: int, outputs: int) -> Linear:
+        if min(inputs, outputs) < 1:
+            raise ValueError(f'a linear layer of {inputs} to {outputs} channels is empty')
+        weight = self.weight(f'{name}_weight', layer.weight, (outputs, inputs))
+        return Linear(weight, self.weight(f'{name}_bias', layer.bias, (outputs,)))
+
+    def norm(self, norm: Norm, width: int) -> Norm:
+        self.numbers.update(eps=norm.eps, norm_is_after=norm.is_after)
+        weight = self.weight('norm_weight', norm.weight, (width,))
+        return Norm(weight, self.weight('norm_bias', norm.bias, (width,)), *norm[2:])
+
+    def attention(self, step: Attention, is_needed: bool = False) -> Attention:
+        windows, heads, channels = step.windows, step.table.shape[-1], self.numbers['channels']
+        (size_y, size_x), (shift_y, shift_x) = windows.size, windows.shift
+        fits = windows[:2] == (self.numbers['height'], self.numbers['width'])
+        if not (fits and 0 <= shift_y < size_y and 0 <= shift_x < size_x and heads and not channels % heads):
+            raise ValueError(f'{windows} and {heads} heads do not fit a map of {self.numbers}')
+        self.numbers.update(heads=heads, size_y=size_y, size_x=size_x, shift_y=shift_y, shift_x=shift_x)
+        self.numbers.update(shifts_first=windows.shifts_first, is_cut=step.is_cut)
+        self.numbers.update(scale=step.scale, masked=windows.masked)
+        table = self.weight('table', step.table, (table_rows(windows.size), heads), is_needed)
+        temperature = self.weight('temperature', step.temperature, (heads,), is_needed)
+        padding = self.weight('padding', step.padding, (3 * channels,), is_needed)
+        return Attention(table, temperature, padding, *step[3:])
+
+    def run(self, work: int) -> None:
+        """`work` is about the number of multiply-adds."""
+        threads = min(torch.get_num_threads(), 1 + work // _WORK_FOR_A_THREAD)
+        library.run(self.tensors, self.numbers, threads)
+
+    def _note(self, name: str, tensor: Tensor) -> None:
+        self.tensors[name] = tensor
+        if name in ('x', 'out'):
+            self.numbers[f'{name}_is_bf16'] = tensor.dtype is torch.bfloat16
+
+    def _fresh(self, name: str, tensor: Tensor) -> Tensor:
+        if tensor.nbytes >= 2 * _HUGE_PAGE:
+            library.load().swin_prefer_huge_pages(tensor.data_ptr(), tensor.nbytes)
+        self._note(name, tensor)
+        return tensor
+
+
+def _check(name: str, tensor: Tensor, shape: Sequence[int]) -> None:
+    if type(tensor) not in PLAIN_TENSORS or not tensor.is_cpu or tensor.layout is not torch.strided:
+        raise ValueError(f'{name} must be a dense tensor on the CPU, got {tensor.type()}')
+    if tensor.shape != tuple(shape):
+        raise ValueError(f'{name} must have the shape {tuple(shape)}, got {tuple(tensor.shape)}')
+    if tensor.numel() and not tensor.data_ptr():  # as FSDP leaves a weight that it has freed
+        raise ValueError(f'{name} has no memory')

@@ -1,0 +1,268 @@
+// Half a block: x + factor * second(middle(first(norm(x)))), or with the norm last.
+#pragma once
+
+#include <optional>
+
+#include "attention.h"
+#include "linear.h"
+#include "norm.h"
+
+class Branch {
+  public:
+    explicit Branch(const Call& call)
+        : call_(call),
+          area_(call.height * call.width),
+          width_(call.channels),
+          middle_width_(call.heads > 0 ? width_ : call.inner),
+          is_after_(call.norm_is_after != 0),
+          images_(kept_images(call)),
+          attention_(call.heads > 0 ? std::make_optional<Attention>(call) : std::nullopt),
+          plan_(call,
+                static_cast<Index>(images_.size()) * (attention_ ? attention_->windows.in_image() : area_),
+                attention_ ? attention_->windows.area() : 1,
+                (call.is_backward + 1) * (call.inner + width_),
+                (call.inner + middle_width_) * width_),
+          norm_(call, width_),
+          first_(call, plan_, {call.weights.first_weight, call.weights.first_bias, call.grads.first_weight, call.grads.first_bias},
+                 width_, call.inner, call.is_backward == 0 || call.hidden == nullptr),
+          second_(call, plan_, {call.weights.second_weight, call.weights.second_bias, call.grads.second_weight, call.grads.second_bias},
+                  middle_width_, width_, call.is_backward == 0),
+          x_{{call.x, call.x_is_bf16 != 0}, width_},
+          out_{{call.out, call.out_is_bf16 != 0}, width_},
+          grad_x_{{call.grad_x, call.x_is_bf16 != 0}, width_},
+          saved_hidden_{{call.hidden, call.is_bf16 != 0}, call.inner},
+          saved_unnormed_{{call.unnormed, call.is_bf16 != 0}, width_},
+          threads_(call.threads) {
+        for (Thread& thread : threads_) {
+            thread.tokens.resize(plan_.most_rows);
+            thread.factors.resize(plan_.most_rows);
+            thread.rows.resize(attention_ ? plan_.most_rows : 0);
+        }
+        for (Index i = 0; i < (plan_.is_solo ? call.threads : 1); ++i) {
+            const Index rows = plan_.most_rows, backward_rows = call.is_backward * rows;
+            buffers_.push_back({{rows, width_}, {rows, call.inner}, {attention_ ? rows : 0, width_},
+                                {backward_rows, width_}, {backward_rows, middle_width_}});
+        }
+    }
+
+    void run(const Member& member) {
+        norm_.begin(member);
+        first_.begin(member);
+        second_.begin(member);
+        if (attention_) attention_->begin(member);
+        pass_dropped_images(member);
+        member.wait();
+        for_strips(call_, plan_, member, queue_, [&](const Member& team, Range units) {
+            const Strip strip = list_tokens(team, member.index, units);
+            const Buffers& buffers = buffers_[plan_.is_solo ? member.index : 0];
+            if (call_.is_backward != 0) {
+                backward(strip, threads_[member.index], buffers);
+            } else {
+                forward(strip, threads_[member.index], buffers);
+            }
+        });
+        if (call_.is_backward == 0) return;
+        member.wait();
+        norm_.end(member);
+        first_.end(member);
+        second_.end(member);
+        if (attention_) attention_->end(member);
+    }
+
+  private:
+    struct Thread {
+        Multiplier multiplier;
+        std::vector<Index> tokens;  // for each row of the strip: its token in the batch
+        std::vector<float> factors;
+        std::vector<Index> rows;  // for each position in its windows: its row, or kPadded
+    };
+
+    struct Buffers {
+        Matrix normed, hidden, attended, grad_y, grad_middle;
+    };
+
+    static std::vector<Index> kept_images(const Call& call) {
+        std::vector<Index> images;
+        for (Index image = 0; image < call.batch; ++image) {
+            if (call.factors == nullptr || call.factors[image] != 0) images.push_back(image);
+        }
+        return images;
+    }
+
+    void pass_dropped_images(const Member& member) const {
+        const Range own = member.share(area_);
+        const Rows &from = call_.is_backward != 0 ? out_ : x_, &to = call_.is_backward != 0 ? grad_x_ : out_;
+        for (Index image = 0; call_.factors != nullptr && image < call_.batch; ++image) {
+            const Index first = image * area_ + own.begin;
+            if (call_.factors[image] == 0) copy(from[first], to[first], own.size() * width_);
+        }
+    }
+
+    Strip list_tokens(const Member& team, Index index, Range units) {
+        Thread& thread = threads_[index];
+        Index rows = 0;
+        const auto add = [&](Index image, Index token) {
+            thread.factors[rows] = call_.factors == nullptr ? 1.0F : call_.factors[image];
+            thread.tokens[rows] = image * area_ + token;
+            return rows++;
+        };
+        if (!attention_) {
+            for (Index kept = units.begin / area_; kept * area_ < units.end; ++kept) {
+                const Index end = std::min(units.end - kept * area_, area_);
+                for (Index token = std::max<Index>(units.begin - kept * area_, 0); token < end; ++token) {
+                    add(images_[kept], token);
+                }
+            }
+            return {team, index, units, units.begin, rows};
+        }
+        const Windows& windows = attention_->windows;
+        Index* position = thread.rows.data();
+        for (Index window = units.begin; window < units.end; ++window) {
+            const Index image = images_[window / windows.in_image()];
+            windows.for_positions(window, [&](Index token) { *position++ = token == kPadded ? kPadded : add(image, token); });
+        }
+        return {team, index, units, windows.rows_before(units.begin), rows};
+    }
+
+    INLINE void read_input(Index token, float* to) const {
+        if (is_after_) return copy(x_[token], to, width_);
+        norm_.apply(x_[token], to);
+    }
+
+    // Asks for a row that will be read or written soon: a window's tokens are scattered.
+    INLINE void prefetch(Rows map, const Thread& thread, Index row, Range own) const {
+        constexpr Index kAhead = 6;
+        if (row + kAhead >= own.end) return;
+        const Row ahead = map[thread.tokens[row + kAhead]];
+        for (Index at = 0; at < width_; at += 16) __builtin_prefetch((ahead + at).data);
+    }
+
+    void forward(const Strip& strip, Thread& thread, const Buffers& buffers) {
+        const Member& team = strip.team;
+        const Range own = team.share(strip.rows);
+        const Matrix &normed = buffers.normed, &hidden = buffers.hidden;
+        for (Index row = own.begin; row < own.end; ++row) {
+            prefetch(x_, thread, row, own);
+            read_input(thread.tokens[row], normed[row]);
+        }
+        team.wait();
+
+        first_.apply(thread.multiplier, strip, normed, hidden, [&](Range rows, Range columns) {
+            for (Index row = rows.begin; row < rows.end; ++row) {
+                float* values = hidden[row] + columns.begin;
+                if (saved_hidden_) copy(values, saved_hidden_[strip.first_row + row] + columns.begin, columns.size());
+                for (Index at = 0; !attention_ && at < columns.size(); at += kLanes) {
+                    store(values + at, load(values + at) * normal_cdf(load(values + at)));
+                }
+            }
+        });
+        team.wait();
+        if (attention_) {
+            const Rows none = {Row(nullptr), 0};
+            attention_->run(team, strip.thread, strip.units, thread.rows.data(),
+                            {hidden.rows(), buffers.attended.rows(), none, none, call_.weights.first_bias, nullptr});
+            team.wait();
+        }
+
+        const Matrix& y = normed;  // whose own values are no longer needed
+        const auto add_residual = [&](Index row, Index start) {
+            const Row x = x_[thread.tokens[row]] + start, out = out_[thread.tokens[row]] + start;
+            const float factor = thread.factors[row];
+            return [=](Index at, Vec value, int count) { out.set(at, x.get(at, count) + value * factor, count); };
+        };
+        second_.apply(thread.multiplier, strip, attention_ ? buffers.attended : hidden, y, [&](Range rows, Range columns) {
+            for (Index row = rows.begin; !is_after_ && row < rows.end; ++row) {
+                const auto put = add_residual(row, columns.begin);
+                const float* values = y[row] + columns.begin;
+                for_vectors(columns.size(), [&](Index at, int count) { put(at, load(values + at), count); });
+            }
+        });
+        team.wait();
+        if (!is_after_) return;
+        for (Index row = own.begin; row < own.end; ++row) {
+            if (saved_unnormed_) copy(y[row], saved_unnormed_[strip.first_row + row], width_);
+            norm_.apply(y[row], add_residual(row, 0));
+        }
+        team.wait();
+    }
+
+    void backward(const Strip& strip, Thread& thread, const Buffers& buffers) {
+        const Member& team = strip.team;
+        const Range own = team.share(strip.rows);
+        const Matrix &normed = buffers.normed, &grad_y = buffers.grad_y;
+        for (Index row = own.begin; row < own.end; ++row) {
+            prefetch(x_, thread, row, own);
+            prefetch(out_, thread, row, own);
+            read_input(thread.tokens[row], normed[row]);
+            const Row grad = out_[thread.tokens[row]];
+            float *to = grad_y[row], factor = thread.factors[row];
+            for_vectors(width_, [&](Index at, int count) { store(to + at, grad.get(at, count) * factor); });
+            if (is_after_) {
+                norm_.backward(strip.thread, to, saved_unnormed_[strip.first_row + row],
+                               [&](Index at, Vec value, int /*count*/) { store(to + at, value); });
+            }
+        }
+        team.wait();
+
+        const auto [middle, grad_hidden] = through_middle(strip, thread, buffers);
+        second_.add_grads(thread.multiplier, strip, grad_y, *middle);
+        first_.add_grads(thread.multiplier, strip, *grad_hidden, normed);
+        team.wait();
+        first_.input_grad(thread.multiplier, strip, *grad_hidden, normed);
+        team.wait();
+
+        for (Index row = own.begin; row < own.end; ++row) {
+            prefetch(grad_x_, thread, row, own);
+            const Row grad = out_[thread.tokens[row]], grad_x = grad_x_[thread.tokens[row]];
+            const auto put = [&](Index at, Vec value, int count) { grad_x.set(at, grad.get(at, count) + value, count); };
+            if (is_after_) {
+                for_vectors(width_, [&](Index at, int count) { put(at, load(normed[row] + at), count); });
+            } else {
+                norm_.backward(strip.thread, normed[row], x_[thread.tokens[row]], put);
+            }
+        }
+        team.wait();
+    }
+
+    // Returns what the middle made, and the gradient of what it was given.
+    std::pair<const Matrix*, const Matrix*> through_middle(const Strip& strip, Thread& thread, const Buffers& buffers) {
+        const Matrix &hidden = buffers.hidden, &grad_middle = buffers.grad_middle;
+        const Rows given = saved_hidden_ ? Rows{saved_hidden_[strip.first_row], call_.inner} : hidden.rows();
+        if (!saved_hidden_) {
+            first_.apply(thread.multiplier, strip, buffers.normed, hidden);
+            strip.team.wait();
+        }
+        second_.input_grad(thread.multiplier, strip, buffers.grad_y, grad_middle, [&](Range rows, Range columns) {
+            for (Index row = rows.begin; !attention_ && row < rows.end; ++row) {
+                const Row from = given[row] + columns.begin;
+                float *active = hidden[row] + columns.begin, *grad = grad_middle[row] + columns.begin;
+                for_vectors(columns.size(), [&](Index at, int count) {
+                    const Vec x = from.get(at, count), cdf = normal_cdf(x);
+                    store(active + at, x * cdf);
+                    store(grad + at, load(grad + at) * (cdf + x * normal_density(x)));
+                });
+            }
+        });
+        strip.team.wait();
+        if (!attention_) return {&hidden, &grad_middle};
+
+        const Rows attended = call_.grads.second_weight != nullptr ? buffers.attended.rows() : Rows{Row(nullptr), 0};
+        attention_->run(strip.team, strip.thread, strip.units, thread.rows.data(),
+                        {given, attended, grad_middle.rows(), hidden.rows(), call_.weights.first_bias, first_.grad_bias(strip.thread)});
+        strip.team.wait();
+        return {&buffers.attended, &hidden};
+    }
+
+    const Call& call_;
+    Index area_, width_, middle_width_;
+    bool is_after_;
+    std::vector<Index> images_;  // those that drop-path keeps
+    std::optional<Attention> attention_;
+    Plan plan_;
+    Norm norm_;
+    Linear first_, second_;
+    Rows x_, out_, grad_x_, saved_hidden_, saved_unnormed_;
+    std::vector<Thread> threads_;
+    std::vector<Buffers> buffers_;
+    Queue queue_;
+};

@@ -1,0 +1,52 @@
+// What Python hands over. `library.py` mirrors this field for field, and has checked every size.
+#pragma once
+
+#include <cstdint>
+
+using Index = std::int64_t;
+
+// The OpenMP runtime that torch has loaded. We link none, so there is never a second pool.
+struct Runtime {
+    void (*parallel)(void (*body)(void*), void* data, unsigned threads, unsigned flags);
+    void (*barrier)();
+    int (*thread_index)();
+    int (*thread_count)();
+};
+
+struct Weights {
+    float* norm_weight;
+    float* norm_bias;
+    float* first_weight;  // (inner, inputs)
+    float* first_bias;
+    float* second_weight;  // (channels, what the middle makes)
+    float* second_bias;
+    float* table;        // (offsets, heads)
+    float* temperature;  // (heads,)
+    float* padding;      // (3 * channels,)
+};
+
+enum Kind : Index { kAttention, kBranch, kPatches, kOutputNorm };
+
+// A pointer is null where a step has no such tensor, or a gradient is not wanted.
+struct Call {
+    Index kind;
+    void* x;
+    void* out;   // in the backward pass, its gradient
+    void* grad_x;
+    void* hidden;    // saved: what the first product made, in the order of the strips
+    void* unnormed;  // saved: what a norm that comes last was given
+    float* factors;  // (batch,): drop-path's
+    Weights weights;
+    Weights grads;
+    Index is_backward;
+    Index x_is_bf16, out_is_bf16;
+    Index is_bf16;  // what is saved, and the products where the processor has the instructions
+    Index batch, height, width, channels, inner, heads;
+    Index size_y, size_x;  // of a window or a patch
+    Index shift_y, shift_x, shifts_first, is_cut;
+    Index norm_is_after, channels_last;
+    Index stride_batch, stride_y, stride_x, stride_channel;  // of the input of patches
+    double eps, scale, masked;
+    Index threads;
+    Runtime runtime;
+};

@@ -1,0 +1,247 @@
+// Attention for one head in one window, forward and backward, within the first cache.
+//
+// Logits are (keys, queries) with the queries along the lanes, so softmax needs no step across a
+// vector. They are in units of ln 2. The backward pass computes them again.
+#pragma once
+
+#include <cmath>
+
+#include "bias.h"
+#include "tile.h"
+
+// Where a window's tokens are. All of `Rows` start at the head's first channel.
+struct HeadTensors {
+    const Index* rows;  // for each position: its row in the tensors below, or kPadded
+    Rows qkv, out, grad_out, grad_qkv;
+    const float* padding;  // null for zeros
+    float* grad_padding;
+    float scale;
+};
+
+class Head {
+  public:
+    explicit Head(const Call& call)
+        : area_(call.size_y * call.size_x),
+          lanes_(round_up(area_, kLanes)),
+          block_(lanes_ <= 64 ? lanes_ : 48),
+          channels_(call.channels),
+          width_(call.channels / call.heads),
+          is_cosine_(call.weights.temperature != nullptr),
+          masked_(static_cast<float>(call.masked) * kLog2E),
+          labels_(Floats::zeros(lanes_)),
+          inverse_totals_(block_),
+          inverse_norms_(2 * area_),
+          q_(lanes_, width_),
+          k_(area_, width_),
+          v_(area_, width_),
+          mixed_(block_, width_),
+          turned_(round_up(width_, kLanes), block_),
+          weights_(area_, block_),
+          bias(area_, lanes_ + kLanes) {
+        if (call.is_backward == 0) return;
+        grad_out_ = Matrix(lanes_, width_);
+        grad_k_ = Matrix(area_, width_);
+        grad_v_ = Matrix(area_, width_);
+        grad_logits_ = Matrix(area_, block_);
+        grad_bias = Matrix(area_, lanes_ + kLanes);
+    }
+
+    // On the thread that will use it: the lanes beyond the last query must hold numbers.
+    void begin() const {
+        for (const Matrix* matrix : {&q_, &grad_out_}) {
+            if (matrix->data != nullptr) std::fill((*matrix)[area_], (*matrix)[lanes_], 0.0F);
+        }
+        std::fill(bias[0], bias[area_], 0.0F);
+    }
+
+    void clear_grad_bias() const { std::fill(grad_bias[0], grad_bias[area_], 0.0F); }
+
+    void enter(const Windows& windows, Index window) { has_seam_ = windows.label_regions(window, labels_); }
+
+    void forward(const HeadTensors& t) const {
+        gather(t);
+        for (Index first = 0; first < area_; first += block_) {
+            const Index queries = std::min(block_, area_ - first);
+            softmax(first, queries, t.scale);
+            mix(t, first, queries);
+        }
+    }
+
+    // Also writes `t.out`, if that is given. Returns the gradient of the scale.
+    float backward(const HeadTensors& t) const {
+        gather(t);
+        for (Index i = 0; i < area_; ++i) take(t.grad_out, t.rows[i], 0, nullptr, grad_out_[i]);
+        float grad_scale = 0;
+        for (Index first = 0; first < area_; first += block_) {
+            const Index queries = std::min(block_, area_ - first);
+            softmax(first, queries, t.scale);
+            if (t.out) mix(t, first, queries);
+            softmax_backward(first, queries);
+            add_product(weights_, grad_out_, first, queries, grad_v_);
+            add_product(grad_logits_, q_, first, queries, grad_k_);
+            multiply_small({view(grad_logits_).turned(), k_[0], k_.stride, mixed_[0], mixed_.stride, area_}, queries, width_);
+            for (Index i = first; i < first + queries; ++i) {
+                if (is_cosine_) grad_scale += through_unit(mixed_[i - first], q_[i], inverse_norms_[i]);
+                if (t.rows[i] != kPadded) put(t, i, 0, mixed_[i - first], t.scale);
+            }
+        }
+        for (Index i = 0; i < area_; ++i) {
+            if (is_cosine_) through_unit(grad_k_[i], k_[i], inverse_norms_[area_ + i]);
+            put(t, i, channels_, grad_k_[i], t.scale);
+            put(t, i, 2 * channels_, grad_v_[i], 1.0F);
+        }
+        return grad_scale;
+    }
+
+  private:
+    static View view(const Matrix& matrix) { return {matrix.data, matrix.stride, 1}; }
+
+    INLINE void take(Rows from, Index row, Index start, const float* padding, float* to) const {
+        if (row == kPadded && padding == nullptr) {
+            for (Index at = 0; at < width_; at += kLanes) store(to + at, Vec{});
+            return;
+        }
+        const Row source = (row == kPadded ? Row(padding) : from[row]) + start;
+        for_vectors(width_, [&](Index at, int count) { store(to + at, source.get(at, count)); });
+    }
+
+    INLINE void put(const HeadTensors& t, Index position, Index start, const float* grad, float factor) const {
+        if (const Index row = t.rows[position]; row != kPadded) {
+            const Row to = t.grad_qkv[row] + start;
+            for_vectors(width_, [&](Index at, int count) { to.set(at, load(grad + at) * factor, count); });
+        } else if (t.grad_padding != nullptr) {
+            float* to = t.grad_padding + start;
+            for_vectors(width_, [&](Index at, int count) {
+                store(to + at, load(to + at, count) + load(grad + at) * factor, count);
+            });
+        }
+    }
+
+    void gather(const HeadTensors& t) const {
+        for (Index i = 0; i < area_; ++i) {
+            take(t.qkv, t.rows[i], 0, nullptr, q_[i]);
+            take(t.qkv, t.rows[i], channels_, t.padding, k_[i]);
+            take(t.qkv, t.rows[i], 2 * channels_, t.padding, v_[i]);
+        }
+        for (Index i = 0; is_cosine_ && i < area_; ++i) {
+            inverse_norms_[i] = make_unit(q_[i]);
+            inverse_norms_[area_ + i] = make_unit(k_[i]);
+        }
+    }
+
+    INLINE float dot(const float* a, const float* b) const {
+        Vec total = {};
+        for (Index at = 0; at < width_; at += kLanes) total += load(a + at) * load(b + at);
+        return sum(total);
+    }
+
+    // Returns 1 / |x|, which is 0 for a zero vector: see the reference.
+    INLINE float make_unit(float* x) const {
+        const float squared = dot(x, x);
+        const float inverse = squared <= 1e-24F ? 0.0F : 1.0F / std::sqrt(squared);
+        for (Index at = 0; at < width_; at += kLanes) store(x + at, load(x + at) * inverse);
+        return inverse;
+    }
+
+    // A unit vector cannot change along itself. Removes that part of `grad`, and returns it.
+    INLINE float through_unit(float* grad, const float* unit, float inverse_norm) const {
+        const float along = dot(grad, unit);
+        for (Index at = 0; at < width_; at += kLanes) {
+            store(grad + at, (load(grad + at) - load(unit + at) * along) * inverse_norm);
+        }
+        return along;
+    }
+
+    // A block of rows, times `factor`, as the columns of `turned_`.
+    void turn(const Matrix& rows, Index first, Index count, float factor) const {
+        for (Index row = 0; row < count; row += kLanes) {
+            for (Index at = 0; at < width_; at += kLanes) {
+                Vec block[kLanes];
+                UNROLL for (int i = 0; i < kLanes; ++i) block[i] = load(rows[first + row + i] + at) * factor;
+                transpose(block);
+                float* to = turned_[at] + row;
+                const Index stride = turned_.stride;
+                UNROLL for (Index i = 0; i < kLanes; ++i) store(to + i * stride, block[i]);
+            }
+        }
+    }
+
+    // Leaves the exponentials in `weights_`, and 1 over their sums in `inverse_totals_`.
+    void softmax(Index first, Index queries, float scale) const {
+        turn(q_, first, queries, scale * kLog2E);
+        const Index stride = weights_.stride, keys = area_;
+        multiply_small({view(k_), turned_[0], turned_.stride, weights_[0], stride, width_, bias[0] + first, bias.stride}, keys, queries);
+        for (Index at = 0; at < queries; at += kLanes) {
+            float* column = weights_[0] + at;
+            if (has_seam_) {
+                const Vec own = load(labels_ + first + at), masked = splat(masked_);
+                for (Index key = 0; key < keys; ++key) {
+                    add_to(column + key * stride, own != labels_[key] ? masked : Vec{});
+                }
+            }
+            Vec peak = load(column + (keys - 1) * stride), other = peak, total = {};
+            for (Index key = 0; key + 1 < keys; key += 2) {
+                peak = larger(peak, load(column + key * stride));
+                other = larger(other, load(column + (key + 1) * stride));
+            }
+            peak = larger(peak, other);
+            for (Index key = 0; key < keys; ++key) {
+                const Vec weight = power_of_2(load(column + key * stride) - peak);
+                store(column + key * stride, weight);
+                total += weight;
+            }
+            store(inverse_totals_ + at, 1.0F / total);
+        }
+    }
+
+    void mix(const HeadTensors& t, Index first, Index queries) const {
+        multiply_small({view(weights_).turned(), v_[0], v_.stride, mixed_[0], mixed_.stride, area_}, queries, width_);
+        for (Index i = 0; i < queries; ++i) {
+            if (t.rows[first + i] == kPadded) continue;
+            const Row to = t.out[t.rows[first + i]];
+            const float *from = mixed_[i], factor = inverse_totals_[i];
+            for_vectors(width_, [&](Index at, int count) { to.set(at, load(from + at) * factor, count); });
+        }
+    }
+
+    // Makes `weights_` sum to 1, fills `grad_logits_`, and adds that to `grad_bias`.
+    void softmax_backward(Index first, Index queries) const {
+        turn(grad_out_, first, queries, 1.0F);
+        const Index stride = weights_.stride, bias_stride = grad_bias.stride, keys = area_;
+        multiply_small({view(v_), turned_[0], turned_.stride, grad_logits_[0], stride, width_}, keys, queries);
+        for (Index at = 0; at < queries; at += kLanes) {
+            float *weights = weights_[0] + at, *grads = grad_logits_[0] + at, *sums = grad_bias[0] + first + at;
+            const Vec inverse_total = load(inverse_totals_ + at);
+            Vec expected = {};
+            for (Index key = 0; key < keys; ++key) {
+                expected += load(weights + key * stride) * load(grads + key * stride);
+            }
+            expected *= inverse_total;
+            for (Index key = 0; key < keys; ++key) {
+                const Vec weight = load(weights + key * stride) * inverse_total;
+                const Vec grad = weight * (load(grads + key * stride) - expected);
+                store(weights + key * stride, weight);
+                store(grads + key * stride, grad);
+                add_to(sums + key * bias_stride, grad);
+            }
+        }
+    }
+
+    // total (+)= by_key (keys, queries) x a block of rows.
+    void add_product(const Matrix& by_key, const Matrix& rows, Index first, Index queries, const Matrix& total) const {
+        const float* start = first == 0 ? nullptr : total[0];
+        multiply_small({view(by_key), rows[first], rows.stride, total[0], total.stride, queries, start, total.stride}, area_, width_);
+    }
+
+    Index area_, lanes_;
+    Index block_;  // queries at a time
+    Index channels_, width_;
+    bool is_cosine_, has_seam_ = false;
+    float masked_;
+    Floats labels_, inverse_totals_, inverse_norms_;
+    Matrix q_, k_, v_, mixed_, turned_, weights_;
+    Matrix grad_out_, grad_k_, grad_v_, grad_logits_;
+
+  public:
+    Matrix bias, grad_bias;  // (keys, queries)
+};

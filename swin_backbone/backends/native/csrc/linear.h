@@ -1,0 +1,85 @@
+// A linear layer on a strip of tokens: its result, and its three gradients.
+#pragma once
+
+#include "product.h"
+#include "strips.h"
+#include "sums.h"
+
+inline View view_of(const Matrix& matrix) { return {matrix.data, matrix.stride, 1}; }
+
+class Linear {
+  public:
+    struct Tensors {
+        const float *weight, *bias;
+        float *grad_weight, *grad_bias;
+    };
+
+    Linear(const Call& call, const Plan& plan, Tensors tensors, Index inputs, Index outputs, bool goes_forward)
+        : inputs_(inputs),
+          outputs_(outputs),
+          pairs_(call.is_bf16 != 0 && has_pairs()),
+          is_shared_(!plan.is_solo),
+          forward_{{tensors.weight, 1, inputs}, inputs, outputs, pairs_},
+          backward_{{tensors.weight, inputs, 1}, outputs, inputs, pairs_},
+          bias_(Floats::padded(tensors.bias, outputs)),
+          grad_weight_(tensors.grad_weight, outputs, inputs, plan.is_solo ? call.threads : 1),
+          grad_bias_(tensors.grad_bias, 1, outputs, call.threads) {
+        if (plan.is_solo && goes_forward) forward_.make_room();
+        if (plan.is_solo && call.is_backward != 0) backward_.make_room();
+    }
+
+    void begin(const Member& member) const {
+        forward_.pack_ahead(member);
+        backward_.pack_ahead(member);
+        grad_bias_.clear(member.index);
+        if (!is_shared_) grad_weight_.clear(member.index);
+    }
+
+    template <class... Finish>
+    void apply(Multiplier& multiplier, const Strip& strip, const Matrix& x, const Matrix& y, Finish... finish) const {
+        multiplier.multiply(strip.team, view_of(x), strip.rows, forward_, {y.data, y.stride, bias_}, finish...);
+    }
+
+    template <class... Finish>
+    void input_grad(Multiplier& multiplier, const Strip& strip, const Matrix& grad, const Matrix& grad_x, Finish... finish) const {
+        multiplier.multiply(strip.team, view_of(grad), strip.rows, backward_, {grad_x.data, grad_x.stride}, finish...);
+    }
+
+    void add_grads(Multiplier& multiplier, const Strip& strip, const Matrix& grad, const Matrix& x) const {
+        if (grad_weight_) {
+            float* sum = grad_weight_.part(is_shared_ ? 0 : strip.thread);
+            const bool is_first = is_shared_ && strip.first_row == 0;
+            const Result result = {sum, grad_weight_.stride(), is_first ? nullptr : sum, grad_weight_.stride()};
+            const Right right = {view_of(x), strip.rows, inputs_, pairs_};
+            multiplier.multiply(strip.team, view_of(grad).turned(), outputs_, right, result);
+        }
+        if (grad_bias_) add_rows(grad, strip.team.share(strip.rows), grad_bias_.part(strip.thread));
+    }
+
+    // A thread's part of the bias's gradient, or null.
+    float* grad_bias(Index thread) const { return grad_bias_.part(thread); }
+
+    void end(const Member& member) const {
+        grad_weight_.gather(member);
+        grad_bias_.gather(member);
+    }
+
+  private:
+    void add_rows(const Matrix& grad, Range rows, float* sum) const {
+        constexpr Index kAtOnce = 8;
+        for (Index first = rows.begin; first < rows.end; first += kAtOnce) {
+            const Index end = std::min(first + kAtOnce, rows.end);
+            for_vectors(outputs_, [&](Index at, int count) {
+                Vec total = {};
+                for (Index row = first; row < end; ++row) total += load(grad[row] + at, count);
+                add_to(sum + at, total);
+            });
+        }
+    }
+
+    Index inputs_, outputs_;
+    bool pairs_, is_shared_;
+    Right forward_, backward_;
+    Floats bias_;
+    Sum grad_weight_, grad_bias_;
+};

@@ -1,0 +1,79 @@
+// Laying a product's operands out in the order that a tile reads them.
+//
+// A step of depth is one value or, with `pairs`, two in bf16.
+#pragma once
+
+#include "tile.h"
+
+constexpr Index steps_of(Index depth, bool pairs) { return pairs ? ceil_div(depth, 2) : depth; }
+
+INLINE int lanes_of(Index left) { return static_cast<int>(std::clamp<Index>(left, 0, kLanes)); }
+
+// A vector of steps from a row that runs along the depth, with `left` values to go.
+INLINE Vec steps_along(const float* row, Index left, bool pairs) {
+    const Vec low = load(row, lanes_of(left));
+    if (!pairs) return low;
+    return pairs_along(low, left > kLanes ? load(row + kLanes, lanes_of(left - kLanes)) : Vec{});
+}
+
+// One step for `count` lanes, from rows that are `stride` apart along the depth.
+INLINE Vec step_across(const float* row, Index stride, Index left, int count, bool pairs) {
+    const Vec even = load(row, count);
+    return pairs ? pairs_between(even, left > 1 ? load(row + stride, count) : Vec{}) : even;
+}
+
+// `b` is (depth, columns). A panel is (steps, kTileColumns), and they are `panel_size` apart.
+template <bool kPairs>
+void pack_panels(View b, Index depth, Index columns, float* panels, Index panel_size) {
+    constexpr Index kValues = kPairs ? 2 : 1;
+    const auto place = [&](Index column, Index k) {
+        return panels + column / kTileColumns * panel_size + k / kValues * kTileColumns + column % kTileColumns;
+    };
+    if (b.column_step == 1) {
+        for (Index k = 0; k < depth; k += kValues) {
+            const float* row = b.from(k, 0).data;
+            for_vectors(columns, [&](Index at, int count) {
+                store(place(at, k), step_across(row + at, b.row_step, depth - k, count, kPairs));
+            });
+        }
+        return;
+    }
+    for_vectors(columns, [&](Index at, int count) {
+        for (Index k = 0; k < depth; k += kValues * kLanes) {
+            Vec block[kLanes];
+            UNROLL for (int i = 0; i < kLanes; ++i) {
+                block[i] = i < count ? steps_along(b.from(k, at + i).data, depth - k, kPairs) : Vec{};
+            }
+            transpose(block);
+            float* to = place(at, k);
+            UNROLL for (Index i = 0; i < kLanes; ++i) {
+                if (k + i * kValues < depth) store(to + i * kTileColumns, block[i]);
+            }
+        }
+    });
+}
+
+// A tile's rows of `a`, which is (rows, depth). Where they are far apart or of the wrong type, they
+// are copied to `spare`, which has room for one vector more than they need.
+template <bool kPairs>
+INLINE View pack_rows(View a, Index rows, Index depth, float* spare) {
+    constexpr Index kValues = kPairs ? 2 : 1;
+    if (a.column_step != 1) {
+        for (Index k = 0; k < depth; k += kValues) {
+            const float* row = a.data + k * a.column_step;
+            for_vectors(rows, [&](Index at, int count) {
+                const Vec step = step_across(row + at, a.column_step, depth - k, count, kPairs);
+                store(spare + k / kValues * kTileRows + at, step);
+            });
+        }
+        return {spare, 1, kTileRows};
+    }
+    if (!kPairs) return a;
+    const Index stride = round_up(steps_of(depth, true), kLanes);
+    for (Index row = 0; row < rows; ++row) {
+        for (Index k = 0; k < depth; k += 2 * Index{kLanes}) {
+            store(spare + row * stride + k / 2, steps_along(a.from(row, k).data, depth - k, true));
+        }
+    }
+    return {spare, stride, 1};
+}

@@ -1,0 +1,120 @@
+// Matrix products of any size, by one thread or by a team.
+#pragma once
+
+#include "memory.h"
+#include "packing.h"
+#include "team.h"
+
+// A block of the right operand is at most this large, and stays in the second cache.
+constexpr Index kBlockSteps = 384, kBlockPanels = 192 / kTileColumns;
+
+// A product's right operand, (depth, columns). One that is used again and again is packed ahead.
+struct Right {
+    View view{};
+    Index depth = 0, columns = 0;
+    bool pairs = false;
+    Floats packed{};
+
+    Index panels() const { return ceil_div(columns, kTileColumns); }
+    Index panel_size() const { return steps_of(depth, pairs) * kTileColumns; }
+
+    void make_room() { packed = Floats(panels() * panel_size()); }
+
+    void pack_ahead(const Member& member) const {
+        if (packed == nullptr) return;
+        const Range own = member.share(panels());
+        pack(own, {0, depth}, packed + own.begin * panel_size(), panel_size());
+    }
+
+    void pack(Range some, Range depths, float* to, Index size) const {
+        const Index first = some.begin * kTileColumns;
+        const Index count = std::min(some.end * kTileColumns, columns) - first;
+        if (count <= 0) return;
+        const View part = view.from(depths.begin, first);
+        if (kMayHavePairs && pairs) return pack_panels<kMayHavePairs>(part, depths.size(), count, to, size);
+        pack_panels<false>(part, depths.size(), count, to, size);
+    }
+};
+
+// Where a product goes, in rows of whole vectors, and what is added to it.
+struct Result {
+    float* data;
+    Index stride;
+    const float* start = nullptr;
+    Index start_stride = 0;
+};
+
+// One thread's means of multiplying.
+class Multiplier {
+  public:
+    // result = a b + start. Calls `finish(rows, columns)` on each piece while it is in the cache.
+    template <class Finish>
+    void multiply(const Member& team, View a, Index rows, const Right& b, Result result, Finish finish) {
+        const auto [tiles, panels] = own_part(team, ceil_div(rows, kTileRows), b.panels());
+        const Range own_rows = {tiles.begin * kTileRows, std::min(tiles.end * kTileRows, rows)};
+        if (own_rows.size() <= 0) return;
+        const Index groups = ceil_div(panels.size(), kBlockPanels);
+        const Index most = kBlockSteps * (b.pairs ? 2 : 1);
+        const Index each = round_up(ceil_div(b.depth, ceil_div(b.depth, most)), 32);
+        for (Index group = 0; group < groups; ++group) {
+            const Range part = part_of(panels.size(), group, groups);
+            const Range some = {panels.begin + part.begin, panels.begin + part.end};
+            Result to = result;
+            for (Index k = 0; k < b.depth; k += each) {
+                const Range depths = {k, std::min(k + each, b.depth)};
+                if (kMayHavePairs && b.pairs) {
+                    block<kMayHavePairs>(a, own_rows, b, some, depths, to, finish);
+                } else {
+                    block<false>(a, own_rows, b, some, depths, to, finish);
+                }
+                to = {result.data, result.stride, result.data, result.stride};
+            }
+        }
+    }
+
+    void multiply(const Member& team, View a, Index rows, const Right& b, Result result) {
+        multiply(team, a, rows, b, result, [](Range /*rows*/, Range /*columns*/) {});
+    }
+
+  private:
+    // Threads that share rows read them twice, and threads that share panels pack them twice.
+    static std::pair<Range, Range> own_part(const Member& team, Index tiles, Index panels) {
+        constexpr Index kPacking = 48 / kTileRows;  // a panel's, in tiles
+        const auto cost = [&](Index across) {
+            return ceil_div(panels, across) * (ceil_div(tiles, team.count / across) + kPacking);
+        };
+        Index best = 1;
+        for (Index across = 2; across <= team.count; ++across) {
+            if (team.count % across == 0 && cost(across) < cost(best)) best = across;
+        }
+        return {part_of(tiles, team.index / best, team.count / best), part_of(panels, team.index % best, best)};
+    }
+
+    template <bool kPairs, class Finish>
+    void block(View a, Range rows, const Right& b, Range panels, Range depths, Result result, Finish finish) {
+        const Index steps = steps_of(depths.size(), kPairs);
+        const bool is_packed = b.packed != nullptr;
+        const Index panel_size = is_packed ? b.panel_size() : steps * kTileColumns;
+        const float* first = panels_;
+        if (is_packed) {
+            first = b.packed + panels.begin * panel_size + steps_of(depths.begin, kPairs) * kTileColumns;
+        } else {
+            b.pack(panels, depths, panels_, panel_size);
+        }
+        const Range columns = {panels.begin * kTileColumns, std::min(panels.end * kTileColumns, b.columns)};
+        for (Index row = rows.begin; row < rows.end; row += kTileRows) {
+            const Index count = std::min<Index>(kTileRows, rows.end - row);
+            const View left = pack_rows<kPairs>(a.from(row, depths.begin), count, depths.size(), rows_);
+            Product tile = {left, first, kTileColumns, nullptr, result.stride, steps, nullptr, result.start_stride};
+            for (Index at = columns.begin; at < columns.end; at += kTileColumns, tile.b += panel_size) {
+                tile.out = result.data + row * result.stride + at;
+                if (result.start != nullptr) tile.start = result.start + row * result.start_stride + at;
+                multiply_tile<kPairs>(tile, count, ceil_div(std::min(kTileColumns, columns.end - at), kLanes));
+            }
+            if (depths.end == b.depth) finish(Range{row, row + count}, columns);
+        }
+    }
+
+    Floats panels_{kBlockSteps * kBlockPanels * kTileColumns};
+    Floats rows_{kBlockSteps * kTileRows + kLanes};
+};

@@ -1,0 +1,55 @@
+// A step goes through all its layers a strip of tokens at a time, while the strip is in the cache.
+//
+// Where the weights are small, each thread takes strips of its own and waits for nobody. Where
+// they are large, or the tokens few, the team takes each strip together and divides the weights.
+#pragma once
+
+#include <cstdlib>
+
+#include "team.h"
+
+inline Index tunable(const char* name, Index usual) {
+    const char* text = std::getenv(name);
+    return text ? std::atol(text) : usual;
+}
+
+struct Strip {
+    Member team;      // who works on it
+    Index thread;     // who we are among all
+    Range units;      // its tokens or windows
+    Index first_row;  // the tokens in the strips before it
+    Index rows;       // its own tokens
+};
+
+struct Plan {
+    Index units, strips;
+    bool is_solo;
+    Index most_rows;
+
+    // A unit has up to `unit_rows` tokens, and a token `row_values` in the strip's buffers.
+    Plan(const Call& call, Index all_units, Index unit_rows, Index row_values, Index weights) : units(all_units) {
+        static const Index kSoloWeights = tunable("SW", 400'000), kSoloValues = tunable("SV", 100'000), kSoloRows = tunable("SR", 192);
+        static const Index kTeamValues = tunable("TV", 1'500'000), kTeamRows = tunable("TR", 768);
+        const Index solo_units = std::max<Index>(std::max(kSoloValues / row_values, kSoloRows) / unit_rows, 1);
+        is_solo = weights <= kSoloWeights && units * unit_rows >= 128 * call.threads && units >= 2 * call.threads;
+        if (is_solo) {
+            strips = round_up(ceil_div(units, solo_units), call.threads);
+            strips = std::min(strips, units);
+        } else {
+            const Index rows = std::max({kTeamValues / row_values, kTeamRows, 64 * call.threads});
+            strips = ceil_div(units, std::max<Index>(rows / unit_rows, 1));
+        }
+        most_rows = ceil_div(units, std::max<Index>(strips, 1)) * unit_rows;
+    }
+};
+
+// Calls `body(team, units)` for the strips that this thread has a part in.
+template <class Body>
+void for_strips(const Call& call, const Plan& plan, const Member& member, Queue& queue, Body body) {
+    const auto take = [&](Index strip) {
+        body(plan.is_solo ? Member{} : member, part_of(plan.units, strip, plan.strips));
+    };
+    if (plan.is_solo && call.is_backward == 0) return queue.drain(plan.strips, take);
+    const Range own = plan.is_solo ? member.share(plan.strips) : Range{0, plan.strips};
+    for (Index strip = own.begin; strip < own.end; ++strip) take(strip);
+}

@@ -1,0 +1,155 @@
+"""Each kind of step as a call of the library."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..geometry import ceil_div, grid
+from ..interface import Saved
+from ..steps import Attention, Branch, OutputNorm, Patches, tensors_of
+from .arguments import Arguments
+
+_ATTENTION, _BRANCH, _PATCHES, _OUTPUT_NORM = range(4)  # `Kind` in csrc/call.h
+
+# Up to these widths, repeating the first product costs about what saving its result would.
+_NARROW_ATTENTION, _NARROW_MLP = 128, 256
+
+
+class AttentionKernel:
+    def forward(self, qkv: Tensor, step: Attention, dtype: torch.dtype, saves: bool) -> tuple[Tensor, Saved]:
+        call, shape, _ = self._call(qkv, step, dtype, False)
+        out = call.new('out', shape, dtype)
+        call.run(qkv.numel() * 64)
+        return out, ()
+
+    def backward(
+        self, grad: Tensor, qkv: Tensor, step: Attention, dtype: torch.dtype, saved: Saved, to_input: bool
+    ) -> tuple[Tensor, Attention]:
+        call, shape, grads = self._call(qkv, step, dtype, True)
+        call.given('out', grad, shape)
+        grad_qkv = call.new_grad_x()
+        call.run(qkv.numel() * 64)
+        return grad_qkv, grads
+
+    def _call(self, qkv: Tensor, step: Attention, dtype: torch.dtype, is_backward: bool) -> Any:
+        windows, channels, batch = step.windows, qkv.shape[-1] // 3, len(qkv)
+        tokens: tuple[int, ...] = (batch, *windows[:2])
+        if step.is_cut:
+            rows, columns = grid(windows)
+            batch //= rows * columns
+            tokens = (batch * rows * columns, windows.size[0] * windows.size[1])
+        call = Arguments(_ATTENTION, (batch, *windows[:2], channels), dtype, is_backward)
+        call.given('x', qkv, (*tokens, 3 * channels))
+        # Within torch.compile's operator no tensor requires a gradient, yet all get one.
+        return call, (*tokens, channels), call.attention(step, is_needed=True)
+
+
+class BranchKernel:
+    def forward(self, x: Tensor, step: Branch, dtype: torch.dtype, saves: bool) -> tuple[Tensor, Saved]:
+        call, tokens, _ = self._call(x, step, dtype, False)
+        out, (inner, width) = call.new('out', x.shape, torch.promote_types(x.dtype, dtype)), step.first.weight.shape
+        hidden = unnormed = None
+        if step.attention is None:  # a frozen MLP's backward pass has time to spare
+            is_kept = width > _NARROW_MLP and step.second.weight.requires_grad
+        else:
+            is_kept = width > _NARROW_ATTENTION
+        if saves and is_kept:
+            hidden = call.new('hidden', (tokens, inner), dtype)
+        if saves and step.norm.is_after:
+            unnormed = call.new('unnormed', (tokens, width), dtype)
+        call.run(x.numel() * inner)
+        return out, (hidden, unnormed)
+
+    def backward(
+        self, grad: Tensor, x: Tensor, step: Branch, dtype: torch.dtype, saved: Saved, to_input: bool
+    ) -> tuple[Tensor, Branch]:
+        if not saved:
+            saved = self.forward(x, step, dtype, True)[1] if step.norm.is_after else (None, None)
+        call, tokens, grads = self._call(x, step, dtype, True)
+        if not tokens:  # without a gradient, DDP would wait for a weight and AdamW pass it over
+            for tensor in filter(torch.is_tensor, tensors_of(grads, [], step)):
+                tensor.zero_()
+            return grad, grads
+        (hidden, unnormed), (inner, width) = saved, step.first.weight.shape
+        if hidden is not None:
+            call.given('hidden', hidden, (tokens, inner), [dtype])
+        if step.norm.is_after:
+            assert unnormed is not None
+            call.given('unnormed', unnormed, (tokens, width), [dtype])
+        call.given('out', grad, x.shape)
+        grad_x = call.new_grad_x()
+        call.run(x.numel() * inner)
+        return grad_x, grads
+
+    def _call(self, x: Tensor, step: Branch, dtype: torch.dtype, is_backward: bool) -> Any:
+        """The call, the tokens that drop-path keeps, and the step's gradients."""
+        call = Arguments(_BRANCH, x.shape, dtype, is_backward)
+        call.given('x', x, x.shape)
+        images, width, attention = len(x), x.shape[3], step.attention
+        inner = call.numbers['inner'] = len(step.first.weight) if attention is None else 3 * width
+        if step.drop is not None:
+            factors = step.drop.kept.float() * step.drop.scale
+            call.given('factors', factors, (images,), [torch.float32])
+            images -= factors.tolist().count(0)
+        grads = Branch(
+            call.norm(step.norm, width),
+            call.linear('first', step.first, width, inner),
+            call.linear('second', step.second, inner if attention is None else width, width),
+            None if attention is None else call.attention(attention),
+            None,
+        )
+        return call, images * x.shape[1] * x.shape[2], grads
+
+
+class PatchKernel:
+    def forward(self, x: Tensor, step: Patches, dtype: torch.dtype, saves: bool) -> tuple[Tensor, Saved]:
+        call, shape, _ = self._call(x, step, dtype, False)
+        out = call.new('out', shape, dtype)
+        call.run(x.numel() * shape[3])
+        return out, ()
+
+    def backward(
+        self, grad: Tensor, x: Tensor, step: Patches, dtype: torch.dtype, saved: Saved, to_input: bool
+    ) -> tuple[Tensor | None, Patches]:
+        call, shape, grads = self._call(x, step, dtype, True)
+        call.given('out', grad, shape)
+        grad_x = call.new_grad_x() if to_input else None
+        call.run(x.numel() * shape[3])
+        return grad_x, grads
+
+    def _call(self, x: Tensor, step: Patches, dtype: torch.dtype, is_backward: bool) -> Any:
+        call, (down, across) = Arguments(_PATCHES, x.shape, dtype, is_backward), step.size
+        call.strided_input(x)
+        if min(step.size) < 1:
+            raise ValueError(f'a patch of {step.size} is empty')
+        inputs, outputs = down * across * x.shape[3], len(step.linear.weight)
+        call.numbers.update(inner=outputs, size_y=down, size_x=across, channels_last=step.channels_last)
+        norm = step.norm and call.norm(step.norm, outputs if step.norm.is_after else inputs)
+        grads = Patches(norm, call.linear('first', step.linear, inputs, outputs), *step[2:])
+        return call, (len(x), ceil_div(x.shape[1], down), ceil_div(x.shape[2], across), outputs), grads
+
+
+class OutputNormKernel:
+    def forward(self, x: Tensor, step: OutputNorm, dtype: torch.dtype, saves: bool) -> tuple[Tensor, Saved]:
+        call, shape, _ = self._call(x, step, False)
+        out = call.new('out', shape, x.dtype)
+        call.run(x.numel() * 32)
+        return out, ()
+
+    def backward(
+        self, grad: Tensor, x: Tensor, step: OutputNorm, dtype: torch.dtype, saved: Saved, to_input: bool
+    ) -> tuple[Tensor, OutputNorm]:
+        call, shape, grads = self._call(x, step, True)
+        call.given('out', grad, shape)
+        grad_x = call.new_grad_x()
+        call.run(x.numel() * 32)
+        return grad_x, grads
+
+    def _call(self, x: Tensor, step: OutputNorm, is_backward: bool) -> Any:
+        call = Arguments(_OUTPUT_NORM, x.shape, x.dtype, is_backward)
+        call.given('x', x, x.shape)
+        batch, height, width, channels = x.shape
+        return call, (batch, channels, height, width), OutputNorm(call.norm(step.norm, channels))

@@ -1,0 +1,106 @@
+"""Finding the compiled kernels for this processor, and calling them."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import platform
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ...torch_internals import EXTENSION_FILE
+
+_WEIGHTS = """norm_weight norm_bias first_weight first_bias second_weight second_bias
+    table temperature padding""".split()
+_NUMBERS = """is_backward x_is_bf16 out_is_bf16 is_bf16 batch height width channels inner heads
+    size_y size_x shift_y shift_x shifts_first is_cut norm_is_after channels_last
+    stride_batch stride_y stride_x stride_channel""".split()
+_RUNTIME = ('GOMP_parallel', 'GOMP_barrier', 'omp_get_thread_num', 'omp_get_num_threads')
+
+
+class Call(ctypes.Structure):
+    """`csrc/call.h`."""
+
+    _fields_ = [
+        ('kind', ctypes.c_int64),
+        *((name, ctypes.c_void_p) for name in 'x out grad_x hidden unnormed factors'.split()),
+        *((prefix + name, ctypes.c_void_p) for prefix in ('', 'grad_') for name in _WEIGHTS),
+        *((name, ctypes.c_int64) for name in _NUMBERS),
+        *((name, ctypes.c_double) for name in ('eps', 'scale', 'masked')),
+        ('threads', ctypes.c_int64),
+        ('runtime', ctypes.c_void_p * len(_RUNTIME)),
+    ]
+
+
+def instruction_sets() -> list[str]:
+    """Those that this processor runs, the best first. `ATEN_CPU_CAPABILITY` lowers them."""
+    if platform.machine().lower() in ('aarch64', 'arm64'):
+        return ['neon']
+    capability = torch.backends.cpu.get_cpu_capability()
+    return {'AVX512': ['avx512', 'avx2'], 'AVX2': ['avx2']}.get(capability, [])
+
+
+def built() -> dict[str, Path]:
+    """The libraries that this processor runs, by instruction set."""
+    folder = Path(__file__).parent
+    return {name: file for name in instruction_sets() for file in folder.glob(f'_{name}*.so')}
+
+
+def obstacle() -> str | None:
+    if not instruction_sets():
+        return 'the kernels need a processor with AVX2 or NEON'
+    if not built():
+        return 'the kernels were not compiled. Install a C++ compiler, and then this package again'
+    if _runtime() is None:
+        return "this torch's threads are not OpenMP's, which the kernels run on"
+    return None
+
+
+@cache
+def load(name: str | None = None) -> Any:
+    file = built()[name] if name else next(iter(built().values()))
+    library = ctypes.CDLL(str(file))
+    if library.swin_call_size() != ctypes.sizeof(Call):
+        raise OSError(f'{file} was built from other source. Install this package again')
+    library.swin_prefer_huge_pages.argtypes = (ctypes.c_void_p, ctypes.c_int64)
+    return library
+
+
+def run(tensors: dict[str, torch.Tensor], numbers: dict[str, Any], threads: int) -> None:
+    """The caller has checked that the tensors are what the numbers say."""
+    pointers = {name: tensor.data_ptr() for name, tensor in tensors.items()}
+    call = ctypes.byref(Call(**pointers, **numbers, threads=threads, runtime=_runtime()))
+    if _after_fork is not None and threads > 1:
+        failed = _after_fork.submit(load().swin_run, call).result()
+    else:
+        failed = load().swin_run(call)
+    if failed:
+        raise MemoryError('the native kernels could not get their working memory')
+
+
+@cache
+def _runtime() -> Any:
+    """The functions of whichever OpenMP torch is linked to. LLVM's and Intel's have GNU's too."""
+    linked = ctypes.CDLL(EXTENSION_FILE)
+    if not (torch.backends.openmp.is_available() and all(hasattr(linked, n) for n in _RUNTIME)):
+        return None
+    addresses = (ctypes.cast(getattr(linked, name), ctypes.c_void_p) for name in _RUNTIME)
+    return (ctypes.c_void_p * len(_RUNTIME))(*addresses)
+
+
+# The thread that forked believes that its OpenMP workers are still there, and would wait for them
+# for ever. A new thread starts workers of its own.
+_after_fork: ThreadPoolExecutor | None = None
+
+
+def _forget_the_parents_threads() -> None:
+    global _after_fork
+    _after_fork = ThreadPoolExecutor(1)
+
+
+if hasattr(os, 'register_at_fork'):
+    os.register_at_fork(after_in_child=_forget_the_parents_threads)
