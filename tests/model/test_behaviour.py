@@ -8,7 +8,7 @@ import torch
 
 from swin_backbone import SwinBackbone
 from swin_backbone.backends.portable import chunk_attention, chunks
-from swin_backbone.toolkit.benchmark.measure import saved_bytes
+from swin_backbone.toolkit.benchmark.memory import saved_bytes
 from swin_backbone.toolkit.benchmark.workloads import Case
 
 from ..helpers import (

@@ -11,7 +11,7 @@ from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoi
 from torch.nn.utils import parametrizations, parametrize, prune
 
 from swin_backbone import SwinBackbone
-from swin_backbone.toolkit.benchmark.measure import saved_bytes
+from swin_backbone.toolkit.benchmark.memory import saved_bytes
 from swin_backbone.toolkit.benchmark.workloads import Case
 
 from ..helpers import (

@@ -23,7 +23,11 @@ def limit(case: Case) -> str | None:
     for dtype in (case.dtype, case.input_dtype):
         if dtype not in (torch.float32, torch.bfloat16):
             return f'the kernels do not cover {dtype}'
-    if case.dtype is torch.bfloat16 and case.kind in (Branch, Patches) and processor.has('amx_bf16'):
+    if (
+        case.dtype is torch.bfloat16
+        and case.kind in (Branch, Patches)
+        and processor.has('amx_bf16')
+    ):
         return "torch's products use this processor's AMX for bf16, and ours do not"
     return library.obstacle()
 

@@ -18,7 +18,9 @@ _WORK_FOR_A_THREAD = 500_000  # multiply-adds: less would not repay waking it
 
 
 class Arguments:
-    def __init__(self, kind: int, size: Sequence[int], dtype: torch.dtype, is_backward: bool) -> None:
+    def __init__(
+        self, kind: int, size: Sequence[int], dtype: torch.dtype, is_backward: bool
+    ) -> None:
         """`size` is the map's (B, H, W, C)."""
         if len(size) != 4 or min(size) < 1:
             raise ValueError(f'expected a map of (B, H, W, C), got {tuple(size)}')
@@ -38,7 +40,9 @@ class Arguments:
         """A map in any dense layout, such as an image's. Returns the one that is passed."""
         self.given('x', x[:0], (0, *x.shape[1:]))
         x = x if x.permute(0, 3, 1, 2).is_contiguous() else x.contiguous()
-        self.numbers.update(zip(('stride_batch', 'stride_y', 'stride_x', 'stride_channel'), x.stride()))
+        self.numbers.update(
+            zip(('stride_batch', 'stride_y', 'stride_x', 'stride_channel'), x.stride())
+        )
         self.tensors['x'] = x
         return x
 
@@ -49,12 +53,16 @@ class Arguments:
         x = self.tensors['x']
         return self._fresh('grad_x', x.new_empty_strided(x.shape, x.stride()))
 
-    def weight(self, name: str, tensor: Tensor | None, shape: Sequence[int], is_needed: bool = False) -> Any:
+    def weight(
+        self, name: str, tensor: Tensor | None, shape: Sequence[int], is_needed: bool = False
+    ) -> Any:
         """In the backward pass, returns its gradient if it requires one."""
         if tensor is None:
             return None
         _check(name, tensor, shape)
-        self.tensors[name] = (tensor if tensor.dtype is torch.float32 else tensor.float()).contiguous()
+        self.tensors[name] = (
+            tensor if tensor.dtype is torch.float32 else tensor.float()
+        ).contiguous()
         if self.is_backward and (tensor.requires_grad or is_needed):
             return self.new(f'grad_{name}', shape, torch.float32)
         return None
@@ -74,9 +82,17 @@ class Arguments:
         windows, heads, channels = step.windows, step.table.shape[-1], self.numbers['channels']
         (size_y, size_x), (shift_y, shift_x) = windows.size, windows.shift
         fits = windows[:2] == (self.numbers['height'], self.numbers['width'])
-        if not (fits and 0 <= shift_y < size_y and 0 <= shift_x < size_x and heads and not channels % heads):
+        if not (
+            fits
+            and 0 <= shift_y < size_y
+            and 0 <= shift_x < size_x
+            and heads
+            and not channels % heads
+        ):
             raise ValueError(f'{windows} and {heads} heads do not fit a map of {self.numbers}')
-        self.numbers.update(heads=heads, size_y=size_y, size_x=size_x, shift_y=shift_y, shift_x=shift_x)
+        self.numbers.update(
+            heads=heads, size_y=size_y, size_x=size_x, shift_y=shift_y, shift_x=shift_x
+        )
         self.numbers.update(shifts_first=windows.shifts_first, is_cut=step.is_cut)
         self.numbers.update(scale=step.scale, masked=windows.masked)
         table = self.weight('table', step.table, (table_rows(windows.size), heads), is_needed)

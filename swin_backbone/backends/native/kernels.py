@@ -19,14 +19,22 @@ _NARROW_ATTENTION, _NARROW_MLP = 128, 256
 
 
 class AttentionKernel:
-    def forward(self, qkv: Tensor, step: Attention, dtype: torch.dtype, saves: bool) -> tuple[Tensor, Saved]:
+    def forward(
+        self, qkv: Tensor, step: Attention, dtype: torch.dtype, saves: bool
+    ) -> tuple[Tensor, Saved]:
         call, shape, _ = self._call(qkv, step, dtype, False)
         out = call.new('out', shape, dtype)
         call.run(qkv.numel() * 64)
         return out, ()
 
     def backward(
-        self, grad: Tensor, qkv: Tensor, step: Attention, dtype: torch.dtype, saved: Saved, to_input: bool
+        self,
+        grad: Tensor,
+        qkv: Tensor,
+        step: Attention,
+        dtype: torch.dtype,
+        saved: Saved,
+        to_input: bool,
     ) -> tuple[Tensor, Attention]:
         call, shape, grads = self._call(qkv, step, dtype, True)
         call.given('out', grad, shape)
@@ -48,9 +56,14 @@ class AttentionKernel:
 
 
 class BranchKernel:
-    def forward(self, x: Tensor, step: Branch, dtype: torch.dtype, saves: bool) -> tuple[Tensor, Saved]:
+    def forward(
+        self, x: Tensor, step: Branch, dtype: torch.dtype, saves: bool
+    ) -> tuple[Tensor, Saved]:
         call, tokens, _ = self._call(x, step, dtype, False)
-        out, (inner, width) = call.new('out', x.shape, torch.promote_types(x.dtype, dtype)), step.first.weight.shape
+        out, (inner, width) = (
+            call.new('out', x.shape, torch.promote_types(x.dtype, dtype)),
+            step.first.weight.shape,
+        )
         hidden = unnormed = None
         if step.attention is None:  # a frozen MLP's backward pass has time to spare
             is_kept = width > _NARROW_MLP and step.second.weight.requires_grad
@@ -64,7 +77,13 @@ class BranchKernel:
         return out, (hidden, unnormed)
 
     def backward(
-        self, grad: Tensor, x: Tensor, step: Branch, dtype: torch.dtype, saved: Saved, to_input: bool
+        self,
+        grad: Tensor,
+        x: Tensor,
+        step: Branch,
+        dtype: torch.dtype,
+        saved: Saved,
+        to_input: bool,
     ) -> tuple[Tensor, Branch]:
         if not saved:
             saved = self.forward(x, step, dtype, True)[1] if step.norm.is_after else (None, None)
@@ -105,14 +124,22 @@ class BranchKernel:
 
 
 class PatchKernel:
-    def forward(self, x: Tensor, step: Patches, dtype: torch.dtype, saves: bool) -> tuple[Tensor, Saved]:
+    def forward(
+        self, x: Tensor, step: Patches, dtype: torch.dtype, saves: bool
+    ) -> tuple[Tensor, Saved]:
         call, shape, _ = self._call(x, step, dtype, False)
         out = call.new('out', shape, dtype)
         call.run(x.numel() * shape[3])
         return out, ()
 
     def backward(
-        self, grad: Tensor, x: Tensor, step: Patches, dtype: torch.dtype, saved: Saved, to_input: bool
+        self,
+        grad: Tensor,
+        x: Tensor,
+        step: Patches,
+        dtype: torch.dtype,
+        saved: Saved,
+        to_input: bool,
     ) -> tuple[Tensor | None, Patches]:
         call, shape, grads = self._call(x, step, dtype, True)
         call.given('out', grad, shape)
@@ -126,21 +153,35 @@ class PatchKernel:
         if min(step.size) < 1:
             raise ValueError(f'a patch of {step.size} is empty')
         inputs, outputs = down * across * x.shape[3], len(step.linear.weight)
-        call.numbers.update(inner=outputs, size_y=down, size_x=across, channels_last=step.channels_last)
+        call.numbers.update(
+            inner=outputs, size_y=down, size_x=across, channels_last=step.channels_last
+        )
         norm = step.norm and call.norm(step.norm, outputs if step.norm.is_after else inputs)
         grads = Patches(norm, call.linear('first', step.linear, inputs, outputs), *step[2:])
-        return call, (len(x), ceil_div(x.shape[1], down), ceil_div(x.shape[2], across), outputs), grads
+        return (
+            call,
+            (len(x), ceil_div(x.shape[1], down), ceil_div(x.shape[2], across), outputs),
+            grads,
+        )
 
 
 class OutputNormKernel:
-    def forward(self, x: Tensor, step: OutputNorm, dtype: torch.dtype, saves: bool) -> tuple[Tensor, Saved]:
+    def forward(
+        self, x: Tensor, step: OutputNorm, dtype: torch.dtype, saves: bool
+    ) -> tuple[Tensor, Saved]:
         call, shape, _ = self._call(x, step, False)
         out = call.new('out', shape, x.dtype)
         call.run(x.numel() * 32)
         return out, ()
 
     def backward(
-        self, grad: Tensor, x: Tensor, step: OutputNorm, dtype: torch.dtype, saved: Saved, to_input: bool
+        self,
+        grad: Tensor,
+        x: Tensor,
+        step: OutputNorm,
+        dtype: torch.dtype,
+        saved: Saved,
+        to_input: bool,
     ) -> tuple[Tensor, OutputNorm]:
         call, shape, grads = self._call(x, step, True)
         call.given('out', grad, shape)

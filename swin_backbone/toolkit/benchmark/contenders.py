@@ -19,21 +19,23 @@ MODELS: dict[str, dict[str, Any]] = {
     'B': dict(embed_dims=128, depths=(2, 2, 18, 2), num_heads=(4, 8, 16, 32)),
     'L': dict(embed_dims=192, depths=(2, 2, 18, 2), num_heads=(6, 12, 24, 48)),
 }
-DROP_PATH = 0.2  # as in the detectors' recipes
+# The demo's, whose layers are so small that the time between them counts.
+DEMO = dict(embed_dims=32, depths=(2, 2, 2, 2), num_heads=(1, 2, 4, 8))
 
 
 class Spec(NamedTuple):
-    model: str
+    shape: dict[str, Any]  # one of the above
     version: int
     window: int
     size: tuple[int, int]
     size_varies: bool
+    drop_path: float = 0.0
 
     def arguments(self) -> dict[str, Any]:
-        return dict(MODELS[self.model], window_size=self.window, drop_path_rate=DROP_PATH)
+        return dict(self.shape, window_size=self.window, drop_path_rate=self.drop_path)
 
     def peer_arguments(self) -> dict[str, Any]:
-        width, depths, heads = MODELS[self.model].values()
+        width, depths, heads = self.shape.values()
         return dict(embed_dim=width, depths=list(depths), num_heads=list(heads))
 
 
@@ -52,10 +54,10 @@ def ours(spec: Spec, **options: Any) -> nn.Module:
     return SwinBackbone(**spec.arguments(), version=spec.version, **options)
 
 
-def mmdet(spec: Spec) -> nn.Module:
+def mmdet(spec: Spec, **options: Any) -> nn.Module:
     if spec.version == 2:
         raise NotImplementedError('it has no SwinV2')
-    return stock_class()(**spec.arguments())
+    return stock_class()(**spec.arguments(), **options)
 
 
 def timm(spec: Spec) -> nn.Module:
@@ -66,7 +68,7 @@ def timm(spec: Spec) -> nn.Module:
         img_size=spec.size,
         strict_img_size=not spec.size_varies,  # a fixed size lets it keep its masks
         window_size=spec.window,
-        drop_path_rate=DROP_PATH,
+        drop_path_rate=spec.drop_path,
     )
     stages = list(model.layers)
     return _Stages([nn.Sequential(model.patch_embed, stages[0]), *stages[1:]])
@@ -80,7 +82,7 @@ def torchvision(spec: Spec) -> nn.Module:
         **spec.peer_arguments(),
         patch_size=[4, 4],
         window_size=[spec.window] * 2,
-        stochastic_depth_prob=DROP_PATH,
+        stochastic_depth_prob=spec.drop_path,
         **(v2 if spec.version == 2 else {}),
     ).features
     return _Stages([features[i : i + 2] for i in range(0, 8, 2)])
@@ -94,7 +96,7 @@ def transformers(spec: Spec) -> nn.Module:
         **spec.peer_arguments(),
         image_size=64 * spec.window,  # large enough that it shrinks no window
         window_size=spec.window,
-        drop_path_rate=DROP_PATH,
+        drop_path_rate=spec.drop_path,
         out_indices=[1, 2, 3, 4],
     )
     return _FeatureMaps(getattr(transformers, f'{family}Backbone')(config))
@@ -103,6 +105,16 @@ def transformers(spec: Spec) -> nn.Module:
 PEERS: dict[str, Callable[[Spec], nn.Module]] = {
     peer.__name__: peer for peer in (mmdet, timm, torchvision, transformers)
 }
+
+
+def build(name: str, spec: Spec) -> nn.Module:
+    """`name` is a library, and perhaps a variant: 'timm', 'ours, with_cp'."""
+    library, _, variant = name.partition(', ')
+    if variant == 'with_cp':
+        return {'mmdet': mmdet, 'ours': ours}[library](spec, with_cp=True)
+    if variant in ('portable', 'reference'):
+        return ours(spec, backend=variant)
+    return (ours if library == 'ours' else PEERS[library])(spec)
 
 
 class _Stages(nn.ModuleList):

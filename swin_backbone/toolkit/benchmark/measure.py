@@ -5,20 +5,22 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
-from itertools import chain
+from functools import cache, partial
 from typing import Any
 
 import torch
 from rich.console import Console
 from rich.progress import track
-from torch import Tensor, nn
 
-from . import contenders
+from . import contenders, memory
 from .contenders import Spec
-from .workloads import Case, Detector, Workload
+from .limit import Limit
+from .runtimes import RUNTIMES, traced
+from .workloads import Case, Workload
 
-SAVED, PEAK = 'saved for backward', 'peak training memory'
+INFERENCE, TRAINING = 'inference', 'forward + backward'
+SAVED, PEAKS = 'saved for backward', ('peak memory, inference', 'peak memory, training')
+LIMIT = 'the limit'
 
 
 @dataclass
@@ -30,11 +32,12 @@ class Result:
     skipped: str | None = None
 
 
-@dataclass
-class _Entry:
-    result: Result
-    model: Any = None
-    compiled: bool = False
+class Entry:
+    """A contender, with its model."""
+
+    def __init__(self, name: str, case: Case, build: Callable[[], Any]) -> None:
+        self.name, self.result = name, Result(str(case), name)
+        self.model = self.attempt(lambda: build().to(case.device))
 
     def attempt(self, action: Callable[[], Any]) -> Any:
         """A peer that is missing, or fails on this case, is named and left out. Ours must work."""
@@ -43,92 +46,77 @@ class _Entry:
         try:
             return action()
         except Exception as error:
-            if self.result.name == 'ours':
+            if self.name == 'ours':
                 raise
-            missing = isinstance(error, ModuleNotFoundError)
             cause = str(error).strip().partition('\n')[0][:200] or type(error).__name__
-            self.result.skipped = f'{error.name} is not installed' if missing else cause  # type: ignore[attr-defined]
-            self.model = None
+            if isinstance(error, ModuleNotFoundError):
+                cause = f'{error.name} is not installed'
+            self.result.skipped, self.model = cause, None
             return None
 
+    def weigh(self, what: str, measure: Callable[[], int]) -> None:
+        if (size := self.attempt(measure)) is not None:
+            self.result.mebibytes[what] = size / 2**20
 
-def run_case(
-    case: Case,
-    spec: Spec,
-    peers: Sequence[str],
-    compiled: Sequence[str],
-    repeats: int,
-    in_detector: bool,
+
+def run_backbones(
+    case: Case, spec: Spec, names: Sequence[str], repeats: int, weighs: bool = True
 ) -> list[Result]:
-    builders = {name: contenders.PEERS[name] for name in peers}
-    builders['ours'] = contenders.ours
-    entries = [_enter(name, build, case, spec, in_detector) for name, build in builders.items()]
-    entries += [
-        _enter(name, build, case, spec, in_detector, compiled=True)
-        for name, build in builders.items()
-        if name in compiled and not in_detector
-    ]
-    if in_detector:
-        _time(case, 'Mask R-CNN step', case.detect, entries, repeats)
-    else:
-        _time(case, 'inference', case.infer, entries, repeats)
-        entries.append(
-            _enter('ours, with_cp', partial(contenders.ours, with_cp=True), case, spec, False)
-        )
-        _time(case, 'forward + backward', case.train, entries, repeats)
+    """`names` are those that `contenders.build` takes, any with ', compiled', and the runtimes."""
 
+    @cache
+    def graph() -> bytes:
+        if case.size_varies or not case.is_exact or case.device.type != 'cpu':
+            raise NotImplementedError('it is timed on a CPU, in fp32 and at one size')
+        return traced(
+            contenders.build('mmdet' if spec.version == 1 else 'timm', spec), case.images(0)
+        )
+
+    def build(name: str) -> Any:
+        if name in RUNTIMES:
+            return RUNTIMES[name](graph)
+        if name == LIMIT:
+            return Limit(spec, case.dtype)
+        model = contenders.build(name.removesuffix(', compiled'), spec)
+        return torch.compile(model, dynamic=case.size_varies) if 'compiled' in name else model
+
+    entries = [Entry(name, case, partial(build, name)) for name in names]
+    time_rounds(
+        case, INFERENCE, case.infer, [e for e in entries if 'with_cp' not in e.name], repeats
+    )
+    time_rounds(case, TRAINING, case.train, [e for e in entries if e.name not in RUNTIMES], repeats)
     for entry in entries:
-        if not (in_detector or entry.compiled):
-            _record(entry, SAVED, partial(saved_bytes, entry.model, case))
-        if case.device.type == 'cuda':
-            step = case.detect if in_detector else case.train
-            _record(entry, PEAK, partial(_peak_bytes, entry.model, step, case.device))
+        if weighs and entry.name not in (*RUNTIMES, LIMIT):
+            _weigh(entry, case, spec, repeats if case.size_varies else 1)
     return [entry.result for entry in entries]
 
 
-def saved_bytes(model: nn.Module, case: Case) -> int:
-    """What autograd keeps, beside the model's own tensors, when drop-path drops nothing."""
-    kept: dict[int, Any] = {}
-
-    def note(tensor: Tensor) -> None:
-        kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
-
-    training = model.training
-    model.eval()
-    with torch.autograd.graph.saved_tensors_hooks(note, lambda _: torch.empty(0)), case.autocast():
-        model(case.images(0))
-    model.train(training)
-    for tensor in chain(model.parameters(), model.buffers()):
-        kept.pop(tensor.untyped_storage().data_ptr(), None)
-    return sum(storage.nbytes() for storage in kept.values())
+def _weigh(entry: Entry, case: Case, spec: Spec, steps: int) -> None:
+    if case.device.type == 'cuda':
+        entry.weigh(PEAKS[1], partial(memory.gpu_peak_bytes, entry.model, case.train, case.device))
+    if 'compiled' in entry.name:
+        return
+    if 'with_cp' not in entry.name:  # in eval mode, only some libraries would checkpoint
+        entry.weigh(SAVED, partial(memory.saved_bytes, entry.model, case))
+    if case.device.type == 'cpu' and memory.STATUS.exists():
+        peaks = entry.attempt(partial(memory.resident_peaks, entry.name, spec, case, steps)) or ()
+        for what, size in zip(PEAKS, peaks):
+            if what == PEAKS[1] or 'with_cp' not in entry.name:
+                entry.result.mebibytes[what] = max(size / 2**20, 1)
 
 
-def _enter(
-    name: str,
-    build: Callable[[Spec], nn.Module],
-    case: Case,
-    spec: Spec,
-    in_detector: bool,
-    compiled: bool = False,
-) -> _Entry:
-    def make() -> Any:
-        model = (Detector(build(spec)) if in_detector else build(spec)).to(case.device)
-        return torch.compile(model, dynamic=case.size_varies) if compiled else model
-
-    entry = _Entry(Result(str(case), f'{name}, compiled' if compiled else name), compiled=compiled)
-    entry.model = entry.attempt(make)
-    return entry
-
-
-def _time(case: Case, task: str, work: Workload, entries: list[_Entry], repeats: int) -> None:
-    def seconds(model: nn.Module, round_: int) -> float:
-        if model.training != (task != 'inference'):
-            model.train(task != 'inference')
-        case.images(round_)
-        _synchronise(case.device)
+def time_rounds(case: Case, task: str, work: Workload, entries: list[Entry], repeats: int) -> None:
+    def seconds(model: Any, round_: int) -> float:
+        if model.training != (INFERENCE not in task):
+            model.train(INFERENCE not in task)
+        images = case.images(round_)
+        _settle(case.device)
+        if isinstance(model, Limit):
+            return model.seconds(images)
         start = time.perf_counter()
         work(model, round_)
-        _synchronise(case.device)
+        if case.device.type != 'cpu':
+            _settle(case.device)
         return time.perf_counter() - start
 
     warm_up = 3 if case.device.type == 'cuda' else 1
@@ -140,21 +128,8 @@ def _time(case: Case, task: str, work: Workload, entries: list[_Entry], repeats:
                 entry.result.seconds.setdefault(task, []).append(taken)
 
 
-def _synchronise(device: torch.device) -> None:
-    if device.type != 'cpu':
+def _settle(device: torch.device) -> None:
+    if device.type == 'cpu':
+        time.sleep(0.05)  # another library's threads spin for a while after their work
+    else:
         getattr(torch, device.type).synchronize(*[device] * (device.type == 'cuda'))
-
-
-def _peak_bytes(model: nn.Module, step: Workload, device: torch.device) -> int:
-    """The model's weights and a step's peak, without the other models that share the GPU."""
-    before = torch.cuda.memory_allocated(device)
-    torch.cuda.reset_peak_memory_stats(device)
-    step(model, 0)
-    weights = sum(p.numel() * p.element_size() for p in model.parameters())
-    return torch.cuda.max_memory_allocated(device) - before + weights
-
-
-def _record(entry: _Entry, what: str, measure: Callable[[], int]) -> None:
-    size = entry.attempt(measure)
-    if size is not None:
-        entry.result.mebibytes[what] = size / 2**20

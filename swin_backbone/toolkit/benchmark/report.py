@@ -9,10 +9,12 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+import torch
 from matplotlib.figure import Figure
 
+from ... import processor
 from ...files import replacing
-from .measure import Result
+from .measure import LIMIT, SAVED, Result
 
 
 def gain(baseline: Result, result: Result, column: str) -> float | None:
@@ -24,19 +26,38 @@ def gain(baseline: Result, result: Result, column: str) -> float | None:
     return None
 
 
+def baseline_of(result: Result, results: Sequence[Result]) -> Result:
+    """Like is compared with like. Otherwise the baseline is the first contender that ran."""
+    library, _, variant = result.name.partition(', ')
+    twins = {'with_cp': 'mmdet, with_cp', 'accelerated': library}
+    if variant in twins:
+        return next((other for other in results if other.name == twins[variant]), result)
+    return results[0]
+
+
 def table(results: Sequence[Result]) -> str:
-    """One case, in Markdown. The first contender that ran is the baseline."""
+    """One case, in Markdown."""
     ran = _ran(results)
     columns = _columns(ran)
     rows = [[results[0].case, *columns]]
-    rows += [
-        [result.name, *(_cell(ran[0], result, column) for column in columns)] for result in ran
-    ]
-    widths = [max(map(len, column)) for column in zip(*rows)]
-    rows.insert(1, ['-' * width for width in widths])
-    lines = ['| ' + ' | '.join(map(str.ljust, row, widths)) + ' |' for row in rows]
-    lines.append(f'Median (fastest to slowest), and times better than {ran[0].name}.')
+    rows += [[r.name, *(_cell(baseline_of(r, ran), r, column) for column in columns)] for r in ran]
+    lines = markdown(rows)
+    lines.append(
+        f'Median (fastest to slowest), and times better than {ran[0].name}; a variant such as '
+        'with_cp is compared with its like.'
+    )
+    named = {result.name: result for result in ran}
+    for other in filter(named.get, (LIMIT, 'openvino')):
+        ratios = {task: gain(named['ours'], named[other], task) for task in named[other].seconds}
+        times = ' and '.join(f'{ratio:.2f}x in {task}' for task, ratio in ratios.items())
+        lines.append(f'Our time over that of {other}: {times}.')
     return '\n'.join(lines + [f'Skipped {r.name}: {r.skipped}' for r in results if r.skipped])
+
+
+def markdown(rows: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    rows = [rows[0], ['-' * width for width in widths], *rows[1:]]
+    return ['| ' + ' | '.join(map(str.ljust, row, widths)) + ' |' for row in rows]
 
 
 def write(cases: Sequence[Sequence[Result]], conditions: dict[str, Any], folder: Path) -> None:
@@ -44,22 +65,45 @@ def write(cases: Sequence[Sequence[Result]], conditions: dict[str, Any], folder:
         results = [asdict(result) for case in cases for result in case]
         partial.write_text(json.dumps(dict(conditions=conditions, results=results), indent=1))
 
-    columns = _columns([result for case in cases for result in case])
+    with replacing(folder / 'benchmark.png') as partial:
+        _plot([_ran(case) for case in cases], conditions).savefig(partial)
+
+
+def _plot(cases: Sequence[Sequence[Result]], conditions: dict[str, Any]) -> Figure:
+    """A panel for each measure. A contender's bar is its worst case, and the paler part its best."""
+    everyone = [result for case in cases for result in case]
+    columns = [column for column in _columns(everyone) if column != SAVED]
+    names = list(dict.fromkeys(result.name for result in everyone))
     figure = Figure(
-        figsize=(1.5 + 3.5 * len(columns), 0.5 + 2.8 * len(cases)), layout='constrained'
+        figsize=(1.6 + 2.9 * len(columns), 1.5 + 0.27 * len(names)), layout='constrained'
     )
     figure.suptitle(', '.join(str(conditions[key]) for key in ('model', 'dtype', 'hardware')))
-    grid = figure.subplots(len(cases), len(columns), squeeze=False, sharey='row')
-    for row, ran in zip(grid, map(_ran, cases)):
-        for axes, column in zip(row, columns):
-            gains = [gain(ran[0], result, column) or 0 for result in ran]
-            colours = ['C1' if result.name.startswith('ours') else 'C7' for result in ran]
-            bars = axes.barh([result.name for result in ran], gains, color=colours)
-            axes.bar_label(bars, [f'{value:.2f}' if value else '' for value in gains], padding=2)
-            axes.set(title=f'{column}, {ran[0].case}', xlabel=f'times better than {ran[0].name}')
-            axes.margins(x=0.18)
-    with replacing(folder / 'benchmark.png') as partial:
-        figure.savefig(partial)
+    sizes = '; '.join(case[0].case for case in cases)
+    figure.supxlabel(f'Times better than {names[0]}, worst to best over {sizes}', fontsize='medium')
+    for axes, column in zip(
+        figure.subplots(1, len(columns), squeeze=False, sharey=True)[0], columns
+    ):
+        for row, name in enumerate(names):
+            found = (gain(baseline_of(r, c), r, column) for c in cases for r in c if r.name == name)
+            if gains := sorted(filter(None, found)):
+                colour = (
+                    'C1'
+                    if 'ours' in name or 'accelerated' in name
+                    else 'C0'
+                    if name == LIMIT
+                    else 'C7'
+                )
+                axes.barh(row, gains[0], color=colour)
+                label = ' to '.join(dict.fromkeys(f'{gains[i]:.1f}' for i in (0, -1)))
+                axes.bar_label(
+                    axes.barh(row, gains[-1], color=colour, alpha=0.35), [label], padding=3
+                )
+        axes.set(
+            title=column, yticks=range(len(names)), yticklabels=names, ylim=(len(names) - 0.4, -0.6)
+        )
+        axes.margins(x=0.45)
+        axes.spines[['top', 'right']].set_visible(False)
+    return figure
 
 
 def _ran(results: Sequence[Result]) -> list[Result]:
@@ -81,3 +125,10 @@ def _cell(baseline: Result, result: Result, column: str) -> str:
         return ''
     ratio = gain(baseline, result, column)
     return text if ratio is None else f'{text} {ratio:.2f}x'
+
+
+def hardware(device: torch.device) -> str:
+    if device.type == 'cuda':
+        return torch.cuda.get_device_name(device)
+    vectors = torch.backends.cpu.get_cpu_capability()
+    return f'{processor.name()} ({vectors}), {torch.get_num_threads()} threads'

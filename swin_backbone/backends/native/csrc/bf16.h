@@ -53,6 +53,10 @@ INLINE void copy(Row from, Row to, Index length) {
     for_vectors(length, [&](Index at, int count) { to.set(at, from.get(at, count), count); });
 }
 
+INLINE void prefetch(Row row, Index length) {
+    for (Index at = 0; at < length; at += 16) __builtin_prefetch((row + at).data, 0, 2);
+}
+
 // A lane of a "pair" holds two bf16 that follow each other along a product's inner axis. These
 // are written in assembly so that one library serves processors with and without them.
 #if defined(__AVX512F__)

@@ -130,11 +130,10 @@ class Branch {
     }
 
     // Asks for a row that will be read or written soon: a window's tokens are scattered.
-    INLINE void prefetch(Rows map, const Thread& thread, Index row, Range own) const {
+    INLINE void look_ahead(Rows map, const Thread& thread, Index row, Range own) const {
         constexpr Index kAhead = 6;
         if (row + kAhead >= own.end) return;
-        const Row ahead = map[thread.tokens[row + kAhead]];
-        for (Index at = 0; at < width_; at += 16) __builtin_prefetch((ahead + at).data);
+        prefetch(map[thread.tokens[row + kAhead]], width_);
     }
 
     void forward(const Strip& strip, Thread& thread, const Buffers& buffers) {
@@ -142,7 +141,7 @@ class Branch {
         const Range own = team.share(strip.rows);
         const Matrix &normed = buffers.normed, &hidden = buffers.hidden;
         for (Index row = own.begin; row < own.end; ++row) {
-            prefetch(x_, thread, row, own);
+            look_ahead(x_, thread, row, own);
             read_input(thread.tokens[row], normed[row]);
         }
         team.wait();
@@ -172,6 +171,7 @@ class Branch {
         };
         second_.apply(thread.multiplier, strip, attention_ ? buffers.attended : hidden, y, [&](Range rows, Range columns) {
             for (Index row = rows.begin; !is_after_ && row < rows.end; ++row) {
+                if (row + kTileRows < strip.rows) prefetch(out_[thread.tokens[row + kTileRows]] + columns.begin, columns.size());
                 const auto put = add_residual(row, columns.begin);
                 const float* values = y[row] + columns.begin;
                 for_vectors(columns.size(), [&](Index at, int count) { put(at, load(values + at), count); });
@@ -191,8 +191,8 @@ class Branch {
         const Range own = team.share(strip.rows);
         const Matrix &normed = buffers.normed, &grad_y = buffers.grad_y;
         for (Index row = own.begin; row < own.end; ++row) {
-            prefetch(x_, thread, row, own);
-            prefetch(out_, thread, row, own);
+            look_ahead(x_, thread, row, own);
+            look_ahead(out_, thread, row, own);
             read_input(thread.tokens[row], normed[row]);
             const Row grad = out_[thread.tokens[row]];
             float *to = grad_y[row], factor = thread.factors[row];
@@ -212,7 +212,7 @@ class Branch {
         team.wait();
 
         for (Index row = own.begin; row < own.end; ++row) {
-            prefetch(grad_x_, thread, row, own);
+            look_ahead(grad_x_, thread, row, own);
             const Row grad = out_[thread.tokens[row]], grad_x = grad_x_[thread.tokens[row]];
             const auto put = [&](Index at, Vec value, int count) { grad_x.set(at, grad.get(at, count) + value, count); };
             if (is_after_) {
@@ -233,6 +233,9 @@ class Branch {
             strip.team.wait();
         }
         second_.input_grad(thread.multiplier, strip, buffers.grad_y, grad_middle, [&](Range rows, Range columns) {
+            for (Index row = rows.begin; attention_ && saved_hidden_ && row < rows.end; ++row) {
+                for (Index part = 0; part < 3; ++part) prefetch(given[row] + (part * width_ + columns.begin), columns.size());
+            }
             for (Index row = rows.begin; !attention_ && row < rows.end; ++row) {
                 const Row from = given[row] + columns.begin;
                 float *active = hidden[row] + columns.begin, *grad = grad_middle[row] + columns.begin;

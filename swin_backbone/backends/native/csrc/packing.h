@@ -53,22 +53,15 @@ void pack_panels(View b, Index depth, Index columns, float* panels, Index panel_
     });
 }
 
-// A tile's rows of `a`, which is (rows, depth). Where they are far apart or of the wrong type, they
-// are copied to `spare`, which has room for one vector more than they need.
-template <bool kPairs>
-INLINE View pack_rows(View a, Index rows, Index depth, float* spare) {
-    constexpr Index kValues = kPairs ? 2 : 1;
+// A tile's rows of `a`, which is (rows, depth), as pairs in `spare`. That needs a vector of room more.
+INLINE View pack_pairs(View a, Index rows, Index depth, float* spare) {
     if (a.column_step != 1) {
-        for (Index k = 0; k < depth; k += kValues) {
+        for (Index k = 0; k < depth; k += 2) {
             const float* row = a.data + k * a.column_step;
-            for_vectors(rows, [&](Index at, int count) {
-                const Vec step = step_across(row + at, a.column_step, depth - k, count, kPairs);
-                store(spare + k / kValues * kTileRows + at, step);
-            });
+            store(spare + k / 2 * kTileRows, step_across(row, a.column_step, depth - k, lanes_of(rows), true));
         }
         return {spare, 1, kTileRows};
     }
-    if (!kPairs) return a;
     const Index stride = round_up(steps_of(depth, true), kLanes);
     for (Index row = 0; row < rows; ++row) {
         for (Index k = 0; k < depth; k += 2 * Index{kLanes}) {

@@ -104,11 +104,15 @@ class Multiplier {
         const Range columns = {panels.begin * kTileColumns, std::min(panels.end * kTileColumns, b.columns)};
         for (Index row = rows.begin; row < rows.end; row += kTileRows) {
             const Index count = std::min<Index>(kTileRows, rows.end - row);
-            const View left = pack_rows<kPairs>(a.from(row, depths.begin), count, depths.size(), rows_);
+            View left = a.from(row, depths.begin);
+            if (kPairs) left = pack_pairs(left, count, depths.size(), rows_);
             Product tile = {left, first, kTileColumns, nullptr, result.stride, steps, nullptr, result.start_stride};
             for (Index at = columns.begin; at < columns.end; at += kTileColumns, tile.b += panel_size) {
                 tile.out = result.data + row * result.stride + at;
                 if (result.start != nullptr) tile.start = result.start + row * result.start_stride + at;
+                for (Index r = 0; r < count; ++r) {  // these arrive while the tile is computed
+                    for (Index v = 0; v < kTileColumns; v += 16) __builtin_prefetch(tile.out + r * result.stride + v, 1);
+                }
                 multiply_tile<kPairs>(tile, count, ceil_div(std::min(kTileColumns, columns.end - at), kLanes));
             }
             if (depths.end == b.depth) finish(Range{row, row + count}, columns);

@@ -8,11 +8,6 @@
 
 #include "team.h"
 
-inline Index tunable(const char* name, Index usual) {
-    const char* text = std::getenv(name);
-    return text ? std::atol(text) : usual;
-}
-
 struct Strip {
     Member team;      // who works on it
     Index thread;     // who we are among all
@@ -28,8 +23,8 @@ struct Plan {
 
     // A unit has up to `unit_rows` tokens, and a token `row_values` in the strip's buffers.
     Plan(const Call& call, Index all_units, Index unit_rows, Index row_values, Index weights) : units(all_units) {
-        static const Index kSoloWeights = tunable("SW", 400'000), kSoloValues = tunable("SV", 100'000), kSoloRows = tunable("SR", 192);
-        static const Index kTeamValues = tunable("TV", 1'500'000), kTeamRows = tunable("TR", 768);
+        const Index kSoloWeights = tunable("SW", 400'000), kSoloValues = tunable("SV", 100'000), kSoloRows = tunable("SR", 192);
+        const Index kTeamValues = tunable("TV", 1'500'000), kTeamRows = tunable("TR", 768);
         const Index solo_units = std::max<Index>(std::max(kSoloValues / row_values, kSoloRows) / unit_rows, 1);
         is_solo = weights <= kSoloWeights && units * unit_rows >= 128 * call.threads && units >= 2 * call.threads;
         if (is_solo) {

@@ -2,8 +2,14 @@
 #pragma once
 
 #include <atomic>
+#include <cstdlib>
 
 #include "vector.h"
+
+inline Index tunable(const char* name, Index usual) {
+    const char* text = std::getenv(name);
+    return text ? std::atol(text) : usual;
+}
 
 struct Range {
     Index begin, end;
