@@ -18,6 +18,12 @@ def dicts_in(node: Any) -> Iterator[Any]:
             yield from dicts_in(child)
 
 
+def type_name(part: Any) -> str:
+    """'Resize' for the types 'Resize' and 'mmdet.Resize', and for the class itself."""
+    kind = part.get('type') if isinstance(part, dict) else type(part)
+    return getattr(kind, '__name__', str(kind)).rpartition('.')[2]
+
+
 def leaf_datasets(dataset: Any) -> list[Any]:
     """The data sets inside any wrappers that repeat, mix or join them."""
     inner = dataset.get('datasets') or ([dataset['dataset']] if 'dataset' in dataset else [])
@@ -28,11 +34,15 @@ def is_segmenter(cfg: Any) -> bool:
     return cfg.get('default_scope') == 'mmseg' or 'decode_head' in cfg.model
 
 
+def swin_part(cfg: Any) -> Any:
+    """The dict of the config's Swin, ours or stock, or None."""
+    kinds = ('SwinBackbone', 'SwinTransformer')
+    return next((part for part in dicts_in(cfg.get('model')) if type_name(part) in kinds), None)
+
+
 def swin_arguments(cfg: Any) -> dict[str, Any]:
-    """The arguments of the config's Swin, ours or stock, without its initial weights."""
-    for part in dicts_in(cfg.get('model')):
-        kind = getattr(part.get('type'), '__name__', str(part.get('type')))
-        if kind.rpartition('.')[2] in ('SwinBackbone', 'SwinTransformer'):
-            left_out = ('type', '_scope_', '_delete_', 'init_cfg', 'pretrained')
-            return {key: value for key, value in part.items() if key not in left_out}
-    raise UsageError(f'the config {cfg.filename} has no Swin backbone')
+    """The arguments of the config's Swin, without its initial weights."""
+    if (part := swin_part(cfg)) is None:
+        raise UsageError(f'the config {cfg.filename} has no Swin backbone')
+    left_out = ('type', '_scope_', '_delete_', 'init_cfg', 'pretrained')
+    return {key: value for key, value in part.items() if key not in left_out}

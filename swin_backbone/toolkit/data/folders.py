@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,18 +15,43 @@ SPLITS = {
     'val': ('val', 'valid', 'validation'),
     'test': ('test', 'testing'),
 }
-IMAGE_SUFFIXES = ('.jpg', '.jpeg', '.png', '.bmp', '.tif', '.tiff', '.webp')
+IMAGE_SUFFIXES = (
+    '.jpg',
+    '.jpeg',
+    '.png',
+    '.bmp',
+    '.tif',
+    '.tiff',
+    '.webp',
+    '.jfif',
+    '.jpe',
+    '.jp2',
+    '.avif',
+    '.gif',
+    '.pgm',
+    '.ppm',
+)
 _EXIF_ORIENTATION = 0x0112
 
 
 def images_in(folder: Path) -> list[Path]:
-    """Sorted, without hidden files such as the `._name.png` that macOS leaves."""
-    return sorted(
-        path
-        for path in folder.rglob('*')
-        if path.suffix.lower() in IMAGE_SUFFIXES
-        and not any(part.startswith('.') for part in path.relative_to(folder).parts)
-    )
+    return [path for path in files_in(folder) if path.suffix.lower() in IMAGE_SUFFIXES]
+
+
+def files_in(folder: Path) -> list[Path]:
+    """Sorted, through links, and without what macOS hides: `._name.png` and `__MACOSX`."""
+    found: list[Path] = []
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        here = Path(parent)
+        walked = [here, *here.parents][: len(here.relative_to(folder).parts) + 1]
+        above = {path.resolve() for path in walked} if folders else set()
+        folders[:] = [
+            name
+            for name in folders
+            if not name.startswith(('.', '__MACOSX')) and (here / name).resolve() not in above
+        ]
+        found += [here / name for name in names if not name.startswith('.')]
+    return sorted(found, key=lambda path: path.parts)
 
 
 def image_size(path: Path) -> tuple[int, int]:

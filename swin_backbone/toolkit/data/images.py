@@ -1,0 +1,117 @@
+"""Decoding an image file: the one way that the checks, training, scoring and prediction share."""
+
+from __future__ import annotations
+
+import io
+import math
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from ...errors import UsageError, require
+from . import limits
+
+_TIFF_SIGNATURES = (b'II*\0', b'MM\0*', b'II+\0', b'MM\0+')
+_BAND_PHOTOMETRICS = ('MINISBLACK', 'RGB')  # the others are colour spaces, which OpenCV converts
+_TOO_LARGE = f'it has more than {limits.PIXELS:,} pixels, the limit. Cut it into pieces'
+
+
+def read_image(path: str | Path) -> np.ndarray:
+    """(H, W, bands) in the file's own type, turned by its EXIF tag. Three bands are BGR."""
+    return decode(read_bytes(path), path)[0]
+
+
+def read_bytes(path: str | Path) -> bytes:
+    try:
+        return Path(path).read_bytes()
+    except FileNotFoundError:
+        raise UsageError(f'the image {path} does not exist') from None
+    except OSError as error:
+        raise UsageError(f'the image {path} cannot be read: {error.strerror}') from error
+
+
+def decode(content: bytes, name: str | Path) -> tuple[np.ndarray, bool]:
+    """The pixels, and whether they are those that mmcv's own loader gives."""
+    try:
+        if not content:
+            raise ValueError('the file is empty')
+        pixels = _tiff_bands(content) if content.startswith(_TIFF_SIGNATURES) else None
+        if pixels is not None:
+            return pixels, False
+        flags = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH
+        pixels = cv2.imdecode(np.frombuffer(content, np.uint8), flags)
+        if pixels is None:
+            raise ValueError('it is cut short, damaged, or not an image')
+        return pixels, pixels.dtype == np.uint8
+    except UsageError:
+        raise
+    except Exception as error:  # each codec has errors of its own
+        cause = _TOO_LARGE if 'CV_IO_MAX_IMAGE' in str(error) else error
+        raise UsageError(f'the image {name} cannot be read: {cause}') from error
+
+
+def allow_large_masks() -> None:
+    """Pillow reads the masks, for mmseg too, and by default refuses one above 179 megapixels."""
+    if Image.MAX_IMAGE_PIXELS is not None:  # it refuses at twice this number
+        Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, limits.PIXELS)
+
+
+def with_bands(pixels: np.ndarray) -> np.ndarray:
+    """(H, W, bands), where grey has become three bands, and an opaque alpha band has gone."""
+    pixels = pixels.astype(np.uint8) * 255 if pixels.dtype == bool else pixels
+    pixels = pixels[..., None] if pixels.ndim == 2 else pixels
+    if pixels.shape[2] == 4 and _is_opaque(pixels[..., 3]):
+        return pixels[..., :3]
+    return np.repeat(pixels, 3, 2) if pixels.shape[2] == 1 else pixels
+
+
+def _is_opaque(band: np.ndarray) -> bool:
+    return band.dtype.kind == 'u' and band.min() == np.iinfo(band.dtype).max
+
+
+def _tiff_bands(content: bytes) -> np.ndarray | None:
+    """None for an 8-bit grey or colour picture, which OpenCV reads rightly."""
+    with require('tifffile', 'Reading a TIFF').TiffFile(io.BytesIO(content)) as file:
+        series = file.series[0]
+        page, sides = series.keyframe, [side for side in series.shape if side > 1]
+        if math.prod(sorted(sides)[-2:]) > limits.PIXELS:
+            raise ValueError(_TOO_LARGE)
+        if len(sides) > 3:
+            raise ValueError(f'it is a stack of shape {series.shape}. Save each image by itself')
+        if len(sides) == 3 and min(sides) > limits.BANDS:
+            raise ValueError(f'it has {min(sides)} bands, and the limit is {limits.BANDS}')
+        is_picture = len(series) == 1 and page.samplesperpixel in (1, 3) and page.bitspersample <= 8
+        is_picture &= page.samplesperpixel == 1 or page.photometric.name != 'MINISBLACK'
+        if page.photometric.name not in _BAND_PHOTOMETRICS or (
+            is_picture and series.dtype.kind != 'i'
+        ):
+            return None
+        pixels = _bands_last(series.asarray(), series.axes)
+        if pixels.dtype.kind not in 'buif':
+            raise ValueError(f'its values are of the type {pixels.dtype}')
+        if 'GDAL_NODATA' in page.tags and pixels.dtype != np.uint8:
+            pixels = np.where(pixels == page.nodata, np.float32('nan'), pixels.astype(np.float32))
+        if pixels.ndim == 3 and pixels.shape[2] == 2 and _is_opaque(pixels[..., 1]):
+            pixels = pixels[..., 0]
+        pixels = with_bands(_upright(pixels, page.tags.valueof('Orientation', 1)))
+    return np.ascontiguousarray(pixels[..., ::-1] if pixels.shape[2] == 3 else pixels)
+
+
+def _bands_last(pixels: np.ndarray, axes: str) -> np.ndarray:
+    while pixels.ndim > 3:
+        single = pixels.shape.index(1)
+        pixels, axes = pixels.squeeze(single), axes[:single] + axes[single + 1 :]
+    if pixels.ndim == 2 or axes[-1] in 'SC':
+        return pixels
+    # tifffile saves an (H, W, 6) array as H pages of W x 6, and calls its axes 'QYX'.
+    is_last = axes[0] == 'Q' and pixels.shape[2] < pixels.shape[0]
+    return pixels if is_last else np.moveaxis(pixels, 0, 2)
+
+
+def _upright(pixels: np.ndarray, orientation: Any) -> np.ndarray:
+    pixels = pixels.swapaxes(0, 1) if orientation in (5, 6, 7, 8) else pixels
+    pixels = pixels[:, ::-1] if orientation in (2, 3, 6, 7) else pixels
+    return pixels[::-1] if orientation in (3, 4, 7, 8) else pixels

@@ -1,0 +1,53 @@
+"""The pipeline steps that a saved config names with `_scope_='swin_backbone.toolkit.data'`.
+
+mmengine imports this module when it meets that scope. The first step keeps the name
+`LoadImageFromFile` and takes no argument of ours, because the toolboxes' inferencers look for that
+name, and swap the step for their own when they are given an array. The scaling is a second step.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from mmengine import fileio, registry
+
+from ...errors import UsageError
+from .images import decode, read_image
+from .scaling import Scaling
+
+SCOPE = 'swin_backbone.toolkit.data'
+TRANSFORMS = registry.Registry('transform', parent=registry.TRANSFORMS, scope=SCOPE)
+
+
+@TRANSFORMS.register_module(['LoadImageFromFile', 'LoadImageFromNDArray', 'InferencerLoader'])
+class LoadImage:
+    """Takes a path, an array, or a dict with either. mmseg asks for it by all three names."""
+
+    def __init__(self, to_float32: bool = False, backend_args: dict | None = None) -> None:
+        self.to_float32, self.backend_args = to_float32, backend_args
+
+    def __call__(self, source: Any) -> dict[str, Any]:
+        key = 'img' if isinstance(source, np.ndarray) else 'img_path'
+        results = source if isinstance(source, dict) else {key: source}
+        path, pixels = results.setdefault('img_path', None), results.get('img')
+        if pixels is None and self.backend_args:
+            pixels, _ = decode(fileio.get(path, self.backend_args), path)
+        elif pixels is None:
+            pixels = read_image(path)
+        results['img'] = pixels.astype(np.float32) if self.to_float32 else pixels
+        results['img_shape'] = results['ori_shape'] = pixels.shape[:2]
+        return results
+
+
+@TRANSFORMS.register_module()
+class ScaleBands:
+    def __init__(self, low: Sequence[float], high: Sequence[float]) -> None:
+        if len(low) != len(high) or any(a >= b for a, b in zip(low, high)):
+            raise UsageError(f'ScaleBands needs a low below a high for each band: {low}, {high}')
+        self.scaling = Scaling(list(low), list(high))
+
+    def __call__(self, results: dict[str, Any]) -> dict[str, Any]:
+        results['img'] = self.scaling(results['img'], results.get('img_path') or 'the array')
+        return results
