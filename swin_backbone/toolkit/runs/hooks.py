@@ -13,8 +13,8 @@ from mmengine.dist import broadcast, master_only
 from mmengine.hooks import CheckpointHook, Hook
 from torch import nn
 
-from ...errors import CheckpointError
 from ...files import replacing
+from .weights import require_whole_model
 
 
 class SafeCheckpointHook(CheckpointHook):
@@ -76,23 +76,6 @@ class WholeModelHook(Hook):
     def after_load_checkpoint(self, runner: Any, checkpoint: dict) -> None:
         model = getattr(runner.model, 'module', runner.model)  # within DDP
         require_whole_model(getattr(model, 'module', model), checkpoint, runner.cfg.load_from)
-
-
-def require_whole_model(model: nn.Module, checkpoint: dict, source: str) -> None:
-    saved = {
-        k.removeprefix('module.'): v for k, v in checkpoint.get('state_dict', checkpoint).items()
-    }
-    for part, module in model.named_children():
-        own = dict(module.named_parameters(part))
-        if own and not any(key.startswith(f'{part}.') for key in saved):
-            raise CheckpointError(f"{source} has no weights for the model's {part}")
-        for key in own.keys() & saved.keys() if part != 'backbone' else ():  # it checks its own
-            if own[key].shape != saved[key].shape:
-                raise CheckpointError(
-                    f'{source} has {key} of shape {tuple(saved[key].shape)}, '
-                    f'but the config makes it {tuple(own[key].shape)}. '
-                    'Use the config that training saved in its work directory'
-                )
 
 
 class CurvesHook(Hook):

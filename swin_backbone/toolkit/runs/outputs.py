@@ -1,0 +1,44 @@
+"""The guard that keeps any command from writing over its inputs, or over a run."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+
+from ...errors import UsageError
+from .directory import RunDirectory
+
+
+def check_outputs(outputs: Iterable[Path], inputs: Iterable[Path | str] = ()) -> None:
+    """A new file in a run's directory is allowed, but none in its annotations or logs."""
+    read = {_identity(path): path for path in inputs}
+    read.pop(None, None)
+
+    @cache
+    def owner(path: Path) -> Path | None:
+        if path == path.parent:
+            return None
+        return path.parent if path in own_files(path.parent) else owner(path.parent)
+
+    @cache
+    def own_files(folder: Path) -> set[Path]:
+        return set(RunDirectory(folder).own_files()) if os.access(folder, os.R_OK) else set()
+
+    for output in outputs:
+        if (source := read.get(_identity(output))) is not None:
+            raise UsageError(
+                f'the output {output} is the input {source}, which would be overwritten'
+            )
+        if run := owner(Path(output).resolve()):
+            raise UsageError(f'the output {output} belongs to the run in {run}. Choose another')
+
+
+def _identity(path: Path | str) -> tuple[int, int] | None:
+    """The same through links, and in any case of letters where the file system ignores that."""
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return status.st_dev, status.st_ino
