@@ -4,6 +4,7 @@ They use neither Python's headers nor torch's, so one wheel serves every version
 optional: without a compiler the package installs, and the portable path runs.
 """
 
+import copy
 import platform
 import sys
 from pathlib import Path
@@ -21,13 +22,15 @@ class BuildLibraries(build_ext):
     def get_ext_filename(self, name):
         return f'{Path(*name.split("."))}.so'
 
+    def build_extensions(self):
+        self.parallel = True
+        super().build_extensions()
+
     def build_extension(self, extension):
         # All come from one source file, so each needs a folder of its own for the object.
-        shared, self.build_temp = self.build_temp, f'{self.build_temp}/{extension.name}'
-        try:
-            super().build_extension(extension)
-        finally:
-            self.build_temp = shared
+        own = copy.copy(self)
+        own.build_temp = f'{self.build_temp}/{extension.name}'
+        build_ext.build_extension(own, extension)
 
 
 libraries = [

@@ -6,6 +6,8 @@ import warnings
 from .errors import CheckpointError
 
 __all__ = ['CheckpointError', 'Swin', 'SwinBackbone', 'SwinLayerDecay']
+# Imported when they are first used, so that the backbone depends on none of them.
+_ON_DEMAND = {'accelerate': 'hosts', 'restore': 'hosts', 'Predictor': 'toolkit.prediction'}
 __version__ = '0.2.0'
 
 # `swin-backbone doctor` and `setup` must start even if torch or mmengine is broken. And mmengine,
@@ -24,6 +26,8 @@ except Exception as error:
 
 
 def __getattr__(name: str) -> object:
+    if name in _ON_DEMAND:
+        return getattr(importlib.import_module(f'{__name__}.{_ON_DEMAND[name]}'), name)
     if name not in __all__:
         raise AttributeError(name)
     remedy = f'{_cause!r}. Run: swin-backbone doctor' if _cause else 'Run: pip install mmengine'

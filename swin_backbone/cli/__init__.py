@@ -19,13 +19,30 @@ from ..errors import UsageError
 COMMANDS = 'train test infer inspect convert export benchmark demo configs setup doctor'.split()
 
 
+class _Help(argparse.RawDescriptionHelpFormatter):
+    """Adds each default that is a value. One that depends on something is told in the text."""
+
+    def _get_help_string(self, action: argparse.Action) -> str:
+        text, default = action.help or '', action.default
+        if default is None or default is False or default == argparse.SUPPRESS or 'default' in text:
+            return text
+        shown = ' '.join(map(str, default)) if isinstance(default, (list, tuple)) else str(default)
+        return f'{text} (default: {shown.replace("%", "%%")})'
+
+
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog='swin-backbone')
     parser.add_argument('--version', action='version', version=__version__)
     commands = parser.add_subparsers(dest='command', required=True, metavar='COMMAND')
     for name in COMMANDS:
         module = importlib.import_module(f'{__name__}.{name}')
-        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        command = commands.add_parser(
+            name,
+            help=module.__doc__,
+            description=module.__doc__,
+            epilog=f'example:\n  {getattr(module, "EXAMPLE", "")}',
+            formatter_class=_Help,
+        )
         command.set_defaults(run=module.run)
         module.add_arguments(command)
     args = parser.parse_args(argv)

@@ -57,8 +57,9 @@ def _peaks(name: str, spec: contenders.Spec, case: Case, steps: int, threads: in
     before = _status('VmRSS')  # with the weights and the image
     for step, is_training in ((case.infer, False), (case.train, True)):
         STATUS.with_name('clear_refs').write_text('5')  # forgets the peak so far
+        model.train(is_training)  # stock's returns nothing
         for round_ in range(steps):
-            step(model.train(is_training), round_)
+            step(model, round_)
         peaks.append(_status('VmHWM') - before)
     return peaks
 

@@ -26,10 +26,11 @@ def traced(model: nn.Module, images: Tensor) -> bytes:
     """ONNX for this one size, which lets a runtime fold away all that depends on it."""
     options: dict[str, Any] = dict(dynamo=False) if torch.__version__ >= '2.5' else {}
     file: Any = io.BytesIO()
+    model.eval()
     with torch.no_grad(), warnings.catch_warnings():
         warnings.simplefilter('ignore')  # that the graph has one size
         torch.onnx.export(
-            model.eval(), (images,), file, input_names=['image'], opset_version=17, **options
+            model, (images,), file, input_names=['image'], opset_version=17, **options
         )
     return file.getvalue()
 

@@ -32,11 +32,13 @@ class Attention {
     }
 
     // This thread's share of the heads of `some` windows. `rows` lists their positions' rows.
-    void run(const Member& team, Index thread, Range some, const Index* rows, const AttentionTensors& all) {
+    void run(const Member& team, Index thread, Range some, const Index* rows,
+             const AttentionTensors& all) {
         Head& head = heads_[thread];
         const Range jobs = team.share(call_.heads * some.size());
         for (Index job = jobs.begin; job < jobs.end;) {
-            const Index index = job / some.size(), end = std::min((index + 1) * some.size(), jobs.end);
+            const Index index = job / some.size(),
+                        end = std::min((index + 1) * some.size(), jobs.end);
             HeadTensors tensors = of_head(all, index);
             table_.expand(index, head.bias);
             if (call_.is_backward != 0) head.clear_grad_bias();
@@ -53,7 +55,8 @@ class Attention {
             }
             if (grad_temperature_) grad_temperature_.part(thread)[index] += grad_scale;
             if (grad_table_) {
-                table_.fold(index, head.grad_bias, spares_[thread], grad_table_.part(thread), grad_table_.stride());
+                table_.fold(index, head.grad_bias, spares_[thread], grad_table_.part(thread),
+                            grad_table_.stride());
             }
         }
     }
@@ -68,7 +71,9 @@ class Attention {
   private:
     HeadTensors of_head(const AttentionTensors& all, Index index) const {
         const Index start = index * (call_.channels / call_.heads);
-        const auto from = [&](Rows rows) { return rows ? Rows{rows.first + start, rows.stride} : rows; };
+        const auto from = [&](Rows rows) {
+            return rows ? Rows{rows.first + start, rows.stride} : rows;
+        };
         const float* temperature = call_.weights.temperature;
         return {nullptr,
                 from(all.qkv),
@@ -92,16 +97,23 @@ inline void attention_step(const Call& call) {
     constexpr Index kWindows = 8;  // at a time: enough to repay expanding a head's bias
     Attention attention(call);
     const Windows& windows = attention.windows;
-    const Index channels = call.channels, area = windows.area(), count = call.batch * windows.in_image();
+    const Index channels = call.channels, area = windows.area(),
+                count = call.batch * windows.in_image();
     const Sum grad_padding(call.grads.padding, 1, 3 * channels, call.threads);
     std::vector<Index> lists(call.threads * kWindows * area);
-    const Rows qkv = {{call.x, call.x_is_bf16 != 0}, 3 * channels}, grad_qkv = {{call.grad_x, call.x_is_bf16 != 0}, 3 * channels};
+    const Rows qkv = {{call.x, call.x_is_bf16 != 0}, 3 * channels},
+               grad_qkv = {{call.grad_x, call.x_is_bf16 != 0}, 3 * channels};
     const Rows out = {{call.out, call.out_is_bf16 != 0}, channels}, none = {Row(nullptr), 0};
 
     in_parallel(call, [&](const Member& member) {
         attention.begin(member);
         grad_padding.clear(member.index);
-        const AttentionTensors tensors = {qkv, call.is_backward != 0 ? none : out, out, grad_qkv, call.weights.padding, grad_padding.part(member.index)};
+        const AttentionTensors tensors = {qkv,
+                                          call.is_backward != 0 ? none : out,
+                                          out,
+                                          grad_qkv,
+                                          call.weights.padding,
+                                          grad_padding.part(member.index)};
         const bool by_head = count < kWindows * member.count;
         const Range own = by_head ? Range{0, count} : member.share(count);
         for (Index first = own.begin; first < own.end; first += kWindows) {
@@ -110,7 +122,9 @@ inline void attention_step(const Call& call) {
             for (Index window = some.begin; window < some.end; ++window) {
                 const Index image = window / windows.in_image() * call.height * call.width;
                 windows.for_positions(window, [&](Index token) {
-                    rows[listed] = call.is_cut != 0 ? first * area + listed : token == kPadded ? kPadded : image + token;
+                    rows[listed] = call.is_cut != 0   ? first * area + listed
+                                   : token == kPadded ? kPadded
+                                                      : image + token;
                     ++listed;
                 });
             }

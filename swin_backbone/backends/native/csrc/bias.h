@@ -17,7 +17,8 @@ class BiasTable {
           by_head_(Floats::zeros(heads_ * offsets_ + kLanes)) {
         for (Index offset = 0; offset < offsets_; ++offset) {
             for (Index head = 0; head < heads_; ++head) {
-                by_head_[head * offsets_ + offset] = call.weights.table[offset * heads_ + head] * kLog2E;
+                by_head_[head * offsets_ + offset] =
+                    call.weights.table[offset * heads_ + head] * kLog2E;
             }
         }
     }
@@ -28,7 +29,8 @@ class BiasTable {
     void expand(Index head, const Matrix& dense) const {
         const float* table = by_head_ + head * offsets_;
         for_runs([&](Index key, Index query, Index offset) {
-            for (Index x = 0; x < across_; x += kLanes) store(dense[key] + query + x, load(table + offset + x));
+            for (Index x = 0; x < across_; x += kLanes)
+                store(dense[key] + query + x, load(table + offset + x));
         });
     }
 
@@ -41,18 +43,22 @@ class BiasTable {
             for (Index dy = 1 - down_; dy < down_; ++dy) {
                 for_vectors(across_, [&](Index x, int count) {
                     Vec total = {};
-                    for (Index y = std::max<Index>(-dy, 0); y < down_ - std::max<Index>(dy, 0); ++y) {
+                    for (Index y = std::max<Index>(-dy, 0); y < down_ - std::max<Index>(dy, 0);
+                         ++y) {
                         total += load(dense[y * across_ + key_x] + (y + dy) * across_ + x);
                     }
                     add_to(spare + offset_of(dy, -key_x) + x, first_lanes(total, count));
                 });
             }
         }
-        for (Index offset = 0; offset < offsets_; ++offset) grad[offset * stride + head] += spare[offset];
+        for (Index offset = 0; offset < offsets_; ++offset)
+            grad[offset * stride + head] += spare[offset];
     }
 
   private:
-    Index offset_of(Index dy, Index dx) const { return (dy + down_ - 1) * (2 * across_ - 1) + dx + across_ - 1; }
+    Index offset_of(Index dy, Index dx) const {
+        return (dy + down_ - 1) * (2 * across_ - 1) + dx + across_ - 1;
+    }
 
     template <class Visit>
     INLINE void for_runs(Visit visit) const {

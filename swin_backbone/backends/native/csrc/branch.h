@@ -18,14 +18,19 @@ class Branch {
           images_(kept_images(call)),
           attention_(call.heads > 0 ? std::make_optional<Attention>(call) : std::nullopt),
           plan_(call,
-                static_cast<Index>(images_.size()) * (attention_ ? attention_->windows.in_image() : area_),
+                static_cast<Index>(images_.size()) *
+                    (attention_ ? attention_->windows.in_image() : area_),
                 attention_ ? attention_->windows.area() : 1,
                 (call.is_backward + 1) * (call.inner + width_),
                 (call.inner + middle_width_) * width_),
           norm_(call, width_),
-          first_(call, plan_, {call.weights.first_weight, call.weights.first_bias, call.grads.first_weight, call.grads.first_bias},
+          first_(call, plan_,
+                 {call.weights.first_weight, call.weights.first_bias, call.grads.first_weight,
+                  call.grads.first_bias},
                  width_, call.inner, call.is_backward == 0 || call.hidden == nullptr),
-          second_(call, plan_, {call.weights.second_weight, call.weights.second_bias, call.grads.second_weight, call.grads.second_bias},
+          second_(call, plan_,
+                  {call.weights.second_weight, call.weights.second_bias, call.grads.second_weight,
+                   call.grads.second_bias},
                   middle_width_, width_, call.is_backward == 0),
           x_{{call.x, call.x_is_bf16 != 0}, width_},
           out_{{call.out, call.out_is_bf16 != 0}, width_},
@@ -40,8 +45,11 @@ class Branch {
         }
         for (Index i = 0; i < (plan_.is_solo ? call.threads : 1); ++i) {
             const Index rows = plan_.most_rows, backward_rows = call.is_backward * rows;
-            buffers_.push_back({{rows, width_}, {rows, call.inner}, {attention_ ? rows : 0, width_},
-                                {backward_rows, width_}, {backward_rows, middle_width_}});
+            buffers_.push_back({{rows, width_},
+                                {rows, call.inner},
+                                {attention_ ? rows : 0, width_},
+                                {backward_rows, width_},
+                                {backward_rows, middle_width_}});
         }
     }
 
@@ -91,7 +99,8 @@ class Branch {
 
     void pass_dropped_images(const Member& member) const {
         const Range own = member.share(area_);
-        const Rows &from = call_.is_backward != 0 ? out_ : x_, &to = call_.is_backward != 0 ? grad_x_ : out_;
+        const Rows &from = call_.is_backward != 0 ? out_ : x_,
+                   &to = call_.is_backward != 0 ? grad_x_ : out_;
         for (Index image = 0; call_.factors != nullptr && image < call_.batch; ++image) {
             const Index first = image * area_ + own.begin;
             if (call_.factors[image] == 0) copy(from[first], to[first], own.size() * width_);
@@ -109,7 +118,8 @@ class Branch {
         if (!attention_) {
             for (Index kept = units.begin / area_; kept * area_ < units.end; ++kept) {
                 const Index end = std::min(units.end - kept * area_, area_);
-                for (Index token = std::max<Index>(units.begin - kept * area_, 0); token < end; ++token) {
+                for (Index token = std::max<Index>(units.begin - kept * area_, 0); token < end;
+                     ++token) {
                     add(images_[kept], token);
                 }
             }
@@ -119,7 +129,9 @@ class Branch {
         Index* position = thread.rows.data();
         for (Index window = units.begin; window < units.end; ++window) {
             const Index image = images_[window / windows.in_image()];
-            windows.for_positions(window, [&](Index token) { *position++ = token == kPadded ? kPadded : add(image, token); });
+            windows.for_positions(window, [&](Index token) {
+                *position++ = token == kPadded ? kPadded : add(image, token);
+            });
         }
         return {team, index, units, windows.rows_before(units.begin), rows};
     }
@@ -149,7 +161,9 @@ class Branch {
         first_.apply(thread.multiplier, strip, normed, hidden, [&](Range rows, Range columns) {
             for (Index row = rows.begin; row < rows.end; ++row) {
                 float* values = hidden[row] + columns.begin;
-                if (saved_hidden_) copy(values, saved_hidden_[strip.first_row + row] + columns.begin, columns.size());
+                if (saved_hidden_)
+                    copy(values, saved_hidden_[strip.first_row + row] + columns.begin,
+                         columns.size());
                 for (Index at = 0; !attention_ && at < columns.size(); at += kLanes) {
                     store(values + at, load(values + at) * normal_cdf(load(values + at)));
                 }
@@ -159,7 +173,8 @@ class Branch {
         if (attention_) {
             const Rows none = {Row(nullptr), 0};
             attention_->run(team, strip.thread, strip.units, thread.rows.data(),
-                            {hidden.rows(), buffers.attended.rows(), none, none, call_.weights.first_bias, nullptr});
+                            {hidden.rows(), buffers.attended.rows(), none, none,
+                             call_.weights.first_bias, nullptr});
             team.wait();
         }
 
@@ -167,16 +182,23 @@ class Branch {
         const auto add_residual = [&](Index row, Index start) {
             const Row x = x_[thread.tokens[row]] + start, out = out_[thread.tokens[row]] + start;
             const float factor = thread.factors[row];
-            return [=](Index at, Vec value, int count) { out.set(at, x.get(at, count) + value * factor, count); };
+            return [=](Index at, Vec value, int count) {
+                out.set(at, x.get(at, count) + value * factor, count);
+            };
         };
-        second_.apply(thread.multiplier, strip, attention_ ? buffers.attended : hidden, y, [&](Range rows, Range columns) {
-            for (Index row = rows.begin; !is_after_ && row < rows.end; ++row) {
-                if (row + kTileRows < strip.rows) prefetch(out_[thread.tokens[row + kTileRows]] + columns.begin, columns.size());
-                const auto put = add_residual(row, columns.begin);
-                const float* values = y[row] + columns.begin;
-                for_vectors(columns.size(), [&](Index at, int count) { put(at, load(values + at), count); });
-            }
-        });
+        second_.apply(thread.multiplier, strip, attention_ ? buffers.attended : hidden, y,
+                      [&](Range rows, Range columns) {
+                          for (Index row = rows.begin; !is_after_ && row < rows.end; ++row) {
+                              if (row + kTileRows < strip.rows)
+                                  prefetch(out_[thread.tokens[row + kTileRows]] + columns.begin,
+                                           columns.size());
+                              const auto put = add_residual(row, columns.begin);
+                              const float* values = y[row] + columns.begin;
+                              for_vectors(columns.size(), [&](Index at, int count) {
+                                  put(at, load(values + at), count);
+                              });
+                          }
+                      });
         team.wait();
         if (!is_after_) return;
         for (Index row = own.begin; row < own.end; ++row) {
@@ -196,7 +218,8 @@ class Branch {
             read_input(thread.tokens[row], normed[row]);
             const Row grad = out_[thread.tokens[row]];
             float *to = grad_y[row], factor = thread.factors[row];
-            for_vectors(width_, [&](Index at, int count) { store(to + at, grad.get(at, count) * factor); });
+            for_vectors(width_,
+                        [&](Index at, int count) { store(to + at, grad.get(at, count) * factor); });
             if (is_after_) {
                 norm_.backward(strip.thread, to, saved_unnormed_[strip.first_row + row],
                                [&](Index at, Vec value, int /*count*/) { store(to + at, value); });
@@ -214,9 +237,12 @@ class Branch {
         for (Index row = own.begin; row < own.end; ++row) {
             look_ahead(grad_x_, thread, row, own);
             const Row grad = out_[thread.tokens[row]], grad_x = grad_x_[thread.tokens[row]];
-            const auto put = [&](Index at, Vec value, int count) { grad_x.set(at, grad.get(at, count) + value, count); };
+            const auto put = [&](Index at, Vec value, int count) {
+                grad_x.set(at, grad.get(at, count) + value, count);
+            };
             if (is_after_) {
-                for_vectors(width_, [&](Index at, int count) { put(at, load(normed[row] + at), count); });
+                for_vectors(width_,
+                            [&](Index at, int count) { put(at, load(normed[row] + at), count); });
             } else {
                 norm_.backward(strip.thread, normed[row], x_[thread.tokens[row]], put);
             }
@@ -225,33 +251,40 @@ class Branch {
     }
 
     // Returns what the middle made, and the gradient of what it was given.
-    std::pair<const Matrix*, const Matrix*> through_middle(const Strip& strip, Thread& thread, const Buffers& buffers) {
+    std::pair<const Matrix*, const Matrix*> through_middle(const Strip& strip, Thread& thread,
+                                                           const Buffers& buffers) {
         const Matrix &hidden = buffers.hidden, &grad_middle = buffers.grad_middle;
-        const Rows given = saved_hidden_ ? Rows{saved_hidden_[strip.first_row], call_.inner} : hidden.rows();
+        const Rows given =
+            saved_hidden_ ? Rows{saved_hidden_[strip.first_row], call_.inner} : hidden.rows();
         if (!saved_hidden_) {
             first_.apply(thread.multiplier, strip, buffers.normed, hidden);
             strip.team.wait();
         }
-        second_.input_grad(thread.multiplier, strip, buffers.grad_y, grad_middle, [&](Range rows, Range columns) {
-            for (Index row = rows.begin; attention_ && saved_hidden_ && row < rows.end; ++row) {
-                for (Index part = 0; part < 3; ++part) prefetch(given[row] + (part * width_ + columns.begin), columns.size());
-            }
-            for (Index row = rows.begin; !attention_ && row < rows.end; ++row) {
-                const Row from = given[row] + columns.begin;
-                float *active = hidden[row] + columns.begin, *grad = grad_middle[row] + columns.begin;
-                for_vectors(columns.size(), [&](Index at, int count) {
-                    const Vec x = from.get(at, count), cdf = normal_cdf(x);
-                    store(active + at, x * cdf);
-                    store(grad + at, load(grad + at) * (cdf + x * normal_density(x)));
-                });
-            }
-        });
+        second_.input_grad(
+            thread.multiplier, strip, buffers.grad_y, grad_middle, [&](Range rows, Range columns) {
+                for (Index row = rows.begin; attention_ && saved_hidden_ && row < rows.end; ++row) {
+                    for (Index part = 0; part < 3; ++part)
+                        prefetch(given[row] + (part * width_ + columns.begin), columns.size());
+                }
+                for (Index row = rows.begin; !attention_ && row < rows.end; ++row) {
+                    const Row from = given[row] + columns.begin;
+                    float *active = hidden[row] + columns.begin,
+                          *grad = grad_middle[row] + columns.begin;
+                    for_vectors(columns.size(), [&](Index at, int count) {
+                        const Vec x = from.get(at, count), cdf = normal_cdf(x);
+                        store(active + at, x * cdf);
+                        store(grad + at, load(grad + at) * (cdf + x * normal_density(x)));
+                    });
+                }
+            });
         strip.team.wait();
         if (!attention_) return {&hidden, &grad_middle};
 
-        const Rows attended = call_.grads.second_weight != nullptr ? buffers.attended.rows() : Rows{Row(nullptr), 0};
+        const Rows attended =
+            call_.grads.second_weight != nullptr ? buffers.attended.rows() : Rows{Row(nullptr), 0};
         attention_->run(strip.team, strip.thread, strip.units, thread.rows.data(),
-                        {given, attended, grad_middle.rows(), hidden.rows(), call_.weights.first_bias, first_.grad_bias(strip.thread)});
+                        {given, attended, grad_middle.rows(), hidden.rows(),
+                         call_.weights.first_bias, first_.grad_bias(strip.thread)});
         strip.team.wait();
         return {&buffers.attended, &hidden};
     }

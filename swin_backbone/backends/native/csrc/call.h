@@ -31,7 +31,7 @@ enum Kind : Index { kAttention, kBranch, kPatches, kOutputNorm };
 struct Call {
     Index kind;
     void* x;
-    void* out;   // in the backward pass, its gradient
+    void* out;  // in the backward pass, its gradient
     void* grad_x;
     void* hidden;    // saved: what the first product made, in the order of the strips
     void* unnormed;  // saved: what a norm that comes last was given

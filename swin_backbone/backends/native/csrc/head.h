@@ -56,7 +56,9 @@ class Head {
 
     void clear_grad_bias() const { std::fill(grad_bias[0], grad_bias[area_], 0.0F); }
 
-    void enter(const Windows& windows, Index window) { has_seam_ = windows.label_regions(window, labels_); }
+    void enter(const Windows& windows, Index window) {
+        has_seam_ = windows.label_regions(window, labels_);
+    }
 
     void forward(const HeadTensors& t) const {
         gather(t);
@@ -79,9 +81,12 @@ class Head {
             softmax_backward(first, queries);
             add_product(weights_, grad_out_, first, queries, grad_v_);
             add_product(grad_logits_, q_, first, queries, grad_k_);
-            multiply_small({view(grad_logits_).turned(), k_[0], k_.stride, mixed_[0], mixed_.stride, area_}, queries, width_);
+            multiply_small(
+                {view(grad_logits_).turned(), k_[0], k_.stride, mixed_[0], mixed_.stride, area_},
+                queries, width_);
             for (Index i = first; i < first + queries; ++i) {
-                if (is_cosine_) grad_scale += through_unit(mixed_[i - first], q_[i], inverse_norms_[i]);
+                if (is_cosine_)
+                    grad_scale += through_unit(mixed_[i - first], q_[i], inverse_norms_[i]);
                 if (t.rows[i] != kPadded) put(t, i, 0, mixed_[i - first], t.scale);
             }
         }
@@ -105,10 +110,12 @@ class Head {
         for_vectors(width_, [&](Index at, int count) { store(to + at, source.get(at, count)); });
     }
 
-    INLINE void put(const HeadTensors& t, Index position, Index start, const float* grad, float factor) const {
+    INLINE void put(const HeadTensors& t, Index position, Index start, const float* grad,
+                    float factor) const {
         if (const Index row = t.rows[position]; row != kPadded) {
             const Row to = t.grad_qkv[row] + start;
-            for_vectors(width_, [&](Index at, int count) { to.set(at, load(grad + at) * factor, count); });
+            for_vectors(width_,
+                        [&](Index at, int count) { to.set(at, load(grad + at) * factor, count); });
         } else if (t.grad_padding != nullptr) {
             float* to = t.grad_padding + start;
             for_vectors(width_, [&](Index at, int count) {
@@ -157,7 +164,8 @@ class Head {
         for (Index row = 0; row < count; row += kLanes) {
             for (Index at = 0; at < width_; at += kLanes) {
                 Vec block[kLanes];
-                UNROLL for (int i = 0; i < kLanes; ++i) block[i] = load(rows[first + row + i] + at) * factor;
+                UNROLL for (int i = 0; i < kLanes; ++i) block[i] =
+                    load(rows[first + row + i] + at) * factor;
                 transpose(block);
                 float* to = turned_[at] + row;
                 const Index stride = turned_.stride;
@@ -170,7 +178,9 @@ class Head {
     void softmax(Index first, Index queries, float scale) const {
         turn(q_, first, queries, scale * kLog2E);
         const Index stride = weights_.stride, keys = area_;
-        multiply_small({view(k_), turned_[0], turned_.stride, weights_[0], stride, width_, bias[0] + first, bias.stride}, keys, queries);
+        multiply_small({view(k_), turned_[0], turned_.stride, weights_[0], stride, width_,
+                        bias[0] + first, bias.stride},
+                       keys, queries);
         for (Index at = 0; at < queries; at += kLanes) {
             float* column = weights_[0] + at;
             if (has_seam_) {
@@ -195,12 +205,14 @@ class Head {
     }
 
     void mix(const HeadTensors& t, Index first, Index queries) const {
-        multiply_small({view(weights_).turned(), v_[0], v_.stride, mixed_[0], mixed_.stride, area_}, queries, width_);
+        multiply_small({view(weights_).turned(), v_[0], v_.stride, mixed_[0], mixed_.stride, area_},
+                       queries, width_);
         for (Index i = 0; i < queries; ++i) {
             if (t.rows[first + i] == kPadded) continue;
             const Row to = t.out[t.rows[first + i]];
             const float *from = mixed_[i], factor = inverse_totals_[i];
-            for_vectors(width_, [&](Index at, int count) { to.set(at, load(from + at) * factor, count); });
+            for_vectors(width_,
+                        [&](Index at, int count) { to.set(at, load(from + at) * factor, count); });
         }
     }
 
@@ -208,9 +220,11 @@ class Head {
     void softmax_backward(Index first, Index queries) const {
         turn(grad_out_, first, queries, 1.0F);
         const Index stride = weights_.stride, bias_stride = grad_bias.stride, keys = area_;
-        multiply_small({view(v_), turned_[0], turned_.stride, grad_logits_[0], stride, width_}, keys, queries);
+        multiply_small({view(v_), turned_[0], turned_.stride, grad_logits_[0], stride, width_},
+                       keys, queries);
         for (Index at = 0; at < queries; at += kLanes) {
-            float *weights = weights_[0] + at, *grads = grad_logits_[0] + at, *sums = grad_bias[0] + first + at;
+            float *weights = weights_[0] + at, *grads = grad_logits_[0] + at,
+                  *sums = grad_bias[0] + first + at;
             const Vec inverse_total = load(inverse_totals_ + at);
             Vec expected = {};
             for (Index key = 0; key < keys; ++key) {
@@ -228,9 +242,12 @@ class Head {
     }
 
     // total (+)= by_key (keys, queries) x a block of rows.
-    void add_product(const Matrix& by_key, const Matrix& rows, Index first, Index queries, const Matrix& total) const {
+    void add_product(const Matrix& by_key, const Matrix& rows, Index first, Index queries,
+                     const Matrix& total) const {
         const float* start = first == 0 ? nullptr : total[0];
-        multiply_small({view(by_key), rows[first], rows.stride, total[0], total.stride, queries, start, total.stride}, area_, width_);
+        multiply_small({view(by_key), rows[first], rows.stride, total[0], total.stride, queries,
+                        start, total.stride},
+                       area_, width_);
     }
 
     Index area_, lanes_;

@@ -14,7 +14,8 @@ class Linear {
         float *grad_weight, *grad_bias;
     };
 
-    Linear(const Call& call, const Plan& plan, Tensors tensors, Index inputs, Index outputs, bool goes_forward)
+    Linear(const Call& call, const Plan& plan, Tensors tensors, Index inputs, Index outputs,
+           bool goes_forward)
         : inputs_(inputs),
           outputs_(outputs),
           pairs_(call.is_bf16 != 0 && has_pairs()),
@@ -36,20 +37,26 @@ class Linear {
     }
 
     template <class... Finish>
-    void apply(Multiplier& multiplier, const Strip& strip, const Matrix& x, const Matrix& y, Finish... finish) const {
-        multiplier.multiply(strip.team, view_of(x), strip.rows, forward_, {y.data, y.stride, bias_}, finish...);
+    void apply(Multiplier& multiplier, const Strip& strip, const Matrix& x, const Matrix& y,
+               Finish... finish) const {
+        multiplier.multiply(strip.team, view_of(x), strip.rows, forward_, {y.data, y.stride, bias_},
+                            finish...);
     }
 
     template <class... Finish>
-    void input_grad(Multiplier& multiplier, const Strip& strip, const Matrix& grad, const Matrix& grad_x, Finish... finish) const {
-        multiplier.multiply(strip.team, view_of(grad), strip.rows, backward_, {grad_x.data, grad_x.stride}, finish...);
+    void input_grad(Multiplier& multiplier, const Strip& strip, const Matrix& grad,
+                    const Matrix& grad_x, Finish... finish) const {
+        multiplier.multiply(strip.team, view_of(grad), strip.rows, backward_,
+                            {grad_x.data, grad_x.stride}, finish...);
     }
 
-    void add_grads(Multiplier& multiplier, const Strip& strip, const Matrix& grad, const Matrix& x) const {
+    void add_grads(Multiplier& multiplier, const Strip& strip, const Matrix& grad,
+                   const Matrix& x) const {
         if (grad_weight_) {
             float* sum = grad_weight_.part(is_shared_ ? 0 : strip.thread);
             const bool is_first = is_shared_ && strip.first_row == 0;
-            const Result result = {sum, grad_weight_.stride(), is_first ? nullptr : sum, grad_weight_.stride()};
+            const Result result = {sum, grad_weight_.stride(), is_first ? nullptr : sum,
+                                   grad_weight_.stride()};
             const Right right = {view_of(x), strip.rows, inputs_, pairs_};
             multiplier.multiply(strip.team, view_of(grad).turned(), outputs_, right, result);
         }

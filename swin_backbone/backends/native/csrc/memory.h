@@ -44,7 +44,8 @@ struct Matrix {
     Floats data;
 
     Matrix() = default;
-    Matrix(Index rows, Index columns) : stride((ceil_div(columns, 16) | 1) * 16), data(rows * stride) {}
+    Matrix(Index rows, Index columns)
+        : stride((ceil_div(columns, 16) | 1) * 16), data(rows * stride) {}
 
     INLINE float* operator[](Index row) const { return data + row * stride; }
     Rows rows() const { return {Row(data), stride}; }

@@ -54,7 +54,8 @@ class Norm {
         const float mean = sum(total) * inverse_width_, mean_along = sum(along) * inverse_width_;
         for_vectors(width_, [&](Index at, int count) {
             const Vec g = load(grad + at, count) * load(weight + at);
-            put(at, (g - mean - of_x.unit(x.get(at, count)) * mean_along) * of_x.inverse_deviation, count);
+            put(at, (g - mean - of_x.unit(x.get(at, count)) * mean_along) * of_x.inverse_deviation,
+                count);
         });
     }
 

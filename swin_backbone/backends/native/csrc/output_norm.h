@@ -8,7 +8,8 @@ inline void transpose(Rows from, Index rows, Index columns, Rows to) {
     for_vectors(columns, [&](Index column, int across) {
         for_vectors(rows, [&](Index row, int down) {
             Vec block[kLanes];
-            UNROLL for (int i = 0; i < kLanes; ++i) block[i] = i < down ? from[row + i].get(column, across) : Vec{};
+            UNROLL for (int i = 0; i < kLanes; ++i) block[i] =
+                i < down ? from[row + i].get(column, across) : Vec{};
             transpose(block);
             UNROLL for (int i = 0; i < kLanes; ++i) {
                 if (i < across) to[column + i].set(row, block[i], down);
@@ -19,9 +20,11 @@ inline void transpose(Rows from, Index rows, Index columns, Rows to) {
 
 inline void output_norm_step(const Call& call) {
     constexpr Index kTokens = 256;  // at a time, so that each channel gets a run of cache lines
-    const Index width = call.channels, area = call.height * call.width, in_image = ceil_div(area, kTokens);
+    const Index width = call.channels, area = call.height * call.width,
+                in_image = ceil_div(area, kTokens);
     const Norm norm(call, width);
-    const Rows x = {{call.x, call.x_is_bf16 != 0}, width}, grad_x = {{call.grad_x, call.x_is_bf16 != 0}, width};
+    const Rows x = {{call.x, call.x_is_bf16 != 0}, width},
+               grad_x = {{call.grad_x, call.x_is_bf16 != 0}, width};
     const Row out = {call.out, call.out_is_bf16 != 0};
     std::vector<Matrix> buffers;
     for (Index i = 0; i < call.threads; ++i) buffers.emplace_back(std::min(kTokens, area), width);
@@ -42,7 +45,8 @@ inline void output_norm_step(const Call& call) {
             transpose(channels, width, count, rows.rows());
             for (Index row = 0; row < count; ++row) {
                 const Row to = grad_x[first + row];
-                norm.backward(member.index, rows[row], x[first + row], [&](Index at, Vec value, int lanes) { to.set(at, value, lanes); });
+                norm.backward(member.index, rows[row], x[first + row],
+                              [&](Index at, Vec value, int lanes) { to.set(at, value, lanes); });
             }
         }
         member.wait();

@@ -3,6 +3,8 @@
 // A step of depth is one value or, with `pairs`, two in bf16.
 #pragma once
 
+#include <cstring>
+
 #include "tile.h"
 
 constexpr Index steps_of(Index depth, bool pairs) { return pairs ? ceil_div(depth, 2) : depth; }
@@ -27,7 +29,8 @@ template <bool kPairs>
 void pack_panels(View b, Index depth, Index columns, float* panels, Index panel_size) {
     constexpr Index kValues = kPairs ? 2 : 1;
     const auto place = [&](Index column, Index k) {
-        return panels + column / kTileColumns * panel_size + k / kValues * kTileColumns + column % kTileColumns;
+        return panels + column / kTileColumns * panel_size + k / kValues * kTileColumns +
+               column % kTileColumns;
     };
     if (b.column_step == 1) {
         for (Index k = 0; k < depth; k += kValues) {
@@ -42,7 +45,8 @@ void pack_panels(View b, Index depth, Index columns, float* panels, Index panel_
         for (Index k = 0; k < depth; k += kValues * kLanes) {
             Vec block[kLanes];
             UNROLL for (int i = 0; i < kLanes; ++i) {
-                block[i] = i < count ? steps_along(b.from(k, at + i).data, depth - k, kPairs) : Vec{};
+                block[i] =
+                    i < count ? steps_along(b.from(k, at + i).data, depth - k, kPairs) : Vec{};
             }
             transpose(block);
             float* to = place(at, k);
@@ -53,12 +57,14 @@ void pack_panels(View b, Index depth, Index columns, float* panels, Index panel_
     });
 }
 
-// A tile's rows of `a`, which is (rows, depth), as pairs in `spare`. That needs a vector of room more.
+// A tile's rows of `a`, which is (rows, depth), as pairs in `spare`. That needs a vector of room
+// more.
 INLINE View pack_pairs(View a, Index rows, Index depth, float* spare) {
     if (a.column_step != 1) {
         for (Index k = 0; k < depth; k += 2) {
             const float* row = a.data + k * a.column_step;
-            store(spare + k / 2 * kTileRows, step_across(row, a.column_step, depth - k, lanes_of(rows), true));
+            store(spare + k / 2 * kTileRows,
+                  step_across(row, a.column_step, depth - k, lanes_of(rows), true));
         }
         return {spare, 1, kTileRows};
     }
@@ -69,4 +75,12 @@ INLINE View pack_pairs(View a, Index rows, Index depth, float* spare) {
         }
     }
     return {spare, stride, 1};
+}
+
+// A whole tile's rows of a transposed `a`. A thin tile would use a quarter of each cache line.
+INLINE View pack_turned(View a, Index depth, float* spare) {
+    for (Index k = 0; k < depth; ++k) {
+        std::memcpy(spare + k * kTileRows, a.data + k * a.column_step, sizeof(float) * kTileRows);
+    }
+    return {spare, 1, kTileRows};
 }

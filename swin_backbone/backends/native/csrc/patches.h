@@ -11,17 +11,23 @@ class Patches {
           rows_(ceil_div(call.height, call.size_y)),
           columns_(ceil_div(call.width, call.size_x)),
           inputs_(call.size_y * call.size_x * call.channels),
-          plan_(call, call.batch * rows_ * columns_, 1, (call.is_backward + 1) * (inputs_ + call.inner), inputs_ * call.inner),
+          plan_(call, call.batch * rows_ * columns_, 1,
+                (call.is_backward + 1) * (inputs_ + call.inner), inputs_ * call.inner),
           norm_(call, call.norm_is_after != 0 ? call.inner : inputs_),
           is_before_(norm_ && call.norm_is_after == 0),
           is_after_(norm_ && call.norm_is_after != 0),
-          linear_(call, plan_, {call.weights.first_weight, call.weights.first_bias, call.grads.first_weight, call.grads.first_bias},
+          linear_(call, plan_,
+                  {call.weights.first_weight, call.weights.first_bias, call.grads.first_weight,
+                   call.grads.first_bias},
                   inputs_, call.inner, call.is_backward == 0 || is_after_),
           out_{{call.out, call.out_is_bf16 != 0}, call.inner},
           multipliers_(call.threads) {
         for (Index i = 0; i < (plan_.is_solo ? call.threads : 1); ++i) {
             const Index rows = plan_.most_rows, backward_rows = call.is_backward * rows;
-            buffers_.push_back({{rows, inputs_}, {rows, call.inner}, {backward_rows, inputs_}, {backward_rows, call.inner}});
+            buffers_.push_back({{rows, inputs_},
+                                {rows, call.inner},
+                                {backward_rows, inputs_},
+                                {backward_rows, call.inner}});
         }
     }
 
@@ -51,16 +57,23 @@ class Patches {
     // Calls `visit(place in the row, offset in x)` for each value of a patch that is in the map.
     template <class Visit>
     INLINE void for_values(Index patch, Visit visit) const {
-        const Index top = patch / columns_ % rows_ * call_.size_y, left = patch % columns_ * call_.size_x;
-        const Index down = std::min(call_.size_y, call_.height - top), across = std::min(call_.size_x, call_.width - left);
-        const Index first = patch / (rows_ * columns_) * call_.stride_batch, channels = call_.channels;
+        const Index top = patch / columns_ % rows_ * call_.size_y,
+                    left = patch % columns_ * call_.size_x;
+        const Index down = std::min(call_.size_y, call_.height - top),
+                    across = std::min(call_.size_x, call_.width - left);
+        const Index first = patch / (rows_ * columns_) * call_.stride_batch,
+                    channels = call_.channels;
         const bool is_last = call_.channels_last != 0;
-        const Index place_step = is_last ? 1 : call_.size_y * call_.size_x, step = call_.stride_channel;
+        const Index place_step = is_last ? 1 : call_.size_y * call_.size_x,
+                    step = call_.stride_channel;
         for (Index y = 0; y < down; ++y) {
             for (Index x = 0; x < across; ++x) {
-                const Index place = is_last ? (x * call_.size_y + y) * channels : y * call_.size_x + x;
-                const Index offset = first + (top + y) * call_.stride_y + (left + x) * call_.stride_x;
-                for (Index c = 0; c < channels; ++c) visit(place + c * place_step, offset + c * step);
+                const Index place =
+                    is_last ? (x * call_.size_y + y) * channels : y * call_.size_x + x;
+                const Index offset =
+                    first + (top + y) * call_.stride_y + (left + x) * call_.stride_x;
+                for (Index c = 0; c < channels; ++c)
+                    visit(place + c * place_step, offset + c * step);
             }
         }
     }
@@ -82,9 +95,11 @@ class Patches {
     void scatter(Index patch, float* row) const {
         if (call_.x_is_bf16 == 0) {
             auto* grad_x = static_cast<float*>(call_.grad_x);
-            return for_values(patch, [&](Index place, Index offset) { grad_x[offset] = row[place]; });
+            return for_values(patch,
+                              [&](Index place, Index offset) { grad_x[offset] = row[place]; });
         }
-        for (Index at = 0; at < inputs_; at += kLanes) store(row + at, reinterpret_cast<Vec>(round_to_bf16(load(row + at))));
+        for (Index at = 0; at < inputs_; at += kLanes)
+            store(row + at, reinterpret_cast<Vec>(round_to_bf16(load(row + at))));
         auto* grad_x = static_cast<std::uint16_t*>(call_.grad_x);
         for_values(patch, [&](Index place, Index offset) {
             std::uint32_t bits = 0;
@@ -96,15 +111,18 @@ class Patches {
     void forward(const Strip& strip, Multiplier& multiplier, const Buffers& buffers) const {
         const Range own = strip.team.share(strip.rows);
         const Matrix &normed = buffers.normed, &y = buffers.y;
-        for (Index row = own.begin; row < own.end; ++row) gather(strip.first_row + row, normed[row]);
-        for (Index row = own.begin; is_before_ && row < own.end; ++row) norm_.apply(normed[row], normed[row]);
+        for (Index row = own.begin; row < own.end; ++row)
+            gather(strip.first_row + row, normed[row]);
+        for (Index row = own.begin; is_before_ && row < own.end; ++row)
+            norm_.apply(normed[row], normed[row]);
         strip.team.wait();
         linear_.apply(multiplier, strip, normed, y);
         strip.team.wait();
         for (Index row = own.begin; row < own.end; ++row) {
             const Row out = out_[strip.first_row + row];
             if (is_after_) {
-                norm_.apply(y[row], [&](Index at, Vec value, int count) { out.set(at, value, count); });
+                norm_.apply(y[row],
+                            [&](Index at, Vec value, int count) { out.set(at, value, count); });
             } else {
                 copy(y[row], out, call_.inner);
             }
@@ -116,12 +134,15 @@ class Patches {
         const Range own = strip.team.share(strip.rows);
         const Matrix &normed = buffers.normed, &grad_y = buffers.grad_y;
         const Matrix& gathered = is_before_ ? buffers.gathered : normed;
-        const auto in_place = [](float* row) { return [=](Index at, Vec value, int /*count*/) { store(row + at, value); }; };
+        const auto in_place = [](float* row) {
+            return [=](Index at, Vec value, int /*count*/) { store(row + at, value); };
+        };
         for (Index row = own.begin; row < own.end; ++row) {
             gather(strip.first_row + row, gathered[row]);
             copy(out_[strip.first_row + row], grad_y[row], call_.inner);
         }
-        for (Index row = own.begin; is_before_ && row < own.end; ++row) norm_.apply(gathered[row], normed[row]);
+        for (Index row = own.begin; is_before_ && row < own.end; ++row)
+            norm_.apply(gathered[row], normed[row]);
         strip.team.wait();
         if (is_after_) {
             linear_.apply(multiplier, strip, normed, buffers.y);
@@ -138,7 +159,8 @@ class Patches {
         linear_.input_grad(multiplier, strip, grad_y, normed);
         strip.team.wait();
         for (Index row = own.begin; row < own.end; ++row) {
-            if (is_before_) norm_.backward(strip.thread, normed[row], gathered[row], in_place(normed[row]));
+            if (is_before_)
+                norm_.backward(strip.thread, normed[row], gathered[row], in_place(normed[row]));
             if (call_.grad_x != nullptr) scatter(strip.first_row + row, normed[row]);
         }
         strip.team.wait();

@@ -31,7 +31,8 @@ struct Right {
         const Index count = std::min(some.end * kTileColumns, columns) - first;
         if (count <= 0) return;
         const View part = view.from(depths.begin, first);
-        if (kMayHavePairs && pairs) return pack_panels<kMayHavePairs>(part, depths.size(), count, to, size);
+        if (kMayHavePairs && pairs)
+            return pack_panels<kMayHavePairs>(part, depths.size(), count, to, size);
         pack_panels<false>(part, depths.size(), count, to, size);
     }
 };
@@ -49,7 +50,8 @@ class Multiplier {
   public:
     // result = a b + start. Calls `finish(rows, columns)` on each piece while it is in the cache.
     template <class Finish>
-    void multiply(const Member& team, View a, Index rows, const Right& b, Result result, Finish finish) {
+    void multiply(const Member& team, View a, Index rows, const Right& b, Result result,
+                  Finish finish) {
         const auto [tiles, panels] = own_part(team, ceil_div(rows, kTileRows), b.panels());
         const Range own_rows = {tiles.begin * kTileRows, std::min(tiles.end * kTileRows, rows)};
         if (own_rows.size() <= 0) return;
@@ -87,33 +89,46 @@ class Multiplier {
         for (Index across = 2; across <= team.count; ++across) {
             if (team.count % across == 0 && cost(across) < cost(best)) best = across;
         }
-        return {part_of(tiles, team.index / best, team.count / best), part_of(panels, team.index % best, best)};
+        return {part_of(tiles, team.index / best, team.count / best),
+                part_of(panels, team.index % best, best)};
     }
 
     template <bool kPairs, class Finish>
-    void block(View a, Range rows, const Right& b, Range panels, Range depths, Result result, Finish finish) {
+    void block(View a, Range rows, const Right& b, Range panels, Range depths, Result result,
+               Finish finish) {
         const Index steps = steps_of(depths.size(), kPairs);
         const bool is_packed = b.packed != nullptr;
         const Index panel_size = is_packed ? b.panel_size() : steps * kTileColumns;
         const float* first = panels_;
         if (is_packed) {
-            first = b.packed + panels.begin * panel_size + steps_of(depths.begin, kPairs) * kTileColumns;
+            first = b.packed + panels.begin * panel_size +
+                    steps_of(depths.begin, kPairs) * kTileColumns;
         } else {
             b.pack(panels, depths, panels_, panel_size);
         }
-        const Range columns = {panels.begin * kTileColumns, std::min(panels.end * kTileColumns, b.columns)};
+        const Range columns = {panels.begin * kTileColumns,
+                               std::min(panels.end * kTileColumns, b.columns)};
         for (Index row = rows.begin; row < rows.end; row += kTileRows) {
             const Index count = std::min<Index>(kTileRows, rows.end - row);
             View left = a.from(row, depths.begin);
-            if (kPairs) left = pack_pairs(left, count, depths.size(), rows_);
-            Product tile = {left, first, kTileColumns, nullptr, result.stride, steps, nullptr, result.start_stride};
-            for (Index at = columns.begin; at < columns.end; at += kTileColumns, tile.b += panel_size) {
+            if (kPairs) {
+                left = pack_pairs(left, count, depths.size(), rows_);
+            } else if (kTileRows <= 4 && left.column_step != 1 && count == kTileRows) {
+                left = pack_turned(left, steps, rows_);
+            }
+            Product tile = {left,          first, kTileColumns, nullptr,
+                            result.stride, steps, nullptr,      result.start_stride};
+            for (Index at = columns.begin; at < columns.end;
+                 at += kTileColumns, tile.b += panel_size) {
                 tile.out = result.data + row * result.stride + at;
-                if (result.start != nullptr) tile.start = result.start + row * result.start_stride + at;
+                if (result.start != nullptr)
+                    tile.start = result.start + row * result.start_stride + at;
                 for (Index r = 0; r < count; ++r) {  // these arrive while the tile is computed
-                    for (Index v = 0; v < kTileColumns; v += 16) __builtin_prefetch(tile.out + r * result.stride + v, 1);
+                    for (Index v = 0; v < kTileColumns; v += 16)
+                        __builtin_prefetch(tile.out + r * result.stride + v, 1);
                 }
-                multiply_tile<kPairs>(tile, count, ceil_div(std::min(kTileColumns, columns.end - at), kLanes));
+                multiply_tile<kPairs>(tile, count,
+                                      ceil_div(std::min(kTileColumns, columns.end - at), kLanes));
             }
             if (depths.end == b.depth) finish(Range{row, row + count}, columns);
         }

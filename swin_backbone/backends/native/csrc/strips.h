@@ -4,8 +4,6 @@
 // they are large, or the tokens few, the team takes each strip together and divides the weights.
 #pragma once
 
-#include <cstdlib>
-
 #include "team.h"
 
 struct Strip {
@@ -17,16 +15,21 @@ struct Strip {
 };
 
 struct Plan {
+    // In floats and in tokens. A solo strip suits a core's second cache, and a team's the third.
+    static constexpr Index kSoloWeights = 400'000, kSoloValues = 100'000, kSoloRows = 192;
+    static constexpr Index kTeamValues = 1'500'000, kTeamRows = 768;
+
     Index units, strips;
     bool is_solo;
     Index most_rows;
 
     // A unit has up to `unit_rows` tokens, and a token `row_values` in the strip's buffers.
-    Plan(const Call& call, Index all_units, Index unit_rows, Index row_values, Index weights) : units(all_units) {
-        const Index kSoloWeights = tunable("SW", 400'000), kSoloValues = tunable("SV", 100'000), kSoloRows = tunable("SR", 192);
-        const Index kTeamValues = tunable("TV", 1'500'000), kTeamRows = tunable("TR", 768);
-        const Index solo_units = std::max<Index>(std::max(kSoloValues / row_values, kSoloRows) / unit_rows, 1);
-        is_solo = weights <= kSoloWeights && units * unit_rows >= 128 * call.threads && units >= 2 * call.threads;
+    Plan(const Call& call, Index all_units, Index unit_rows, Index row_values, Index weights)
+        : units(all_units) {
+        const Index solo_units =
+            std::max<Index>(std::max(kSoloValues / row_values, kSoloRows) / unit_rows, 1);
+        is_solo = weights <= kSoloWeights && units * unit_rows >= 128 * call.threads &&
+                  units >= 2 * call.threads;
         if (is_solo) {
             strips = round_up(ceil_div(units, solo_units), call.threads);
             strips = std::min(strips, units);

@@ -8,7 +8,8 @@
 
 class Sum {
   public:
-    // For `target`, which is (rows, columns) or null. A single part is summed in place if it can be.
+    // For `target`, which is (rows, columns) or null. A single part is summed in place if it can
+    // be.
     Sum(float* target, Index rows, Index columns, Index parts)
         : target_(target), rows_(rows), columns_(columns), stride_(round_up(columns, kLanes)) {
         if (target == nullptr || (parts == 1 && stride_ == columns)) return;

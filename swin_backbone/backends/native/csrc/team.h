@@ -2,14 +2,8 @@
 #pragma once
 
 #include <atomic>
-#include <cstdlib>
 
 #include "vector.h"
-
-inline Index tunable(const char* name, Index usual) {
-    const char* text = std::getenv(name);
-    return text ? std::atol(text) : usual;
-}
 
 struct Range {
     Index begin, end;
@@ -53,8 +47,9 @@ void in_parallel(const Call& call, Body body) {
     auto on_thread = [&] {
         [[maybe_unused]] const FlushDenormals flush;
         const Runtime& runtime = call.runtime;
-        body(call.threads == 1 ? Member{}
-                               : Member{runtime.thread_index(), runtime.thread_count(), runtime.barrier});
+        body(call.threads == 1
+                 ? Member{}
+                 : Member{runtime.thread_index(), runtime.thread_count(), runtime.barrier});
     };
     if (call.threads == 1) return on_thread();
     const auto start = [](void* function) { (*static_cast<decltype(on_thread)*>(function))(); };

@@ -62,7 +62,8 @@ void multiply_tile(const Product& p) {
 
 template <bool kPairs, std::size_t... kShape>
 constexpr auto tiles_by_shape(std::index_sequence<kShape...> /*shapes*/) {
-    return std::array{&multiply_tile<kPairs, kShape / kTileVectors + 1, kShape % kTileVectors + 1>...};
+    return std::array{
+        &multiply_tile<kPairs, kShape / kTileVectors + 1, kShape % kTileVectors + 1>...};
 }
 
 template <bool kPairs = false>

@@ -12,10 +12,14 @@ struct Axis {
     std::vector<Index> sources;  // for each place in the padded and shifted map, or kPadded
 
     Axis(Index length, Index window, Index by, bool shifts_first)
-        : size(window), shift(by), windows(ceil_div(length, window)), sources(windows * window, kPadded) {
+        : size(window),
+          shift(by),
+          windows(ceil_div(length, window)),
+          sources(windows * window, kPadded) {
         const Index period = shifts_first ? length : windows * size;
         for (Index place = 0; place < period; ++place) {
-            if (const Index source = (place + shift) % period; source < length) sources[place] = source;
+            if (const Index source = (place + shift) % period; source < length)
+                sources[place] = source;
         }
     }
 
@@ -62,12 +66,14 @@ class Windows {
 
     // Labels each position by its side of the shift's seams. False if the window has no seam.
     bool label_regions(Index window, float* labels) const {
-        const Index below = window / across.windows % down.windows == down.windows - 1 ? down.shift : 0;
+        const Index below =
+            window / across.windows % down.windows == down.windows - 1 ? down.shift : 0;
         const Index right = window % across.windows == across.windows - 1 ? across.shift : 0;
         if (below == 0 && right == 0) return false;
         for (Index y = 0; y < down.size; ++y) {
             for (Index x = 0; x < across.size; ++x) {
-                *labels++ = (y + below >= down.size ? 2.0F : 0.0F) + (x + right >= across.size ? 1.0F : 0.0F);
+                *labels++ = (y + below >= down.size ? 2.0F : 0.0F) +
+                            (x + right >= across.size ? 1.0F : 0.0F);
             }
         }
         return true;
