@@ -16,7 +16,14 @@ model = dict(
         strides=(2, 2, 2, 2),
         drop_path_rate=0.0,
     ),
-    decode_head=dict(in_channels=[32, 64, 128, 256], channels=32, num_classes=2),
+    decode_head=dict(
+        in_channels=[32, 64, 128, 256],
+        channels=32,
+        num_classes=2,
+        # Not batch norm: the statistics of four crops depend on which kinds of micrograph they
+        # show, so training and validation would normalise differently.
+        norm_cfg=dict(type='GN', num_groups=4),
+    ),
     auxiliary_head=None,
     # Having seen only small crops, the model does badly on a whole image at once.
     test_cfg=dict(mode='slide', crop_size=(96, 96), stride=(80, 80)),
@@ -41,6 +48,11 @@ train_dataloader = dict(
         ],
     ),
 )
+test_pipeline = [
+    dict(type='LoadImageFromFile'),
+    dict(type='LoadAnnotations'),
+    dict(type='PackSegInputs'),
+]
 val_dataloader = test_dataloader = dict(
     batch_size=1,
     num_workers=0,
@@ -51,11 +63,7 @@ val_dataloader = test_dataloader = dict(
         metainfo=metainfo,
         img_suffix='.png',
         data_prefix=dict(img_path='images/val', seg_map_path='labels/val'),
-        pipeline=[
-            dict(type='LoadImageFromFile'),
-            dict(type='LoadAnnotations'),
-            dict(type='PackSegInputs'),
-        ],
+        pipeline=test_pipeline,
     ),
 )
 val_evaluator = test_evaluator = dict(type='IoUMetric')
@@ -65,8 +73,9 @@ val_cfg = dict(type='ValLoop')
 test_cfg = dict(type='TestLoop')
 optim_wrapper = dict(
     type='OptimWrapper',
-    optimizer=dict(type='AdamW', lr=2e-3, weight_decay=0.05),
+    optimizer=dict(type='AdamW', lr=1e-3, weight_decay=0.05),
     paramwise_cfg=dict(norm_decay_mult=0.0),
+    clip_grad=dict(max_norm=1.0),
 )
 param_scheduler = [
     dict(type='LinearLR', start_factor=0.02, by_epoch=False, end=50),
