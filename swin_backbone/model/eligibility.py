@@ -13,6 +13,9 @@ from torch import nn
 from ..backends import Linear, Norm
 from ..torch_internals import PLAIN_TENSORS, constant_when_compiled, has_hooks, members
 
+# Where mmcv and transformers define the decorators that they put on their own `forward`s.
+_OWN_DECORATORS = ('mmengine.utils.misc', 'transformers.modeling_layers')
+
 
 class NotFusable(Exception):
     """Its text is the cause."""
@@ -22,7 +25,7 @@ def plain(parent: Any, name: str, *kinds: type) -> Any:
     """The submodule `name`, if it is exactly one of `kinds`, unwatched and unpatched."""
     module = members(parent).get(name)
     if type(module) not in kinds:
-        raise NotFusable(f'{_label(parent, name)} is a {type(module).__name__}')
+        raise NotFusable(f'{_label(parent, name)} is a {_class_name(module, kinds)}')
     if has_hooks(module):
         raise NotFusable(f'{_label(parent, name)} has a hook')
     if 'forward' in module.__dict__ or is_patched(type(module), 'forward'):
@@ -36,9 +39,21 @@ def is_patched(kind: type, method: str) -> bool:
     for owner in kind.__mro__:
         if method in owner.__dict__:
             function = owner.__dict__[method]
-            # Not `__module__`, which functools.wraps copies.
-            return getattr(function, '__globals__', {}).get('__name__') != owner.__module__
+            while _home(function) in _OWN_DECORATORS and hasattr(function, '__wrapped__'):
+                function = function.__wrapped__
+            return _home(function) != owner.__module__
     return True
+
+
+def is_replaced(library: Any, function: str) -> bool:
+    """Whether a function was written somewhere else than the Python module that holds it."""
+    return _home(getattr(library, function)) != library.__name__
+
+
+def unpatched(module: Any, *methods: str) -> None:
+    for method in methods:
+        if method in module.__dict__ or is_patched(type(module), method):
+            raise NotFusable(f'{_label(module, method)} is patched')
 
 
 def sequence(parent: Any, name: str, length: int, kind: type = nn.Sequential) -> Any:
@@ -66,10 +81,22 @@ def gelu(parent: Any, name: str, *kinds: type) -> None:
         raise NotFusable(f'{_label(parent, name)} is an approximate GELU')
 
 
-def idle_dropout(parent: Any, name: str) -> None:
-    module = plain(parent, name, nn.Dropout)
-    if module.training and module.p:
-        raise NotFusable(f'{_label(parent, name)} is a Dropout with p={module.p}')
+def softmax(parent: Any, name: str) -> None:
+    if plain(parent, name, nn.Softmax).dim != -1:
+        raise NotFusable('the softmax is over another axis')
+
+
+def idle_dropout(parent: Any, *names: str) -> None:
+    for name in names:
+        module = plain(parent, name, nn.Dropout)
+        if module.training and module.p:
+            raise NotFusable(f'{_label(parent, name)} is a Dropout with p={module.p}')
+
+
+def tensor(value: Any) -> Any:
+    if type(value) not in PLAIN_TENSORS:
+        raise NotFusable(f'one of its weights is a {type(value).__name__}')
+    return value
 
 
 def patch_projection(parent: Any, name: str, patch: tuple[int, int]) -> Linear:
@@ -84,11 +111,22 @@ def patch_projection(parent: Any, name: str, patch: tuple[int, int]) -> Linear:
 
 def _weight_and_bias(module: Any, parent: Any, name: str) -> tuple[Any, Any]:
     weight, bias = module.weight, module.bias
-    for tensor in (weight, weight if bias is None else bias):
-        if type(tensor) not in PLAIN_TENSORS:  # quantisers swap in subclasses
-            raise NotFusable(f'{_label(parent, name)} holds a {type(tensor).__name__}')
+    for value in (weight, weight if bias is None else bias):
+        if type(value) not in PLAIN_TENSORS:  # quantisers swap in subclasses
+            raise NotFusable(f'{_label(parent, name)} holds a {type(value).__name__}')
     return weight, bias
 
 
 def _label(parent: Any, name: str) -> str:
     return f'{type(parent).__name__}.{name}'
+
+
+def _class_name(module: Any, kinds: tuple[type, ...]) -> str:
+    """In full where it would be mistaken for the plain class, as peft's `Linear` would."""
+    kind = type(module)
+    is_alike = kind.__name__ in [other.__name__ for other in kinds]
+    return f'{kind.__module__}.{kind.__name__}' if is_alike else kind.__name__
+
+
+def _home(function: Any) -> str | None:
+    return getattr(function, '__globals__', {}).get('__name__')  # wraps() copies `__module__`

@@ -7,6 +7,8 @@ from torch import Tensor, nn
 from ..backends import Linear
 from . import eligibility
 
+Place = tuple[nn.Module, str]  # a parent, and its name for a layer
+
 
 class Mlp(nn.Module):
     def __init__(self, *, width: int, hidden: int, activation: nn.Module, drop: float) -> None:
@@ -18,15 +20,16 @@ class Mlp(nn.Module):
         return self.layers(x)
 
 
-def read_mlp(ffn: nn.Module, *other_kinds: type) -> tuple[Linear, Linear]:
-    """The two layers of an `Mlp`, or of mmcv's `FFN`, which is laid out alike."""
-    layers = eligibility.plain(ffn, 'layers', nn.Sequential, *other_kinds)
-    expand = eligibility.plain(layers, '0', nn.Sequential, *other_kinds)
-    if len(layers) != 3 or len(expand) != 3:
-        raise eligibility.NotFusable('it has gained or lost a layer')
+def read_mlp(ffn: nn.Module) -> tuple[Linear, Linear]:
+    first, second = mlp_layers(ffn)
+    return eligibility.linear(*first), eligibility.linear(*second)
+
+
+def mlp_layers(ffn: nn.Module, kind: type = nn.Sequential) -> tuple[Place, Place]:
+    """Where the two layers are in an `Mlp`, or in mmcv's `FFN`, if only GELU is between them."""
+    layers = eligibility.sequence(ffn, 'layers', 3, kind)
+    expand = eligibility.sequence(layers, '0', 3, kind)
     eligibility.gelu(expand, '1')
     eligibility.idle_dropout(expand, '2')
     eligibility.idle_dropout(layers, '2')
-    return eligibility.linear(expand, '0', *other_kinds), eligibility.linear(
-        layers, '1', *other_kinds
-    )
+    return (expand, '0'), (layers, '1')

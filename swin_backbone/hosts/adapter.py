@@ -1,0 +1,84 @@
+"""What each host's file provides: an adapter for each of that library's classes."""
+
+from __future__ import annotations
+
+from typing import Any, Protocol
+
+from torch import Tensor, nn
+
+from ..backends import Patches
+from ..backends.geometry import Pair
+from ..model import eligibility
+from ..model.eligibility import NotFusable
+from ..model.fusion import Part
+
+
+class Engine(Protocol):
+    """Computes what an adapter has read: with a back end, or in a probe with the reference."""
+
+    def step(self, x: Tensor, step: Any) -> Tensor: ...
+
+    def block(self, x: Tensor, attention: Part, mlp: Part, recompute: bool) -> Tensor: ...
+
+
+class Adapter:
+    """Stands in for the `forward` of one of a host's classes.
+
+    A subclass has `forward(self, module, ...)`, with the host's other parameters and its result.
+    That raises NotFusable, before it has drawn a random number, if the host's code must run.
+    """
+
+    methods: tuple[str, ...] = ()  # the host's others that `forward` stands in for
+    takes_tokens = False  # (B, H * W, C) and the map's size, and not (B, H, W, C)
+    forward: Any
+
+    def __init__(self, library: Any, engine: Engine) -> None:
+        self.library = library  # the Python module that defines the host's classes
+        self.engine = engine
+
+    def window(self, module: Any) -> Pair:
+        """The size of the pieces that the module cuts a map into."""
+        raise NotImplementedError
+
+    def width(self, module: Any) -> int:
+        """The channels of the map that the module takes."""
+        for child in module.children():
+            if isinstance(child, nn.LayerNorm):
+                return child.normalized_shape[0]
+        raise NotFusable(f'{type(module).__name__} has no LayerNorm')
+
+    def arguments(self, module: Any, x: Tensor) -> tuple[Any, ...]:
+        """For a probe: how the host passes a (B, H, W, C) map. `module` is a copy, to change."""
+        return (x.flatten(1, 2), tuple(x.shape[1:3])) if self.takes_tokens else (x,)
+
+
+class Merge(Adapter):
+    """The authors' merge of 2x2 tokens, as every host but OpenMMLab has it."""
+
+    post_norm = False
+
+    def forward(self, merge: Any, x: Tensor) -> Any:
+        return self.engine.step(as_map(x), self.read(merge))
+
+    def read(self, merge: Any) -> Patches:
+        norm = eligibility.norm(merge, 'norm', self.post_norm)
+        return Patches(norm, eligibility.linear(merge, 'reduction'), (2, 2), channels_last=True)
+
+    def window(self, merge: Any) -> Pair:
+        return 2, 2
+
+    def width(self, merge: Any) -> int:
+        return merge.reduction.in_features // 4
+
+
+class MergeV2(Merge):
+    post_norm = True
+
+
+def as_map(x: Tensor, size: Pair | None = None) -> Tensor:
+    """(B, H, W, C), from that or from (B, H * W, C) and a size. The host reports other shapes."""
+    if size is None and x.dim() == 4:
+        return x
+    if size is not None and x.dim() == 3 and x.shape[1] == size[0] * size[1]:
+        return x.unflatten(1, (size[0], size[1]))
+    raise NotFusable('its input has an unusual shape')

@@ -1,0 +1,105 @@
+"""A host's module is switched by giving that one object a subclass of its class.
+
+A `forward` stored on the object would go on pointing at it from DataParallel's replicas. With a
+subclass, the object's attributes stay as they are, and every copy computes with its own weights.
+"""
+
+from __future__ import annotations
+
+import logging
+import sys
+from functools import cache
+from typing import Any, NamedTuple
+
+from torch import Tensor, nn
+
+from .. import backends, log
+from ..model import eligibility, fusion
+from ..model.eligibility import NotFusable
+from . import known
+
+
+class _Backend(NamedTuple):
+    name: str
+
+    def step(self, x: Tensor, step: Any) -> Tensor:
+        return backends.run(self.name, x, step)
+
+    def block(self, x: Tensor, attention: fusion.Part, mlp: fusion.Part, recompute: bool) -> Tensor:
+        return fusion.run_block(self.name, x, attention, mlp, recompute)
+
+
+_hosts: dict[type, type] = {}  # for each of our subclasses, the host's class
+
+
+def host_class(module: nn.Module) -> type:
+    """The class that the module had before it was switched."""
+    return _hosts.get(type(module), type(module))
+
+
+def is_switched(module: nn.Module) -> bool:
+    return isinstance(module, tuple(_hosts))
+
+
+def is_buried(module: nn.Module) -> bool:
+    """Whether someone else has put a subclass over ours."""
+    return is_switched(module) and type(module) not in _hosts
+
+
+def switch(module: nn.Module, backend: str) -> None:
+    module.__class__ = _subclass(host_class(module), backend)
+
+
+def switch_back(module: nn.Module) -> None:
+    if type(module) in _hosts:
+        module.__class__ = host_class(module)
+
+
+def say_unfused(host: type, cause: str) -> None:
+    log.once(logging.WARNING, f'{host.__name__} runs its own code, unaccelerated, where {cause}')
+
+
+@cache
+def _subclass(host: Any, backend: str) -> Any:
+    adapter = known.adapter_for(host)(sys.modules[host.__module__], _Backend(backend))
+    methods = ('forward', *adapter.methods)
+
+    def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
+        x = args[0] if args else kwargs.get(first_parameter)
+        if not backends.needs_modules(backend, x):  # type: ignore[arg-type]
+            try:
+                for method in methods:
+                    is_own = method != 'forward' and method in self.__dict__
+                    if is_own or eligibility.is_patched(host, method):
+                        raise NotFusable(f'its {method} is patched')
+                return adapter.forward(self, *args, **kwargs)
+            except NotFusable as cause:
+                say_unfused(host, cause.args[0])
+        return host.forward(self, *args, **kwargs)
+
+    def reduce(self: Any, protocol: int) -> Any:
+        return _rebuild, (host, backend, _version(host)), nn.Module.__getstate__(self)
+
+    def prepare_scriptable(self: Any) -> Any:
+        say_unfused(host, 'torch.jit.script has been called, which undoes accelerate()')
+        switch_back(self)
+        return self
+
+    first_parameter = adapter.forward.__code__.co_varnames[2]
+    members = dict(forward=forward, __reduce_ex__=reduce, __prepare_scriptable__=prepare_scriptable)
+    # Under the host's name, by which FSDP's policies and `device_map` look for blocks.
+    subclass = type(host)(host.__name__, (host,), dict(members, __module__=__name__))
+    _hosts[subclass] = host
+    return subclass
+
+
+def _rebuild(host: type, backend: str, version: str) -> Any:
+    """Pickles name this function, so its place and its arguments must stay."""
+    if version == _version(host):
+        return object.__new__(_subclass(host, backend))
+    say_unfused(host, f'it was pickled with version {version}. Call accelerate() again')
+    return object.__new__(host)
+
+
+def _version(host: type) -> str:
+    return str(sys.modules[host.__module__.partition('.')[0]].__version__)

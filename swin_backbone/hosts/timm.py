@@ -1,0 +1,98 @@
+"""timm's Swin and SwinV2, and so the encoders of segmentation_models_pytorch."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from timm import layers
+from torch import Tensor, nn
+
+from ..backends import Attention, Linear, Windows, geometry
+from ..backends.geometry import Pair
+from ..model import eligibility
+from ..model.eligibility import NotFusable
+from . import branches, buffers
+from .adapter import Adapter, as_map
+from .branches import Half, Layer, layer
+
+
+class Block(Adapter):
+    methods = ('_attn', 'get_attn_mask')
+    post_norm = False
+
+    def forward(self, block: Any, x: Tensor) -> Tensor:
+        windows = self.windows(block, as_map(x))
+        attn = eligibility.plain(block, 'attn', self.library.WindowAttention)
+        mlp = eligibility.plain(block, 'mlp', layers.Mlp)
+        eligibility.softmax(attn, 'softmax')
+        eligibility.gelu(mlp, 'act', layers.GELU)
+        eligibility.plain(mlp, 'norm', nn.Identity)
+        eligibility.idle_dropout(attn, 'attn_drop', 'proj_drop')
+        eligibility.idle_dropout(mlp, 'drop1', 'drop2')
+        halves = (
+            self.half(block, 1, self.qkv(attn), layer(attn, 'proj')),
+            self.half(block, 2, layer(mlp, 'fc1'), layer(mlp, 'fc2')),
+        )
+        return branches.run_block(self.engine, x, self.attention(attn, windows), halves)
+
+    def half(self, block: Any, number: int, first: Layer, second: Layer) -> Half:
+        norm = eligibility.norm(block, f'norm{number}', self.post_norm, layers.LayerNorm)
+        drop_path = branches.drop_path(block, f'drop_path{number}', layers.DropPath)
+        return Half(norm, first, second, drop_path)
+
+    def qkv(self, attn: Any) -> Layer:
+        return layer(attn, 'qkv')
+
+    def attention(self, attn: Any, windows: Windows) -> Attention:
+        eligibility.unpatched(attn, '_get_rel_pos_bias')
+        # With `fused_attn`, timm leaves the scale to torch, whatever `scale` says.
+        scale = (attn.proj.in_features // attn.num_heads) ** -0.5 if attn.fused_attn else attn.scale
+        return branches.dot_product(attn, scale, windows)
+
+    def windows(self, block: Any, x: Tensor) -> Windows:
+        """timm shifts and then pads. It has fitted window and shift to the size it was built for."""
+        size, shift = self.window(block), (block.shift_size[0], block.shift_size[1])
+        windows = Windows(x.shape[1], x.shape[2], size, shift, shifts_first=True)
+        if not block.dynamic_mask and not _has_mask_for(block, windows):
+            raise NotFusable('its attn_mask is not the usual one for this size')
+        return windows
+
+    def window(self, block: Any) -> Pair:
+        return block.window_size[0], block.window_size[1]
+
+    def arguments(self, block: Any, x: Tensor) -> tuple[Any, ...]:
+        if not block.dynamic_mask:
+            block.input_resolution = x.shape[1:3]
+            block.attn_mask = block.get_attn_mask()
+        return (x,)
+
+
+class BlockV2(Block):
+    post_norm = True
+
+    def qkv(self, attn: Any) -> Layer:
+        qkv = layer(attn, 'qkv')
+        if attn.q_bias is None:
+            return qkv
+        bias = torch.cat([attn.q_bias, attn.k_bias, attn.v_bias])
+        if not attn.qkv_bias_separate:
+            return branches.weights(attn.qkv.weight, bias)
+
+        def read() -> Linear:
+            weight, own = qkv.read()
+            return Linear(weight, bias if own is None else own + bias)
+
+        return Layer(read, lambda x: qkv.call(x).add_(bias))
+
+    def attention(self, attn: Any, windows: Windows) -> Attention:
+        return branches.cosine(attn, attn.cpb_mlp, windows)
+
+
+def _has_mask_for(block: Any, windows: Windows) -> bool:
+    mask, (height, width) = block.attn_mask, block.input_resolution
+    if mask is None or not geometry.is_shifted(windows):
+        return mask is None and not geometry.is_shifted(windows)
+    if geometry.grid(windows) != geometry.grid(Windows(height, width, windows.size)):
+        return False
+    return buffers.is_usual_mask(mask, height, width, *windows.size, *windows.shift)

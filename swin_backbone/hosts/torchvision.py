@@ -1,0 +1,71 @@
+"""torchvision's Swin and SwinV2."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torchvision.ops import MLP, StochasticDepth
+
+from ..backends import Attention, Windows
+from ..backends.geometry import Pair
+from ..model import eligibility
+from ..model.eligibility import NotFusable
+from . import branches
+from .adapter import Adapter, as_map
+from .branches import Half, layer, weights
+
+
+class Block(Adapter):
+    post_norm = False
+    attention_class = 'ShiftedWindowAttention'
+
+    def forward(self, block: Any, x: Tensor) -> Tensor:
+        attn = eligibility.plain(block, 'attn', getattr(self.library, self.attention_class))
+        eligibility.unpatched(attn, 'get_relative_position_bias')
+        if eligibility.is_replaced(self.library, 'shifted_window_attention'):
+            raise NotFusable('shifted_window_attention is patched')
+        if attn.training and (attn.attention_dropout or attn.dropout):
+            raise NotFusable('its attention has dropout')
+        mlp = eligibility.sequence(block, 'mlp', 5, MLP)
+        eligibility.gelu(mlp, '1')
+        eligibility.idle_dropout(mlp, '2', '4')
+        drop_path = branches.drop_path(block, 'stochastic_depth', StochasticDepth, 'p')
+        norm1, norm2 = (eligibility.norm(block, n, self.post_norm) for n in ('norm1', 'norm2'))
+        qkv = weights(attn.qkv.weight, self.qkv_bias(attn))
+        halves = (
+            Half(norm1, qkv, weights(attn.proj.weight, attn.proj.bias), drop_path),
+            Half(norm2, layer(mlp, '0'), layer(mlp, '3'), drop_path),
+        )
+        attention = self.attention(attn, self.windows(block, as_map(x)), x.shape[3])
+        return branches.run_block(self.engine, x, attention, halves, flat_mlp=False)
+
+    def qkv_bias(self, attn: Any) -> Tensor | None:
+        return attn.qkv.bias
+
+    def attention(self, attn: Any, windows: Windows, width: int) -> Attention:
+        return branches.dot_product(attn, (width // attn.num_heads) ** -0.5, windows)
+
+    def windows(self, block: Any, x: Tensor) -> Windows:
+        """torchvision does not shift along an axis that one window covers."""
+        size, (down, across) = self.window(block), block.attn.shift_size
+        shift = (down if x.shape[1] > size[0] else 0, across if x.shape[2] > size[1] else 0)
+        return Windows(x.shape[1], x.shape[2], size, shift)
+
+    def window(self, block: Any) -> Pair:
+        return block.attn.window_size[0], block.attn.window_size[1]
+
+
+class BlockV2(Block):
+    post_norm = True
+    attention_class = 'ShiftedWindowAttentionV2'
+
+    def qkv_bias(self, attn: Any) -> Tensor | None:
+        if attn.qkv.bias is None:
+            return None
+        q, k, v = attn.qkv.bias.chunk(3)
+        return torch.cat([q, torch.zeros_like(k), v])
+
+    def attention(self, attn: Any, windows: Windows, width: int) -> Attention:
+        return branches.cosine(attn, attn.cpb_mlp, windows)

@@ -1,0 +1,30 @@
+import logging
+
+import pytest
+
+from swin_backbone import backends
+from swin_backbone import log as messages
+
+from ..backends.conftest import backend  # noqa: F401
+
+
+@pytest.fixture
+def warnings(monkeypatch):
+    """The lines that tell the user of a slower path."""
+    lines = []
+    write = lambda level, line: lines.append(line) if level >= logging.WARNING else None  # noqa: E731
+    monkeypatch.setattr(messages, '_write', write)
+    return lines
+
+
+@pytest.fixture
+def steps(monkeypatch):
+    """The kinds of the steps that reach a back end. Parity alone would hold with none."""
+    seen, run = [], backends.run
+
+    def spy(name, x, *steps, **options):
+        seen.extend(type(step).__name__ for step in steps)
+        return run(name, x, *steps, **options)
+
+    monkeypatch.setattr(backends, 'run', spy)
+    return seen
