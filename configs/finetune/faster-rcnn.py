@@ -22,17 +22,20 @@ model = dict(
     test_cfg=dict(rcnn=dict(score_thr=0.01)),
 )
 
-resize = dict(type='Resize', scale=(800, 800), keep_ratio=True)
 train_pipeline = [
     dict(type='LoadImageFromFile'),
     dict(type='LoadAnnotations'),
-    resize,
+    dict(type='RandomResize', scale=(800, 800), ratio_range=(0.8, 1.2), keep_ratio=True),
     dict(type='RandomCrop', crop_size=(800, 800), allow_negative_crop=True),
     dict(type='FilterAnnotations', min_gt_bbox_wh=(2, 2), keep_empty=False),  # the crop's slivers
     dict(type='RandomFlip', prob=0.5),
     dict(type='PackDetInputs'),
 ]
-test_pipeline = [dict(type='LoadImageFromFile'), resize, dict(type='PackDetInputs')]
+test_pipeline = [
+    dict(type='LoadImageFromFile'),
+    dict(type='Resize', scale=(800, 800), keep_ratio=True),
+    dict(type='PackDetInputs'),
+]
 train_dataloader = dict(
     batch_size=2,
     sampler=dict(type='InfiniteSampler'),

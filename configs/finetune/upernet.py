@@ -15,18 +15,17 @@ model = dict(
     auxiliary_head=None,
 )
 
-resize = dict(type='Resize', scale=(800, 800), keep_ratio=True)
 train_pipeline = [
     dict(type='LoadImageFromFile'),
     dict(type='LoadAnnotations'),
-    resize,
+    dict(type='RandomResize', scale=(800, 800), ratio_range=(0.8, 1.2), keep_ratio=True),
     dict(type='RandomCrop', crop_size=(512, 512), cat_max_ratio=0.97),
     dict(type='RandomFlip', prob=0.5),
     dict(type='PackSegInputs'),
 ]
 test_pipeline = [
     dict(type='LoadImageFromFile'),
-    resize,
+    dict(type='Resize', scale=(800, 800), keep_ratio=True),
     dict(type='LoadAnnotations'),
     dict(type='PackSegInputs'),
 ]

@@ -56,9 +56,11 @@ def fit_images(cfg: Config, plan: Plan) -> None:
     for step in dicts_in([cfg[key] for key in cfg if key.endswith(('_pipeline', '_dataloader'))]):
         if step.get('type') == 'RandomCrop':
             step['crop_size'] = (plan.crop, plan.crop)
-        elif step.get('type') == 'Resize':
-            del step['scale']
-            step.update(dict(scale=(plan.size, plan.size)) if plan.size else dict(scale_factor=2.0))
+        elif step.get('type') in ('Resize', 'RandomResize') and plan.size:
+            step['scale'] = (plan.size, plan.size)
+        elif step.get('type') in ('Resize', 'RandomResize'):
+            step.clear()
+            step.update(type='Resize', scale_factor=2.0, keep_ratio=True)
 
 
 def fit_schedule(cfg: Config, plan: Plan, steps: int, lr: float, device: Device) -> None:
