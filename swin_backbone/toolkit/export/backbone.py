@@ -8,9 +8,10 @@ from typing import Any
 import torch
 from mmengine.utils import digit_version
 
-from ..errors import UsageError, require
-from ..files import replacing
-from ..openmmlab import SwinBackbone
+from ...errors import UsageError, require
+from ...files import replacing
+from ...openmmlab import SwinBackbone
+from .runtime import onnx_runtime, open_session
 
 # (B, H, W): one with maps of a single token, one with padding everywhere, one with little.
 CHECKED_SHAPES = ((1, 19, 30), (3, 157, 243), (1, 448, 224))
@@ -19,14 +20,14 @@ TOLERANCE = 1e-3  # of the largest value in a map
 
 def export_onnx(backbone: SwinBackbone, out: Path) -> float:
     """Returns the largest difference from ONNX Runtime. `out` appears only if that is small."""
-    runtime = require('onnxruntime', 'export')
+    onnx_runtime()
     require('onnx', 'export')
     backbone.eval()
     channels = backbone.patch_embed.projection.in_channels
     names = [f'stage{i}' for i in sorted(set(backbone.out_indices))]
     with replacing(out) as partial:
         _write(backbone, torch.randn(2, channels, 500, 620), names, partial)
-        session = runtime.InferenceSession(str(partial), providers=['CPUExecutionProvider'])
+        session = open_session(partial)
         return max(
             _difference(backbone, session, torch.randn(batch, channels, height, width))
             for batch, height, width in CHECKED_SHAPES

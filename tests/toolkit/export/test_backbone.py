@@ -3,9 +3,10 @@
 import pytest
 import torch
 
-from swin_backbone.toolkit import export
+from swin_backbone.toolkit.export import backbone
+from swin_backbone.toolkit.export.runtime import open_session
 
-from ..helpers import ROOT, SMALL, assert_maps_close, command, refusal, small
+from ...helpers import ROOT, SMALL, assert_maps_close, command, refusal, small
 
 TWO_STAGES = dict(depths=(2, 2), num_heads=(1, 2), out_indices=(0, 1))
 SHAPES = [(1, 3, 5, 9), (1, 3, 28, 56), (3, 3, 61, 130)]
@@ -13,10 +14,10 @@ needs_dynamo = pytest.mark.skipif(torch.__version__ < '2.9', reason='symbolic si
 
 
 def assert_file_follows(path, model):
-    onnx, runtime = pytest.importorskip('onnx'), pytest.importorskip('onnxruntime')
+    onnx = pytest.importorskip('onnx')
     graph = onnx.load(path)
     assert {node.domain for node in graph.graph.node} == {''} and not graph.functions
-    session = runtime.InferenceSession(str(path))
+    session = open_session(path)
     for image in map(torch.randn, SHAPES):
         maps = session.run(None, {session.get_inputs()[0].name: image.numpy()})
         assert_maps_close([torch.from_numpy(x) for x in maps], model(image))
@@ -58,7 +59,7 @@ def test_a_graph_that_fails_its_check_is_not_written(tmp_path, monkeypatch):
         other = small(**TWO_STAGES, qk_scale=0.01).eval()
         trace(other, path)
 
-    monkeypatch.setattr(export, '_write', write_another_model)
+    monkeypatch.setattr(backbone, '_write', write_another_model)
     assert 'differs from PyTorch' in refusal('export', *files(tmp_path, TWO_STAGES)[1])
     assert not [*(tmp_path / 'out').iterdir()]
 

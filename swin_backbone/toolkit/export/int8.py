@@ -1,0 +1,48 @@
+"""A traced model's weights and products in 8 bits, by ONNX Runtime's own quantizers.
+
+Linear layers find the range of their input as they run, because a transformer's activations have
+outliers that no fixed range serves. Convolutions are fast only with a range fixed beforehand.
+"""
+
+from __future__ import annotations
+
+import logging
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from .runtime import onnx_runtime
+
+
+def quantize(content: Any, images: Iterable[np.ndarray], out: Path) -> None:
+    """`images` fix the ranges for the convolutions."""
+    tools = onnx_runtime('onnxruntime.quantization')
+    inputs = (dict(image=image) for image in images)
+    # Weights of 7 bits, since sums of 8-bit products overflow on processors without VNNI.
+    weights = dict(per_channel=True, reduce_range=True, weight_type=tools.QuantType.QInt8)
+    convolutions, linear = _layers(content.graph)
+    logging.disable(logging.WARNING)  # advice on the tools' own options
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            half = Path(folder) / 'half.onnx'
+            half.write_bytes(content.SerializeToString())
+            tools.quantize_static(
+                half,
+                half,
+                SimpleNamespace(get_next=lambda: next(inputs, None)),
+                op_types_to_quantize=['Conv', 'Relu'],
+                nodes_to_quantize=convolutions,
+                activation_type=tools.QuantType.QUInt8,
+                **weights,
+            )
+            tools.quantize_dynamic(half, out, ['MatMul'], nodes_to_quantize=linear, **weights)
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+def _layers(graph: Any) -> tuple[list[str], list[str]]:
+    return [], []

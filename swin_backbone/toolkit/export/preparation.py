@@ -1,0 +1,94 @@
+"""The test pipeline and the data preprocessor, as operations that can be traced.
+
+While tracing, a size is a tensor, and Python's `min`, `int` and `if` would freeze it.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ..data.scaling import fit_bands
+from ..prediction.model import TrainedModel
+
+
+def graph_input(model: TrainedModel, path: Any) -> np.ndarray:
+    """An image file as the graph takes it: (H, W, bands), unscaled, with three bands as RGB."""
+    reader = model.reader
+    if reader.scaling:
+        pixels = fit_bands(reader.load(path), len(reader.scaling.low), path)
+        is_bytes = set(reader.scaling.low) == {0} and set(reader.scaling.high) == {255}
+    else:
+        pixels = reader(path)
+        is_bytes = reader.own_loader is None or pixels.dtype == np.uint8
+    if pixels.shape[2] == 3 and model.reads_bgr:
+        pixels = pixels[..., ::-1]
+    if is_bytes:
+        return np.ascontiguousarray(pixels.clip(0, 255), np.uint8)
+    return np.ascontiguousarray(pixels, np.float32)
+
+
+def size_of(x: Tensor, axes: tuple[int, ...] = (2, 3)) -> Tensor:
+    return torch.stack([torch.scalar_tensor(x.shape[axis], dtype=torch.long) for axis in axes])
+
+
+class Preparation(nn.Module):
+    def __init__(self, model: TrainedModel, example: np.ndarray) -> None:
+        super().__init__()
+        self.preprocessor, self.scaling = model.module.data_preprocessor, model.reader.scaling
+        self.resizes = model.pipeline.transforms[:-1]
+        self.rounds = model.read(example).dtype == np.uint8
+        self.bands = example.shape[2]
+        self.to_bgr = model.reads_bgr and self.bands == 3
+        if model.is_segmenter:
+            padding = self.preprocessor.test_cfg or {}
+            self.least_size, self.divisor = padding.get('size'), padding.get('size_divisor') or 1
+            self.swaps, self.fill = self.preprocessor.channel_conversion, self.preprocessor.pad_val
+        else:
+            self.least_size, self.divisor = None, self.preprocessor.pad_size_divisor
+            self.swaps = self.preprocessor._channel_conversion
+            self.fill = self.preprocessor.pad_value
+        self.swaps &= self.bands == 3
+
+    def pixels(self, image: Tensor) -> Tensor:
+        """(H, W, bands) -> (1, bands, h, w), as the pipeline leaves it."""
+        x = image.float().permute(2, 0, 1)[None]
+        x = x[:, [2, 1, 0]] if self.to_bgr else x
+        if self.scaling:
+            low, high = torch.tensor([self.scaling.low, self.scaling.high])[..., None, None]
+            x = ((x - low) * (255 / (high - low))).nan_to_num(0.0, 255.0, 0.0)
+        for resize in self.resizes:
+            height, width = _resized(size_of(x), resize).unbind()
+            x = F.interpolate(x, (height, width), mode='bilinear', align_corners=False)
+            x = (x + 0.5).floor() if self.rounds else x
+        return x
+
+    def forward(self, image: Tensor) -> tuple[Tensor, Tensor]:
+        """The network's input, and its (height, width) without the padding."""
+        x = self.pixels(image)
+        x = x[:, [2, 1, 0]] if self.swaps else x
+        if hasattr(self.preprocessor, 'mean'):
+            x = (x - self.preprocessor.mean) / self.preprocessor.std
+        size = size_of(x)
+        padded = (size + self.divisor - 1) // self.divisor * self.divisor
+        if self.least_size:
+            padded = torch.maximum(size, torch.tensor(self.least_size))
+        below, right = (padded - size).unbind()
+        return F.pad(x, (0, right, 0, below), value=float(self.fill)), size  # type: ignore[arg-type]
+
+
+def _resized(size: Tensor, resize: Any) -> Tensor:
+    """mmcv's `Resize`, in Python's own precision so that halves round the same way."""
+    size = size.double()
+    if resize.scale:
+        target = torch.tensor(resize.scale[::-1], dtype=torch.double)
+    else:
+        target = (size * torch.tensor(resize.scale_factor[::-1], dtype=torch.double) + 0.5).floor()
+    if resize.keep_ratio:
+        factor = torch.minimum(target.max() / size.max(), target.min() / size.min())
+        target = (size * factor + 0.5).floor()
+    return target.clamp(min=1).long()

@@ -1,0 +1,128 @@
+"""`swin_backbone.Predictor`."""
+
+from __future__ import annotations
+
+import itertools
+import logging
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from ... import log
+from ...errors import UsageError
+from ..data.reader import picture
+from ..runs.trained import open_trained
+from . import pictures, tiles
+from .model import TrainedModel
+from .results import Prediction, from_sample
+from .sizes import Tiling
+
+GPU_BATCH = 4
+
+
+class Predictor:
+    """A trained detector or segmenter. Call it with an image, or with a list of them.
+
+    An image is a path, a PIL image, or an array (H, W) or (H, W, bands) whose three bands are RGB.
+
+    Args:
+        run: A run's directory, or a config file.
+        checkpoint: By default the run's best, or else its last.
+        device: By default CUDA, if there is any.
+        score_thr: Objects that score no more than this are left out.
+        tile: A side, or (width, height), of the tiles to cut every larger image into; 0 for none.
+            By default, an image over twice the size of the training images is cut to their size.
+        batch_size: How many images or tiles of one size go through the model together.
+            By default 1 on a CPU, and 4 elsewhere.
+        cfg_options: Overrides of the config, as in `{'model.test_cfg.rcnn.max_per_img': 500}`.
+    """
+
+    def __init__(
+        self,
+        run: str | os.PathLike[str],
+        checkpoint: str | os.PathLike[str] | None = None,
+        *,
+        device: str | torch.device | None = None,
+        score_thr: float = 0.3,
+        tile: int | tuple[int, int] | None = None,
+        batch_size: int | None = None,
+        cfg_options: dict[str, Any] | None = None,
+    ) -> None:
+        if not 0 <= score_thr <= 1:
+            raise UsageError(f'score_thr must be from 0 to 1, got {score_thr:g}')
+        if batch_size is not None and batch_size < 1:
+            raise UsageError(f'batch_size must be at least 1, got {batch_size}')
+        device = torch.device(device or ('cuda' if torch.cuda.is_available() else 'cpu'))
+        cfg, self._checkpoint = open_trained(run, checkpoint, cfg_options)
+        self._model = TrainedModel(cfg, self._checkpoint, device)
+        self._tiling = Tiling(self._model, tile)
+        self._threshold = score_thr
+        self._batch_size = batch_size or (1 if device.type == 'cpu' else GPU_BATCH)
+
+        module = self._model.module
+        limits = getattr(getattr(module, 'roi_head', module), 'test_cfg', None) or {}
+        self._most_objects = limits.get('max_per_img')
+        if hasattr(module, 'roi_head') and 'score_thr' in limits:  # spares the mask head the rest
+            limits['score_thr'] = max(limits['score_thr'], score_thr)
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self._model.classes
+
+    def __call__(self, images: Any) -> Any:
+        """A `Prediction` for one image. A list of them for several, or for (N, H, W, bands)."""
+        is_batch = images.ndim == 4 if hasattr(images, 'ndim') else isinstance(images, Iterable)
+        if isinstance(images, (str, bytes, Path)) or not is_batch:
+            return self([images])[0]
+        return list(self._predict(map(self._model.read, images)))
+
+    def draw(self, image: Any, prediction: Prediction) -> Image.Image:
+        """The image with the prediction's outlines on it."""
+        pixels = self._model.read(image)
+        if pixels.shape[:2] != prediction.shape:
+            raise UsageError(
+                f'the prediction is for an image of shape {prediction.shape}, '
+                f'not {pixels.shape[:2]}'
+            )
+        return self._draw(pixels, prediction)
+
+    def _draw(self, pixels: np.ndarray, prediction: Prediction) -> Image.Image:
+        shown = picture(pixels)
+        is_bgr = self._model.reads_bgr or pixels.shape[2] != 3
+        return pictures.draw(shown[..., ::-1] if is_bgr else shown, prediction)
+
+    def _predict(self, images: Iterable[np.ndarray]) -> Iterator[Prediction]:
+        for chunk in _chunks(images, self._batch_size):
+            layouts = [tiles.layout(x.shape[:2], self._tiling(x.shape[:2])) for x in chunk]
+            parts = self._predict_whole(
+                pixels[y1:y2, x1:x2]
+                for pixels, layout in zip(chunk, layouts)
+                for x1, y1, x2, y2 in layout
+            )
+            for pixels, layout in zip(chunk, layouts):
+                yield tiles.merge(itertools.islice(parts, len(layout)), layout, pixels.shape[:2])
+
+    def _predict_whole(self, pieces: Iterable[np.ndarray]) -> Iterator[Prediction]:
+        # Only equal sizes share a batch: padding would make a result depend on its neighbours.
+        for shape, alike in itertools.groupby(pieces, lambda pixels: pixels.shape[:2]):
+            for batch in _chunks(alike, self._batch_size):
+                for sample in self._model.samples(batch):
+                    found = from_sample(sample, self.classes, shape, self._threshold)
+                    if self._threshold and len(found.scores) == self._most_objects:
+                        log.once(
+                            logging.WARNING,
+                            f'An image has {self._most_objects} objects, the most that max_per_img '
+                            "in the config's model.test_cfg allows, so some may be missing",
+                        )
+                    yield found
+
+
+def _chunks(items: Iterable[Any], size: int) -> Iterator[list[Any]]:
+    remaining = iter(items)
+    while chunk := list(itertools.islice(remaining, size)):
+        yield chunk

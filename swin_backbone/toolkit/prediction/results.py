@@ -1,0 +1,137 @@
+"""What a model found in one image."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Patch(NamedTuple):
+    """A mask, cut down to the rectangle that holds it."""
+
+    left: int
+    top: int
+    pixels: np.ndarray
+
+    @classmethod
+    def of(cls, mask: np.ndarray) -> Patch:
+        rows, columns = np.flatnonzero(mask.any(1)), np.flatnonzero(mask.any(0))
+        if not len(rows):
+            return cls(0, 0, np.zeros((0, 0), bool))
+        pixels = mask[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
+        return cls(int(columns[0]), int(rows[0]), pixels.astype(bool))
+
+    def moved(self, right: int, down: int) -> Patch:
+        return Patch(self.left + right, self.top + down, self.pixels)
+
+    @property
+    def box(self) -> tuple[int, int, int, int]:
+        height, width = self.pixels.shape
+        return self.left, self.top, self.left + width, self.top + height
+
+    def paste(self, mask: np.ndarray) -> np.ndarray:
+        left, top, right, bottom = self.box
+        mask[top:bottom, left:right] |= self.pixels
+        return mask
+
+
+class Masks(Sequence):
+    """`masks[i]` is (H, W) bool, made on demand: a thousand masks of 24 megapixels are 24 GB."""
+
+    def __init__(self, patches: Sequence[Patch], shape: tuple[int, int]) -> None:
+        self._patches, self._shape = list(patches), shape
+
+    def __len__(self) -> int:
+        return len(self._patches)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, (int, np.integer)):
+            return self._patches[index].paste(np.zeros(self._shape, bool))
+        return Masks([self._patches[i] for i in np.arange(len(self))[index]], self._shape)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        masks = np.zeros((len(self), *self._shape), bool)
+        for patch, mask in zip(self._patches, masks):
+            patch.paste(mask)
+        return masks.astype(dtype or bool, copy=False)
+
+    def __repr__(self) -> str:
+        return f'<{len(self)} masks of shape {self._shape}>'
+
+
+def patches_of(masks: Masks) -> list[Patch]:
+    return masks._patches
+
+
+@dataclass(eq=False)
+class Prediction:
+    """Objects are in order of falling score. Everything is in the pixels of the image given.
+
+    Args:
+        classes: The model's class names, which labels index.
+        shape: The image's (height, width).
+        boxes: (N, 4): x1, y1, x2, y2.
+        scores, labels: (N,).
+        masks: N arrays (H, W) of bool, or None if the model has no masks.
+        label_map: (H, W), a segmenter's label for each pixel, or None.
+    """
+
+    classes: tuple[str, ...]
+    shape: tuple[int, int]
+    boxes: np.ndarray = field(default_factory=lambda: np.zeros((0, 4), np.float32))
+    scores: np.ndarray = field(default_factory=lambda: np.zeros(0, np.float32))
+    labels: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
+    masks: Masks | None = None
+    label_map: np.ndarray | None = None
+
+    @property
+    def names(self) -> list[str]:
+        return [self.classes[label] for label in self.labels]
+
+
+def from_sample(
+    sample: Any, classes: tuple[str, ...], shape: tuple[int, int], threshold: float
+) -> Prediction:
+    """From mmdet's or mmseg's data sample."""
+    found = Prediction(classes, shape)
+    label_type = np.min_scalar_type(len(classes) - 1)
+    if 'pred_panoptic_seg' in sample:  # instance * 1000 + class; one past the classes is no class
+        ids = sample.pred_panoptic_seg.sem_seg[0].cpu().numpy()
+        found.label_map = (ids % 1000).astype(np.uint16)
+    elif 'pred_sem_seg' in sample:
+        (labels,) = sample.pred_sem_seg.values()
+        found.label_map = labels[0].cpu().numpy().astype(label_type)
+    if 'pred_instances' not in sample:
+        return found
+
+    objects = sample.pred_instances
+    scores = objects.scores.float().cpu().numpy()
+    order = np.argsort(-scores, kind='stable')[: np.count_nonzero(scores > threshold)]
+    found.scores, found.labels = scores[order], objects.labels.long().cpu().numpy()[order]
+    patches = []
+    if 'masks' in objects:
+        patches = [Patch.of(objects.masks[i].cpu().numpy()) for i in order]
+        found.masks = Masks(patches, shape)
+    if 'bboxes' in objects and objects.bboxes.any():
+        found.boxes = objects.bboxes.float().cpu().numpy()[order]
+    elif len(order):  # SOLO and its like leave their boxes zero
+        found.boxes = np.array([p.box for p in patches] or [(0,) * 4] * len(order), np.float32)
+    return found
+
+
+def encode(patch: Patch, shape: tuple[int, int]) -> dict[str, Any]:
+    """COCO's RLE of the whole image's mask, in time that follows the patch alone."""
+    from pycocotools.mask import frPyObjects
+
+    height, width = shape
+    columns, rows = np.nonzero(np.diff(np.pad(patch.pixels.T, ((0, 0), (1, 1)))))
+    changes = (columns + patch.left) * height + rows + patch.top
+    # A run that ends a column and one that starts the next are one run.
+    places, times = np.unique(changes, return_counts=True)
+    places = places[(times == 1) & (places < height * width)]
+    counts = np.diff([0, *places, height * width]).tolist()
+    rle = frPyObjects(dict(size=[height, width], counts=counts), height, width)
+    return dict(size=[height, width], counts=rle['counts'].decode())
