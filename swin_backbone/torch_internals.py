@@ -111,3 +111,8 @@ def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None, gelu: bool) ->
     after, algorithm = ('gelu', 'none') if gelu else ('none', '')
     bias = None if bias is None else bias.contiguous()  # oneDNN ignores its stride
     return torch.ops.mkldnn._linear_pointwise(x, weight, bias, after, [], algorithm)
+
+
+def writes(tensor: torch.Tensor) -> int:
+    """A count that grows whenever `tensor` is written in place. Inference tensors keep none."""
+    return 0 if tensor.is_inference() else tensor._version

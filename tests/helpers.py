@@ -19,7 +19,7 @@ from swin_backbone.toolkit.benchmark.contenders import stock_class
 
 ROOT = Path(__file__).parent.parent
 SMALL = dict(embed_dims=32, depths=(2, 2, 2, 2), num_heads=(1, 2, 4, 8))
-CPU_PATHS = ['reference', 'portable']
+CPU_PATHS = ['reference', 'portable', 'native']
 
 
 def randomise(model, seed=0):

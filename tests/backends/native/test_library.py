@@ -1,0 +1,122 @@
+"""What is particular to compiled kernels: threads, forks, pointers, and building them."""
+
+import os
+import shutil
+
+import pytest
+import torch
+
+from swin_backbone.backends import Branch, Linear, Norm, Windows
+from swin_backbone.backends.native import KERNELS, library
+
+from ...helpers import ROOT, python
+from .. import samples
+
+pytestmark = pytest.mark.skipif(not library.instruction_sets(), reason='neither AVX2 nor NEON')
+WINDOWS = Windows(45, 50, (7, 7), (3, 3))
+
+
+def test_the_kernels_are_built():
+    assert library.obstacle() is None and list(library.built()) == library.instruction_sets()
+
+
+@pytest.fixture
+def set_threads():
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)
+
+
+@pytest.mark.parametrize('threads', [2, 3, 6])
+@pytest.mark.parametrize(
+    'heads, hidden',
+    [(2, None), (2, 256), (11, None), (6, 1100)],
+    ids=['attention, a strip each', 'mlp, a strip each', 'attention, shared', 'mlp, shared'],
+)
+def test_threads_give_the_right_result_and_the_same_bits(threads, heads, hidden, set_threads):
+    sample = samples.branch(1, WINDOWS, heads, 32, hidden=hidden)
+    set_threads(1)
+    alone = samples.results(samples.on('native'), *sample)
+    set_threads(threads)
+    first, second = (samples.results(samples.on('native'), *sample) for _ in 'ab')
+    assert all(map(torch.equal, first, second))
+    assert max(map(samples.relative_error, first, alone)) < 1e-5
+
+
+@pytest.mark.skipif(not os.path.isdir('/proc/self/task'), reason='it counts threads in /proc')
+def test_it_runs_on_torchs_threads_and_in_a_forked_child():
+    code = """
+import os, signal, sys, torch
+sys.modules['mmengine'] = None
+from swin_backbone import Swin
+def count():
+    return len(os.listdir('/proc/self/task'))
+model, image = Swin(depths=[2], out_indices=[0], backend='native').eval(), torch.randn(1, 3, 96, 96)
+torch.set_grad_enabled(False)
+torch.set_num_threads(1)
+before = count()
+model(image)
+assert count() == before
+torch.set_num_threads(3)
+torch.ones(10**6).exp()
+before = count()
+right = model(image)[0].numpy()
+assert count() == before
+if (child := os.fork()) == 0:
+    signal.alarm(60)
+    os._exit(0 if (model(image)[0].numpy() == right).all() else 1)
+print(os.waitpid(child, 0)[1])
+"""
+    assert python('-c', code).split()[-1] == '0'
+
+
+def test_gelu_is_exact_over_its_whole_range():
+    """With no input and unit weights, the branch is GELU of the first layer's bias."""
+    values = torch.cat([torch.linspace(-12, 12, 1021), torch.tensor([-3e38, 1e-30, 3e38])])
+    x, eye = torch.zeros(1, 1, 1, 1024), torch.eye(1024)
+    norm = Norm(torch.ones(1024), torch.zeros(1024), 1e-5, False)
+    out = samples.on('native')(x, Branch(norm, Linear(eye, values), Linear(eye, None), None, None))
+    right = torch.nn.functional.gelu(values.double())
+    assert ((out.flatten() - right).abs() <= 1e-6 * right.abs().clamp(min=1)).all()
+
+
+@pytest.mark.parametrize(
+    'spoil, cause',
+    [
+        (lambda b: b._replace(first=samples.linear(31, 96)), 'first_weight must have the shape'),
+        (lambda b: b._replace(second=b.second._replace(bias=torch.ones(3))), 'second_bias must'),
+        (lambda b: b._replace(norm=samples.norm(16)), 'norm_weight must have the shape'),
+        (lambda b: b._replace(attention=samples.scores(WINDOWS, 2, False)), 'do not fit a map'),
+        (lambda b: b._replace(attention=b.attention._replace(table=torch.ones(9, 2))), 'table must'),
+        (lambda b: b._replace(norm=b.norm._replace(bias=b.norm.bias.to('meta'))), 'on the CPU'),
+    ],
+)
+def test_shapes_are_checked_before_a_pointer_is_passed(spoil, cause, monkeypatch):
+    monkeypatch.setattr(library, 'run', lambda *_: pytest.fail('the kernel was called'))
+    x, branch = samples.branch(1, Windows(6, 9, (4, 4), (2, 2)), 2, 16)
+    with pytest.raises(ValueError, match=cause):
+        KERNELS[Branch].forward(x, spoil(branch), torch.float32, False)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize('compiler', [{}, dict(CC='absent', CXX='absent')], ids=['g++', 'none'])
+def test_installing_with_and_without_a_compiler(compiler, tmp_path, monkeypatch):
+    leave = shutil.ignore_patterns('.*', '*.so', '*.egg-info', 'build', 'work_dirs', 'data_root')
+    shutil.copytree(ROOT, tmp_path / 'source', ignore=leave)
+    options = ['--no-deps', '--no-build-isolation', '--target', tmp_path / 'site']
+    python('-m', 'pip', 'install', *options, tmp_path / 'source', env=compiler)
+    code = f"""
+import os, sys
+os.chdir({str(tmp_path)!r})
+sys.path[0] = 'site'
+import torch, swin_backbone
+from swin_backbone.toolkit.install.diagnosis import fastest_path
+assert 'site' in swin_backbone.__file__
+swin_backbone.Swin(depths=[2], out_indices=[0])(torch.ones(1, 3, 32, 32))
+print(fastest_path())
+"""
+    output = python('-c', code, env=dict(PYTHONPATH=tmp_path / 'site', CUDA_VISIBLE_DEVICES=''))
+    if compiler:
+        assert 'runs the portable path' in output and 'Install a C++ compiler' in output
+    else:
+        assert 'runs the native path' in output and 'works=True' in output
