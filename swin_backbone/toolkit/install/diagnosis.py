@@ -19,8 +19,10 @@ def overlap(device):
     boxes = torch.tensor([[0., 0, 9, 9], [1, 1, 9, 9]], device=device)
     assert len(mmcv.ops.nms(boxes, boxes[:, 0].contiguous(), 0.5)[1]) == 1, 'nms is wrong'
 overlap('cpu')
-if {on_gpu} and torch.cuda.is_available():
-    overlap('cuda')
+if {with_cuda}:
+    assert mmcv.ops.get_compiling_cuda_version()[0].isdigit(), 'it was built without CUDA ops'
+    if torch.cuda.is_available():
+        overlap('cuda')
 print('ops built with', mmcv.ops.get_compiler_version(), end=', ')
 print('CUDA', mmcv.ops.get_compiling_cuda_version())
 """
@@ -72,8 +74,15 @@ def probe(code: str) -> tuple[bool, str]:
     return done.returncode == 0, (errors or lines or [''])[-1][:300]
 
 
-def mmcv_ops(on_gpu: bool) -> tuple[bool, str]:
-    return probe(_MMCV_OPS.format(on_gpu=on_gpu))
+def mmcv_ops(with_cuda: bool | None = None) -> tuple[bool, str]:
+    """By default, CUDA ops are expected if there is a GPU."""
+    expected = 'torch.cuda.is_available()' if with_cuda is None else with_cuda
+    return probe(_MMCV_OPS.format(with_cuda=expected))
+
+
+def fastest_path() -> Finding:
+    remedy = 'see the cause above. Until then the portable path runs, with the same results'
+    return Finding('the fastest path', *probe(_PATH), remedy)
 
 
 def examine() -> Iterator[Finding]:
@@ -94,11 +103,10 @@ def examine() -> Iterator[Finding]:
         if not basic.works:
             return
 
-    remedy = 'the portable path runs. The kernels need Triton 3, gcc, and an Ampere GPU or later'
-    yield Finding(f'attention path (Triton {version("triton") or "absent"})', *probe(_PATH), remedy)
+    yield fastest_path()
     yield finding('setuptools', probe('import pkg_resources'), "pip install 'setuptools<81'")
-    remedy = f'{SETUP}, which builds mmcv for this torch (and for the GPU, if nvcc is installed)'
-    yield (mmcv := finding('mmcv', mmcv_ops(on_gpu=True), remedy, 'mmcv', 'mmcv-lite'))
+    remedy = f'{SETUP}, which builds mmcv for this torch and GPU'
+    yield (mmcv := finding('mmcv', mmcv_ops(), remedy, 'mmcv', 'mmcv-lite'))
     if mmcv.works:
         yield finding('mmdet', probe('import mmdet.models'), SETUP)
         yield finding('mmsegmentation', probe('import mmseg.models'), SETUP)
