@@ -1,12 +1,12 @@
-"""What the three layouts share: the names of splits, and looking at image files."""
+"""Listing a user's files, and telling from their paths which split they belong to."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
-from pathlib import Path
-
-from PIL import Image
+import re
+import unicodedata
+from collections.abc import Callable, Sequence
+from pathlib import Path, PurePath
 
 from ...errors import UsageError
 
@@ -15,58 +15,58 @@ SPLITS = {
     'val': ('val', 'valid', 'validation'),
     'test': ('test', 'testing'),
 }
-IMAGE_SUFFIXES = (
-    '.jpg',
-    '.jpeg',
-    '.png',
-    '.bmp',
-    '.tif',
-    '.tiff',
-    '.webp',
-    '.jfif',
-    '.jpe',
-    '.jp2',
-    '.avif',
-    '.gif',
-    '.pgm',
-    '.ppm',
+IMAGE_SUFFIXES = tuple(
+    '.jpg .jpeg .png .bmp .tif .tiff .webp .jfif .jpe .jp2 .avif .gif .pgm .ppm'.split()
 )
-_EXIF_ORIENTATION = 0x0112
 
 
 def images_in(folder: Path) -> list[Path]:
     return [path for path in files_in(folder) if path.suffix.lower() in IMAGE_SUFFIXES]
 
 
-def files_in(folder: Path) -> list[Path]:
-    """Sorted, through links, and without what macOS hides: `._name.png` and `__MACOSX`."""
+def files_in(folder: Path, skip: Callable[[list[str]], bool] | None = None) -> list[Path]:
+    """Sorted, through links, and without what macOS hides: `._name.png` and `__MACOSX`.
+
+    `skip` is given the names of a subfolder's files.
+    """
     found: list[Path] = []
-    for parent, folders, names in os.walk(folder, followlinks=True):
+    for parent, folders, names in os.walk(folder, followlinks=True, onerror=_refuse):
         here = Path(parent)
+        if skip and here != folder and skip(names):
+            folders.clear()
+            continue
         walked = [here, *here.parents][: len(here.relative_to(folder).parts) + 1]
         above = {path.resolve() for path in walked} if folders else set()
         folders[:] = [
             name
             for name in folders
-            if not name.startswith(('.', '__MACOSX')) and (here / name).resolve() not in above
+            if not name.startswith(('.', '__MACOSX', 'lost+found'))
+            and (here / name).resolve() not in above
         ]
         found += [here / name for name in names if not name.startswith('.')]
     return sorted(found, key=lambda path: path.parts)
 
 
-def image_size(path: Path) -> tuple[int, int]:
-    """(width, height) as OpenCV will load it, turned by its EXIF tag. Reads only the header."""
-    try:
-        with Image.open(path) as image:
-            is_turned = image.format != 'PNG' and image.getexif().get(_EXIF_ORIENTATION, 1) > 4
-            return (image.height, image.width) if is_turned else image.size
-    except FileNotFoundError:
-        raise UsageError(f'the image {path} does not exist') from None
-    except (OSError, Image.DecompressionBombError) as error:
-        cause = 'the file is empty' if not path.stat().st_size else error
-        raise UsageError(f'the image {path} cannot be read: {cause}') from error
+def split_named(path: PurePath) -> str | None:
+    """'val' for `images/val2017` and `instances_val.json`. The outermost such name decides."""
+    for part in path.parts:
+        words = re.findall('[a-z]+', part.lower())
+        for word in reversed(words):
+            for split, names in SPLITS.items():
+                if word in names:
+                    return split
+    return None
+
+
+def folded(name: str) -> str:
+    """As Windows and macOS compare names."""
+    return unicodedata.normalize('NFC', name).casefold()
 
 
 def some(names: Sequence[object], most: int = 5) -> str:
     shown = ', '.join(map(str, names[:most]))
     return shown if len(names) <= most else f'{shown} and {len(names) - most} more'
+
+
+def _refuse(error: OSError) -> None:
+    raise UsageError(f'the folder {error.filename} cannot be read: {error.strerror}')

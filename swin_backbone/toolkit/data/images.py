@@ -9,7 +9,6 @@ from typing import Any
 
 import cv2
 import numpy as np
-from PIL import Image
 
 from ...errors import UsageError, require
 from . import limits
@@ -51,12 +50,6 @@ def decode(content: bytes, name: str | Path) -> tuple[np.ndarray, bool]:
     except Exception as error:  # each codec has errors of its own
         cause = _TOO_LARGE if 'CV_IO_MAX_IMAGE' in str(error) else error
         raise UsageError(f'the image {name} cannot be read: {cause}') from error
-
-
-def allow_large_masks() -> None:
-    """Pillow reads the masks, for mmseg too, and by default refuses one above 179 megapixels."""
-    if Image.MAX_IMAGE_PIXELS is not None:  # it refuses at twice this number
-        Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, limits.PIXELS)
 
 
 def with_bands(pixels: np.ndarray) -> np.ndarray:

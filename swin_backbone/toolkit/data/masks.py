@@ -1,105 +1,123 @@
-"""Folders of images, with a PNG of class numbers for each."""
+"""Label maps: reading one, and finding which class each of their values means."""
 
 from __future__ import annotations
 
-import logging
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+import zlib
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import numpy as np
-from mmengine.logging import print_log
-from PIL import Image
+from PIL import Image, ImageOps
 
 from ...errors import UsageError
-from ...files import replacing
-from .folders import SPLITS, image_size, images_in, some
+from . import limits, outlines
+from .folders import some
+from .labels import Data, Item
 
 IGNORED = 255
-_IMAGE_FOLDERS = ('images', 'img_dir')
-_MASK_FOLDERS = ('labels', 'masks', 'annotations', 'ann_dir')
+_MOST_UNNAMED = 20  # more values than this are shades of grey or numbers of objects
+
+# Pillow reads masks for mmseg too, on every rank, and by default refuses 179 megapixels.
+Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, limits.PIXELS)
 
 
-@dataclass
-class Split:
-    images: Path
-    masks: Path
+def inspect_mask(item: Item, mask: Path) -> None:
+    pixels, item.is_stock_mask = _read(mask, item)
+    seen = np.zeros(256, bool)
+    for rows in np.array_split(pixels, pixels.size // 2**22 + 1):  # an index takes eight bytes
+        seen[rows] = True
+    item.mask_values = frozenset(np.flatnonzero(seen).tolist())
+    item.mask_checksum = zlib.crc32(np.ascontiguousarray(pixels).data)
 
 
-def find_splits(root: Path) -> dict[str, Split]:
-    def first(kinds: Sequence[str], split: str) -> Path | None:
-        folders = (
-            folder
-            for name in SPLITS[split]
-            for kind in kinds
-            for folder in (root / kind / name, root / name / kind)
+def name_values(data: Data, classes: Sequence[str], may_be_binary: bool = True) -> None:
+    """Sets the data's classes, and what each value of a mask means."""
+    seen = frozenset().union(*(item.mask_values for item in data.items))
+    data.mask_lookup = np.arange(256, dtype=np.uint8)
+    if may_be_binary and IGNORED in seen and seen <= {0, IGNORED}:
+        data.classes, data.format = (
+            list(classes or ('background', 'foreground')),
+            'masks of 0 and 255',
         )
-        return next((folder for folder in folders if folder.is_dir()), None)
-
-    splits = {}
-    for split in SPLITS:
-        images, masks = first(_IMAGE_FOLDERS, split), first(_MASK_FOLDERS, split)
-        if images and masks:
-            splits[split] = Split(images, masks)
-        elif split != 'test':
+        if len(data.classes) != 2:
             raise UsageError(
-                f'{root} has no {split} split for a segmenter: expected images/{split} '
-                f'beside labels/{split} or masks/{split}'
+                f'the masks in {data.path} have only the values 0 and 255, which make two classes, '
+                f'but the classes are {some(classes)}. Give --classes background NAME'
             )
-    return splits
+        data.mask_lookup[IGNORED] = 1
+        return
 
-
-def write_list(split: Split, classes: Sequence[str], path: Path) -> str:
-    """Check every pair, list the images' stems in `path`, and return their suffix."""
-    images = images_in(split.images)
-    suffixes = sorted({image.suffix for image in images})
-    if len(suffixes) != 1:
-        found = (
-            f'mixes {some(suffixes)} files, and mmseg reads one kind' if images else 'has no images'
-        )
-        raise UsageError(f'{split.images} {found}')
-    stems = [str(image.relative_to(split.images).with_suffix('')) for image in images]
-    check_masks(zip(images, (split.masks / f'{stem}.png' for stem in stems)), classes, split.masks)
-    with replacing(path) as partial:
-        partial.write_text(''.join(f'{stem}\n' for stem in stems), 'utf-8')
-    return suffixes[0]
-
-
-def check_masks(pairs: Iterable[tuple[Path, Path]], classes: Sequence[str], folder: Path) -> None:
-    seen: set[int] = set()
-    for image, mask in pairs:
-        values = _values(image, mask)
-        if beyond := sorted(values - {IGNORED, *range(len(classes))}):
-            raise UsageError(
-                f'{mask} has the values {some(beyond)}, but the {len(classes)} classes '
-                f'({some(classes)}) are numbered from 0 to {len(classes) - 1}. '
-                'The background is a class too'
-            )
-        seen |= values
-    absent = [name for number, name in enumerate(classes) if number not in seen]
-    if len(seen - {IGNORED}) < 2:
+    values = sorted(seen - {IGNORED})
+    if not classes and (len(values) > _MOST_UNNAMED or values != list(range(len(values)))):
         raise UsageError(
-            f'the masks in {folder} have only the values {sorted(seen)}, so there is nothing to '
-            f'learn or score. Classes are numbered from 0, and {IGNORED} means "ignore"'
+            f'the masks in {data.path} have the values {some(values, 8)}. A mask holds class '
+            'numbers from 0 up: if these are such, name each with --classes'
         )
-    if absent:
-        print_log(f'no mask in {folder} has the classes {some(absent)}', 'current', logging.WARNING)
+    data.classes = list(classes or ['background', *(f'class_{value}' for value in values[1:])])
+    for item in data.items:
+        check_values(item, data.classes)
+        is_binary = item.mask_values == {0, IGNORED}
+        reason = 'masks have only 0 and 255. As other masks have class numbers, 255 is ignored'
+        data.notes.add(reason, item.mask, is_binary)
 
 
-def _values(image: Path, mask: Path) -> set[int]:
-    if not mask.exists():
-        raise UsageError(f'the image {image} has no mask {mask}')
-    if image_size(mask) != image_size(image):
+def check_values(item: Item, classes: Sequence[str], ignored: Collection[int] = ()) -> None:
+    if beyond := sorted(item.mask_values - {IGNORED, *ignored, *range(len(classes))}):
         raise UsageError(
-            f'{mask} is {image_size(mask)} in size, but {image} is {image_size(image)}'
+            f'{item.mask} has the values {some(beyond)}, but the {len(classes)} classes '
+            f'({some(classes)}) are numbered from 0 to {len(classes) - 1}. '
+            'The background is a class too'
         )
-    with Image.open(mask) as opened:
-        if len(opened.getbands()) > 1:
+
+
+def classes_in(data: Data, item: Item) -> set[str]:
+    """Of a label map. One that is painted from outlines is taken to have some background."""
+    if not item.mask:
+        return {data.classes[0], *item.class_names()}
+    numbers = data.mask_lookup[sorted(item.mask_values)].tolist()
+    return {data.classes[number] for number in numbers if number < len(data.classes)}
+
+
+def label_map(data: Data, item: Item) -> np.ndarray:
+    """uint8 (H, W) of class numbers. Outlines are painted in their order, and crowds are ignored."""
+    if item.mask:
+        return data.mask_lookup[_read(item.mask, item)[0]]
+    labels = np.zeros(item.size[::-1], np.uint8)
+    for shape in item.shapes:
+        number = IGNORED if shape.is_crowd else data.classes.index(shape.name)
+        labels[outlines.decode(shape.outline, item.size)] = number
+    return labels
+
+
+def _read(mask: Path, item: Item) -> tuple[np.ndarray, bool]:
+    """The values, and whether mmseg reads the same from the file."""
+    try:
+        with Image.open(mask) as opened:
+            if sorted(opened.size) != sorted(item.size):
+                raise UsageError(f'{mask} is {opened.size} in size, but {item.path} is {item.size}')
+            is_turned, is_lossy = opened.getexif().get(0x0112, 1) > 1, opened.format == 'JPEG'
+            mode, pixels = opened.mode, np.asarray(ImageOps.exif_transpose(opened))
+    except FileNotFoundError:
+        raise UsageError(f'the image {item.path} has no mask {mask}') from None
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise UsageError(f'the mask {mask} cannot be read: {error}') from error
+    if (size := pixels.shape[1::-1]) != item.size:
+        raise UsageError(f'{mask} is {size} in size, but {item.path} is {item.size}')
+    is_stock = pixels.ndim == 2 and not is_turned and not is_lossy
+    if pixels.ndim == 3:
+        if mode != 'LA' and (pixels[..., 1:3] != pixels[..., :1]).any():
             raise UsageError(
-                f'{mask} is an {opened.mode} picture, but a mask needs one class number for each '
-                'pixel: save it in greyscale or with a palette'
+                f'{mask} is an {mode} picture in colours, but a mask needs one class number for '
+                'each pixel: save it in greyscale or with a palette'
             )
-        try:
-            return set(np.flatnonzero(np.bincount(np.asarray(opened).ravel())).tolist())
-        except OSError as error:
-            raise UsageError(f'{mask} cannot be read: {error}') from error
+        pixels = pixels[..., 0]
+    if is_lossy:
+        if 0 < pixels.max() < 64 or ((pixels > 64) & (pixels < 192)).mean() > 0.05:
+            raise UsageError(f'{mask} is a JPEG, which does not keep class numbers. Use PNG')
+        pixels = (pixels > 127) * np.uint8(255)
+    if pixels.dtype == np.uint16 and pixels.max() == 65535 and np.isin(pixels, (0, 65535)).all():
+        pixels, is_stock = pixels >> 8, False
+    values = pixels.astype(np.uint8, copy=False)
+    if pixels.dtype not in (np.uint8, bool) and (values != pixels).any():
+        raise UsageError(f'{mask} has the value {pixels[values != pixels][0]}, which is no class')
+    return values, is_stock

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,11 +9,10 @@ from typing import Any
 import numpy as np
 from mmengine.registry import TRANSFORMS
 
-from ... import log
 from ...errors import UsageError
 from ..config_tree import type_name
 from .images import read_image
-from .scaling import Scaling, fit_bands
+from .scaling import Scaling, for_eight_bits
 
 _USUAL_OPTIONS = dict(color_type='color', imdecode_backend='cv2', ignore_empty=False)
 _HARMLESS_OPTIONS = ('type', '_scope_', 'to_float32')
@@ -29,7 +27,7 @@ class ImageReader:
         self.scaling = None
         if self.rest and type_name(self.rest[0]) == 'ScaleBands':
             step = self.rest.pop(0)
-            self.scaling = Scaling(list(step['low']), list(step['high']))
+            self.scaling = Scaling(list(step['low']), list(step['high'])) if 'low' in step else None
         self._to_float32 = bool(first.get('to_float32'))
 
     def __call__(self, source: str | Path | np.ndarray) -> np.ndarray:
@@ -38,16 +36,16 @@ class ImageReader:
         if self.scaling:
             pixels = self.scaling(pixels, name)
         elif not self.own_loader:
-            pixels = _for_eight_bits(fit_bands(pixels, 3, name), name)
+            pixels = for_eight_bits(pixels, name)
         pixels = pixels[..., None] if pixels.ndim == 2 else pixels
         return np.ascontiguousarray(pixels, np.float32 if self._to_float32 else None)
 
-    def load(self, path: str | Path) -> np.ndarray:
-        """Before any scaling."""
+    def load(self, path: str | Path, info: dict[str, Any] | None = None) -> np.ndarray:
+        """Before any scaling. `info` is what else the data set knows of the image."""
         if self.own_loader is None:
             return read_image(path)
         try:
-            return np.asarray(self.own_loader(dict(img_path=str(path)))['img'])
+            return np.asarray(self.own_loader(dict(info or {}, img_path=str(path)))['img'])
         except Exception as error:  # the user's code
             loader = type(self.own_loader).__name__
             raise UsageError(f'the image {path} cannot be read by {loader}: {error!r}') from error
@@ -66,15 +64,3 @@ def picture(pixels: np.ndarray) -> np.ndarray:
     bands = pixels.shape[2]
     pixels = pixels if bands == 3 else pixels[..., [2 % bands, 1 % bands, 0]]
     return np.ascontiguousarray(pixels.clip(0, 255), np.uint8)
-
-
-def _for_eight_bits(pixels: np.ndarray, name: str) -> np.ndarray:
-    if pixels.dtype == np.uint8:
-        return pixels
-    scaling = Scaling.of_depth(pixels)
-    log.once(
-        logging.WARNING,
-        f'The model was trained on 8-bit images, and is given {pixels.dtype}: '
-        f'the range {scaling} is scaled to 0 to 255',
-    )
-    return scaling(pixels, name)

@@ -15,7 +15,7 @@ from mmengine import fileio, registry
 
 from ...errors import UsageError
 from .images import decode, read_image
-from .scaling import Scaling
+from .scaling import Scaling, for_eight_bits
 
 SCOPE = 'swin_backbone.toolkit.data'
 TRANSFORMS = registry.Registry('transform', parent=registry.TRANSFORMS, scope=SCOPE)
@@ -43,10 +43,12 @@ class LoadImage:
 
 @TRANSFORMS.register_module()
 class ScaleBands:
-    def __init__(self, low: Sequence[float], high: Sequence[float]) -> None:
+    """Without a range, each image is scaled by its own depth."""
+
+    def __init__(self, low: Sequence[float] = (), high: Sequence[float] = ()) -> None:
         if len(low) != len(high) or any(a >= b for a, b in zip(low, high)):
             raise UsageError(f'ScaleBands needs a low below a high for each band: {low}, {high}')
-        self.scaling = Scaling(list(low), list(high))
+        self.scaling = Scaling(list(low), list(high)) if low else for_eight_bits
 
     def __call__(self, results: dict[str, Any]) -> dict[str, Any]:
         results['img'] = self.scaling(results['img'], results.get('img_path') or 'the array')

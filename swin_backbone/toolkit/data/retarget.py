@@ -1,144 +1,134 @@
-"""`--data` and `--classes`: pointing any config's data sets, metrics and heads at a folder."""
+"""Pointing a config's data sets, metrics and heads at other data. Its other settings stay."""
 
 from __future__ import annotations
 
+import copy
+import inspect
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from mmengine.config import Config
-from mmengine.logging import print_log
+from mmengine.registry import DATASETS, METRICS, Registry
 
+from ... import log
 from ...errors import UsageError
-from ..config_tree import dicts_in, is_segmenter, leaf_datasets
-from . import boxes, masks
-from .folders import some
+from ..config_tree import dicts_in, is_segmenter, leaf_datasets, type_name
+from .labels import Data
+
+_OF_THE_OLD_DATA = (
+    'type data_root ann_file data_prefix img_suffix seg_map_suffix proposal_file backend_args'
+).split()
+_FOR_ANY_DATA = ('CocoMetric', 'IoUMetric', 'DumpDetResults', 'DumpProposals')
 
 
-def retarget(cfg: Config, root: Path, classes: Sequence[str] | None) -> None:
-    """Changes `cfg`, and writes the annotations that it then reads into its `work_dir`."""
-    if not root.is_dir():
-        raise UsageError(f'the data folder {root} does not exist')
-    first = cfg.get('train_dataloader') or cfg.test_dataloader
-    stated = leaf_datasets(first.dataset)[0].get('metainfo') or {}
-    classes = list(classes or stated.get('classes', ()))
-    if len(set(classes)) < len(classes):
-        raise UsageError(f'--classes names a class twice: {some(classes, 20)}')
-    output = Path(cfg.work_dir).absolute() / 'annotations'
-    point_at = _point_at_masks if is_segmenter(cfg) else _point_at_boxes
-    classes, datasets, evaluators = point_at(cfg, root.absolute(), classes, output)
-
-    metainfo = stated
-    if classes != list(stated.get('classes', ())):  # an empty palette is made up to fit
-        metainfo = dict(classes=classes, palette=[] if is_segmenter(cfg) else None)
-    for split in ('train', 'val', 'test'):
-        loader, source = cfg.get(f'{split}_dataloader'), split if split in datasets else 'val'
-        if loader is None:
-            continue
-        leaf, *others = leaf_datasets(loader.dataset)
-        if others:
-            raise UsageError(f'--data cannot replace the several data sets of {split}_dataloader')
-        kept = {key: leaf[key] for key in ('pipeline', 'filter_cfg', 'indices') if key in leaf}
-        leaf.clear()
-        leaf.update(kept, **datasets[source], metainfo=metainfo, test_mode=split != 'train')
-        if split != 'train':
-            cfg[f'{split}_evaluator'] = evaluators[source]
-    _set_class_count(cfg.model, len(classes))
+def only_dataset(cfg: Config, split: str) -> Any:
+    leaf, *others = leaf_datasets(cfg[f'{split}_dataloader'].dataset)
+    if others:
+        raise UsageError(f'--data cannot replace the several data sets of {split}_dataloader')
+    return leaf
 
 
-Targets = tuple[list[str], dict[str, dict[str, Any]], dict[str, dict[str, Any]]]
+def steps_of(cfg: Config, kind: str) -> list[Any]:
+    return [step for step in dicts_in([cfg[key] for key in cfg]) if type_name(step) == kind]
 
 
-def _point_at_masks(cfg: Config, root: Path, classes: list[str], output: Path) -> Targets:
-    if not 2 <= len(classes) <= masks.IGNORED:
-        raise UsageError(
-            f'a segmenter needs 2 to {masks.IGNORED} --classes, one for each value in the masks, '
-            'from 0 up. The background is a class too'
-        )
-    datasets = {
-        name: dict(
-            type='BaseSegDataset',
-            ann_file=str(output / f'{name}.txt'),
-            img_suffix=masks.write_list(split, classes, output / f'{name}.txt'),
-            data_prefix=dict(img_path=str(split.images), seg_map_path=str(split.masks)),
-        )
-        for name, split in masks.find_splits(root).items()
-    }
-    for step in _steps(cfg, 'LoadAnnotations'):
-        step.pop('reduce_zero_label', None)  # ADE20K's way of ignoring its class 0
-    return classes, datasets, dict.fromkeys(datasets, dict(type='IoUMetric'))
+def point_dataset(cfg: Config, split: str, settings: dict[str, Any], classes: list[str]) -> None:
+    cfg[f'{split}_dataloader'] = copy.deepcopy(cfg[f'{split}_dataloader'])  # val's may be test's
+    leaf, usual = only_dataset(cfg, split), 'BaseSegDataset' if is_segmenter(cfg) else 'CocoDataset'
+    old, base = _class_of(cfg, DATASETS, leaf.get('type')), _class_of(cfg, DATASETS, usual)
+    stays = old is base or (_is_users(old) and issubclass(old, base))
+    if stays and is_segmenter(cfg):  # mmseg renumbers the classes of one that names its own
+        stays = list(old.METAINFO.get('classes', classes)) == classes
+    kind, taken = leaf.type if stays else usual, _parameters(base)
+    dropped = [k for k in leaf if not stays and k not in (*taken, *_OF_THE_OLD_DATA, '_scope_')]
+    if dropped:
+        log.warning(f'{usual} replaces {leaf.type} in {split}, and has no {", ".join(dropped)}')
+    for key in (*_OF_THE_OLD_DATA, *dropped):
+        leaf.pop(key, None)
+
+    metainfo = dict(leaf.get('metainfo') or {})
+    if classes != list(metainfo.get('classes', ())):
+        if len(metainfo.get('palette') or ()) != len(classes):  # an empty one is made up to fit
+            metainfo['palette'] = [] if is_segmenter(cfg) else None
+        metainfo['classes'] = classes
+    leaf.update(type=kind, **settings, metainfo=metainfo, test_mode=split != 'train')
+    if 'language_model' in cfg.model:  # the classes' names are its prompt
+        leaf.setdefault('return_classes', True)
 
 
-def _point_at_boxes(cfg: Config, root: Path, classes: list[str], output: Path) -> Targets:
-    splits = boxes.read_splits(root)
-    if 'test' in splits and not splits['test'].annotations:
-        del splits['test']
-    for split in splits.values():
-        if not split.annotations:
-            raise UsageError(f'{split.source} has no annotations')
-    annotated = {annotation['name'] for annotation in splits['train'].annotations}
-    available = [name for name in splits['train'].classes if name in annotated]
-    classes = classes or available
-    if unknown := [name for name in classes if name not in annotated]:
-        raise UsageError(
-            f'{splits["train"].source} has no boxes of the classes {unknown}. '
-            f'Choose --classes from: {some(available, 100)}'
-        )
-
-    kept = {
-        n: boxes.write_coco(split, classes, output / f'{n}.json') for n, split in splits.items()
-    }
-    metrics = ['bbox', 'segm'] if _keeps_masks(cfg, splits, kept) else ['bbox']
-    files = {name: str(output / f'{name}.json') for name in splits}
-    datasets = {
-        name: dict(
-            type='CocoDataset', ann_file=files[name], data_prefix=dict(img=str(split.folder))
-        )
-        for name, split in splits.items()
-    }
-    evaluators = {n: dict(type='CocoMetric', ann_file=files[n], metric=metrics) for n in splits}
-    return classes, datasets, evaluators
+def point_evaluator(cfg: Config, split: str, ann_file: str, has_masks: bool) -> list[Any]:
+    """Returns its metrics. One that knows only its own data set gives way to COCO's, or to IoU."""
+    key, usual = f'{split}_evaluator', 'IoUMetric' if is_segmenter(cfg) else 'CocoMetric'
+    cfg[key] = copy.deepcopy(cfg.get(key) or dict(type=usual))
+    metrics = cfg[key] if isinstance(cfg[key], list) else cfg[key].get('metrics', cfg[key])
+    metrics = metrics if isinstance(metrics, list) else [metrics]
+    for metric in list(metrics):
+        kind = type_name(metric)
+        if kind not in _FOR_ANY_DATA and not _is_users(_class_of(cfg, METRICS, metric.type)):
+            log.info(f'{split} is scored by {usual}, in place of {kind}')
+            if usual in map(type_name, metrics):
+                metrics.remove(metric)
+                continue
+            taken = set(_parameters(_class_of(cfg, METRICS, usual))) - {'metric', 'iou_thrs'}
+            for option in set(metric) - taken:
+                del metric[option]
+            metric.type = kind = usual
+            if (saving := cfg.get('default_hooks', {}).get('checkpoint') or {}).get('save_best'):
+                saving.update(save_best='auto')
+        if kind == 'CocoMetric' or 'ann_file' in metric:
+            metric.ann_file = ann_file
+        if kind == 'CocoMetric':
+            asked = metric.get('metric', ['bbox', 'segm'])
+            asked = [asked] if isinstance(asked, str) else asked
+            metric.metric = [name for name in asked if has_masks or name != 'segm'] or ['bbox']
+    return metrics
 
 
-def _keeps_masks(
-    cfg: Config, splits: dict[str, boxes.Split], kept: dict[str, list[dict[str, Any]]]
-) -> bool:
-    """Whether model and data both have masks. An R-CNN that meets none loses its mask head."""
-    loaders = [step for step in _steps(cfg, 'LoadAnnotations') if step.get('with_mask')]
-    if not loaders:
-        return False
-    roi_head = cfg.model.get('roi_head')
-    if roi_head and not any(annotation.get('segmentation') for annotation in kept['train']):
-        print_log('The data has no masks, so the model trains without its mask head', 'current')
-        roi_head.update(mask_head=None, mask_roi_extractor=None)
+def fit_mask_loading(cfg: Config, data: Data) -> None:
+    """An R-CNN that meets no outlines loses its mask head."""
+    loaders = [step for step in steps_of(cfg, 'LoadAnnotations') if step.get('with_mask')]
+    if data.task == 'instances':
+        if any(isinstance(shape.outline, dict) for item in data.items for shape in item.shapes):
+            for step in loaders:  # with poly2mask=False, mmdet ignores every RLE
+                step.pop('poly2mask', None)
+    elif loaders:
+        log.info('The data has no masks, so the model trains without its mask head')
+        cfg.model.roi_head.update(mask_head=None, mask_roi_extractor=None)
         for step in loaders:
             step['with_mask'] = False
-        return False
-    for name, items in kept.items():
-        if bare := [item for item in items if not item.get('segmentation')]:
-            raise UsageError(
-                f'this model needs masks, and {len(bare)} boxes in {splits[name].source} have no '
-                f'segmentation, the first in the image with id {bare[0]["image_id"]}'
-            )
-    return True
 
 
-def _steps(cfg: Config, kind: str) -> list[dict[str, Any]]:
-    parts = [cfg.get(f'{split}_dataloader') for split in ('train', 'val', 'test')]
-    return [
-        step for step in dicts_in([*parts, cfg.get('tta_pipeline')]) if step.get('type') == kind
-    ]
-
-
-def _set_class_count(model: dict[str, Any], count: int) -> None:
+def set_class_count(model: Any, classes: Sequence[str]) -> None:
+    count = len(classes)
+    counts = dict(num_classes=count, num_things_classes=count, num_stuff_classes=0)
     for part in dicts_in(model):
-        for key, value in (
-            ('num_classes', count),
-            ('num_things_classes', count),
-            ('num_stuff_classes', 0),
-        ):
-            if key in part:
-                part[key] = value
-        weights = (part.get('loss_cls') or {}).get('class_weight')
-        if isinstance(weights, list):  # the MaskFormers', whose last is for "no object"
-            part['loss_cls']['class_weight'] = [1.0] * count + weights[-1:]
+        if 'num_classes' in part and part.get('out_channels') == part['num_classes']:
+            part['out_channels'] = count
+        part.update({key: value for key, value in counts.items() if key in part})
+        for loss in dicts_in([part.get('loss_cls'), part.get('loss_decode')]):
+            weights = loss.get('class_weight')
+            if not isinstance(weights, list):
+                continue
+            # A classifier's last weight is for "no object".
+            fitted = [1.0] * count + (weights[-1:] if loss is part.get('loss_cls') else [])
+            if len(weights) != len(fitted):
+                loss['class_weight'] = fitted
+                if len(set(weights[:-1])) > 1:
+                    log.warning(f'class_weight was for other classes, and is now {fitted}')
+
+
+def _class_of(cfg: Config, registry: Registry, kind: Any) -> Any:
+    if not isinstance(kind, str):
+        return kind
+    with registry.switch_scope_and_registry('mmseg' if is_segmenter(cfg) else 'mmdet') as scoped:
+        if (found := scoped.get(kind)) is None:
+            raise UsageError(f'the config {cfg.filename} names the unknown {registry.name} {kind}')
+    return found
+
+
+def _is_users(kind: Any) -> bool:
+    return inspect.isclass(kind) and not kind.__module__.startswith(('mmdet.', 'mmseg.'))
+
+
+def _parameters(kind: type) -> list[str]:
+    return [name for base in kind.__mro__ for name in inspect.signature(base.__init__).parameters]  # type: ignore[misc]

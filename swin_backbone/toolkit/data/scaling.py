@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from ... import log
 from ...errors import UsageError
 from .images import with_bands
 
@@ -66,6 +68,20 @@ def fit_bands(pixels: np.ndarray, bands: int, name: object) -> np.ndarray:
             f'but the model takes {bands}'
         )
     return fitted
+
+
+def for_eight_bits(pixels: np.ndarray, name: object) -> np.ndarray:
+    """For a model without a scaling of its own."""
+    pixels = fit_bands(pixels, 3, name)
+    if pixels.dtype == np.uint8:
+        return pixels
+    scaling = Scaling.of_depth(pixels)
+    log.once(
+        logging.WARNING,
+        f'The model was trained on 8-bit images, and is given {pixels.dtype}: '
+        f'the range {scaling} is scaled to 0 to 255',
+    )
+    return scaling(pixels, name)
 
 
 def rounded(values: Sequence[float] | np.ndarray) -> list[float]:

@@ -1,0 +1,1 @@
+"""One module for each format of labels. Each gives `Data`, and opens no image."""

@@ -1,0 +1,139 @@
+"""COCO: one JSON file, or one for each split."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from ....errors import UsageError
+from ..folders import IMAGE_SUFFIXES, SPLITS, some, split_named
+from ..labels import Data, Item, Notes, Shape
+from ..outlines import compact
+from ..tree import Tree
+from .text import flag, json_of, numbers, reading, stated_size
+
+_USUAL = {'id', 'image_id', 'category_id', 'bbox', 'segmentation', 'area', 'iscrowd', 'ignore'}
+
+
+def find(tree: Tree) -> dict[str, Path]:
+    """The file of each split. One whose name tells no split is `train`, if there is no other."""
+    stems = {image.stem for image in tree.images}
+    named: dict[str | None, list[Path]] = {}
+    for file in tree.with_suffix('.json'):
+        if len(tree.folders_of(file)) < 2 and (file.stem not in stems or _is_coco(file)):
+            split = split_named(PurePosixPath(file.name)) or tree.split_of(file)
+            named.setdefault(split, []).append(file)
+    if 'train' not in named:
+        named['train'] = [file for file in named.get(None, ()) if _is_coco(file)]
+    found = {}
+    for split in SPLITS:
+        files = named.get(split, [])
+        files = [file for file in files if 'instances' in file.name] or files
+        files = files if len(files) < 2 else [file for file in files if _is_coco(file)]
+        if len(files) > 1 and split != 'test':
+            raise UsageError(
+                f'{tree.root} has several {split} annotation files: {some(files)}. '
+                'Keep one, or give it as --data'
+            )
+        if len(files) == 1:
+            found[split] = files[0]
+    return found
+
+
+def read(tree: Tree, files: dict[str, Path]) -> Data:
+    data = Data(tree.root, 'COCO', {}, [], Notes())
+    for split, file in files.items():
+        with reading(file, 'COCO'):
+            items, classes = _parse(file)
+        data.classes = list(dict.fromkeys([*data.classes, *classes]))
+        if split == 'test' and len(files) > 1 and not any(item.shapes for item in items):
+            data.notes.add('images left out: the test split has no labels', file, len(items))
+        else:
+            data.splits[split], data.folders[split] = items, _locate(tree, file, split, items)
+    used = {item.path for item in data.items}
+    for folder in sorted({path.parent for path in used}):
+        for path in sorted(folder.glob('[!.]*')):
+            is_unused = path.suffix.lower() in IMAGE_SUFFIXES and path not in used
+            data.notes.add('images left out: no annotation file lists them', path, is_unused)
+    return data
+
+
+def _is_coco(file: Path) -> bool:
+    """A quick look, which does not parse."""
+    with reading(file, 'COCO'):
+        content = file.read_bytes().replace(b'\0', b'')
+    return (
+        b'"categories"' in content and b'"images"' in content and b'"shapes":' not in content[:400]
+    )
+
+
+def _parse(file: Path) -> tuple[list[Item], list[str]]:
+    content = json_of(file, _shape)
+    if not isinstance(content, dict):
+        raise ValueError('it is a list, where COCO has "images", "annotations" and "categories"')
+    names: dict[str, str] = {}
+    for category in content['categories']:
+        name = str(category['name']).strip()
+        if names.setdefault(_id(category['id']), name) != name:
+            raise ValueError(f'two categories have the id {category["id"]}')
+    items = {}
+    for image in content['images']:
+        given, name = image.pop('id'), image.pop('file_name').replace('\\', '/')
+        if _id(given) in items:
+            raise ValueError(f'two images have the id {given}')
+        size = stated_size(image.pop('width', 0), image.pop('height', 0))
+        number = given if type(given) is int else None
+        items[_id(given)] = Item(Path(name), file, [], size, id=number, extra=image or None)
+    for annotation in content.get('annotations') or ():
+        if not isinstance(annotation, tuple):
+            raise ValueError(f'an annotation lacks image_id or category_id: {annotation!s:.80}')
+        image, shape = annotation
+        if image not in items:
+            raise UsageError(f'{file} annotates the unlisted image {image}')
+        if shape.name not in names:
+            raise UsageError(f'{file} has an annotation of the unlisted category {shape.name}')
+        shape.name = names[shape.name]
+        items[image].shapes.append(shape)
+    return list(items.values()), list(names.values())
+
+
+def _shape(entry: dict[str, Any]) -> Any:
+    """Each annotation is shrunk as soon as it is parsed: a dict of floats is thrice the size."""
+    if 'image_id' not in entry or 'category_id' not in entry:
+        return entry
+    box = entry.get('bbox')
+    return _id(entry['image_id']), Shape(
+        name=_id(entry['category_id']),
+        box=numbers(box, 4, 'box') if box else None,
+        outline=compact(entry.get('segmentation')),
+        area=float(entry.get('area') or 0),
+        is_crowd=flag(entry.get('iscrowd')) or flag(entry.get('ignore')),
+        extra={key: entry[key] for key in sorted(entry.keys() - _USUAL)} or None,
+    )
+
+
+def _id(given: Any) -> str:
+    """7, 7.0 and '7' are one id."""
+    return str(int(given) if type(given) is float and given.is_integer() else given).strip()
+
+
+def _locate(tree: Tree, file: Path, split: str, items: list[Item]) -> Path:
+    """Gives each item its whole path, and returns the folder that the names start from."""
+    root, own_names = tree.root, (file.stem.removeprefix('instances_'), *SPLITS[split])
+    folders = [parent / name for name in own_names for parent in (root / 'images', root)]
+    folders += [file.parent / 'images', file.parent, root / 'images', root]
+    sample = [item.path for item in items[:20]]
+    folder = max(folders, key=lambda f: (sum(os.path.isfile(f / p) for p in sample), f.is_dir()))
+    taken: dict[Path, Path] = {}
+    for item in items:
+        name, item.path = item.path, folder / item.path
+        if not os.path.isfile(item.path):
+            splits = (None, split, split_named(name.parent), split_named(PurePosixPath(file.name)))
+            found = [path for path in tree.named(str(name)) if tree.split_of(path) in splits]
+            if len(found) > 1:
+                raise UsageError(f'{file} lists {name}, which could be any of {some(found)}')
+            item.path = found[0] if found else item.path
+        if taken.setdefault(item.path, name) != name:
+            raise UsageError(f'{file} lists {taken[item.path]} and {name}: both are {item.path}')
+    return folder

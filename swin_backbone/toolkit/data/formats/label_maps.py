@@ -1,0 +1,41 @@
+"""Folders of images, with a picture of class numbers for each."""
+
+from __future__ import annotations
+
+from ....errors import UsageError
+from ..folders import IMAGE_SUFFIXES, folded
+from ..labels import Data, Item, Notes
+from ..tree import MASK_FOLDERS, Tree
+from .text import lines_of
+from .voc import listed
+
+_ENDINGS = ('_mask', '-mask', '_label', '_gt', '_seg', '_segmentation')
+_NAME_FILES = ('classes.txt', 'class_names.txt')
+
+
+def is_in(tree: Tree) -> bool:
+    return bool(_files(tree))
+
+
+def read(tree: Tree) -> Data | None:
+    files = _files(tree)
+    if not (pairs := tree.pair(files, _ENDINGS)):
+        return None
+    splits = listed(tree, 'ImageSets/Segmentation', pairs, 'SegmentationClass/{}.png')
+    data = Data(tree.root, 'masks', {}, [], Notes())
+    for split, images in (splits or tree.by_split(tree.neighbours(pairs))).items():
+        if bare := [image for image in images if image not in pairs]:
+            raise UsageError(f'the image {bare[0]} has no mask ({len(bare)} of {split} have none)')
+        data.splits[split] = [Item(image, pairs[image], mask=pairs[image]) for image in images]
+    names = [file for file in tree.files if folded(file.name) in _NAME_FILES]
+    data.classes = lines_of(names[0]) if names else []
+    tree.count_unused(files, pairs, {item.path for item in data.items}, data.notes)
+    return data
+
+
+def _files(tree: Tree) -> list:
+    """From the first kind of folder that has any."""
+    images = set(tree.images)
+    pictures = [file for file in tree.with_suffix(*IMAGE_SUFFIXES) if file not in images]
+    found = ([f for f in pictures if kind in tree.folders_of(f)] for kind in MASK_FOLDERS)
+    return next(filter(None, found), [])
