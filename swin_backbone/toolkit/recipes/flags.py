@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from mmengine.config import Config
 
+from ... import log
 from ...errors import UsageError
 from .schedule import set_epochs, set_lr, warn_of_long_warm_up
 from .size import set_size
 from .weights import Weights, set_weights
+
+# What the job calls with the config, once it points at its data.
+Amendment = Callable[[Config], None]
 
 _SETTINGS = dict(
     weights=('load_from', 'model.backbone.init_cfg', 'model.backbone.init_cfg.checkpoint'),
@@ -22,7 +26,7 @@ _SETTINGS = dict(
 
 @dataclass(frozen=True)
 class Flags:
-    weights: Weights | None = None
+    weights: str | None = None
     size: int | None = None
     batch: int | None = None
     epochs: int | None = None
@@ -35,24 +39,23 @@ class Flags:
                 if key in options:
                     raise UsageError(f'give --{flag} or --cfg-options {key}, not both')
 
-    def apply(self, cfg: Config) -> list[str]:
-        """All but `epochs`, which needs the data. Returns lines that say what was done."""
+    def apply(self, cfg: Config) -> Amendment:
+        """The schedule depends on the data's length, so it is left to the amendment."""
         if not cfg.get('train_dataloader'):
             raise UsageError(f'the config {cfg.filename} has no train_dataloader')
-        notes = []
-        if self.weights:
-            notes.append(f'Weights: {set_weights(cfg, self.weights)}')
+        start = self.weights and set_weights(cfg, Weights.read(self.weights))
         if self.size:
             set_size(cfg, self.size)
-            notes.append(f'Images: resized to {self.size} px on the longer side')
         if self.batch:
             cfg.train_dataloader.batch_size = self.batch
         if self.lr:
             set_lr(cfg, self.lr)
-        return notes
 
-    def apply_schedule(self, cfg: Config) -> None:
-        """Once the config points at its data."""
-        if self.epochs:
-            set_epochs(cfg, self.epochs)
-        warn_of_long_warm_up(cfg)
+        def fit_schedule(cfg: Config) -> None:
+            if start:
+                log.info(f'Starting from {start}')
+            if self.epochs:
+                set_epochs(cfg, self.epochs)
+            warn_of_long_warm_up(cfg)
+
+        return fit_schedule

@@ -3,27 +3,29 @@
 from __future__ import annotations
 
 import math
+import os
 from pathlib import Path
 from typing import Any
 
 from mmengine.config import Config
-from mmengine.dist import get_world_size
 
 from ... import log
 from ..config import shipped_configs
 from .fit import fit_images, fit_model, fit_schedule
-from .flags import Flags
+from .flags import Amendment, Flags
 from .measure import Measures, measure_boxes, measure_regions
 from .plan import NARROW, WIDE, Device, Plan, make_plan, this_device
 from .schedule import warm_up_end
-from .weights import match_backbone, set_weights
+from .weights import Weights, match_backbone, set_weights
 
 RECIPES = dict(boxes='faster-rcnn', instances='mask-rcnn', semantic='upernet')
 _MODELS = dict(
-    boxes='Faster R-CNN, since the labels are boxes',
-    instances='Mask R-CNN, since each object has an outline',
-    semantic='UPerNet, since the labels are maps of classes',
+    boxes='Faster R-CNN, for boxes',
+    instances="Mask R-CNN, for each object's outline",
+    semantic="UPerNet, for each pixel's class",
 )
+# The plan is made before the processes meet, so each launcher's variable gives their number.
+_PROCESSES = dict(pytorch='WORLD_SIZE', slurm='SLURM_NTASKS', mpi='OMPI_COMM_WORLD_SIZE')
 _MEASURED_MASKS = 64
 _LEAST_VISIBLE = 8  # pixels: two tokens of the first stage
 
@@ -34,42 +36,50 @@ def recipe_file(task: str) -> Path:
 
 def fit_recipe(
     cfg: Config, data: Any, flags: Flags, options: dict[str, Any], device: Device | None = None
-) -> None:
+) -> Amendment:
     """Fit `cfg` to `data`, from `read_data`. `flags` and `options` win over the plan."""
     device, measures = device or this_device(), _measure(data)
     batch = flags.batch or options.get('train_dataloader.batch_size')
-    processes = get_world_size()
+    processes = int(os.environ.get(_PROCESSES.get(cfg.get('launcher'), ''), 1))
     plan = make_plan(data.task, measures, device, flags.size, batch, processes)
     per_epoch = math.ceil(measures.images / (plan.batch * processes))
     steps = options.get('train_cfg.max_iters') or (flags.epochs or 0) * per_epoch or plan.steps
 
-    heads = device.heads
+    heads, start = device.heads, None
     if flags.weights:
-        match_backbone(cfg, flags.weights)
-        width = flags.weights.head_width(cfg)  # a trained model's heads load only at their width
+        weights = Weights.read(flags.weights)
+        match_backbone(cfg, weights, options)
+        start = set_weights(cfg, weights)
+        width = weights.head_width(cfg)  # a trained model's heads load only at their width
         heads = next((known for known in (NARROW, WIDE) if known.width == width), heads)
     fit_model(cfg, plan, measures, device, heads)
     fit_images(cfg, plan)
     fit_schedule(cfg, plan, steps, flags.lr or device.lr, device)
-    start = set_weights(cfg, flags.weights) if flags.weights else None
     cfg.merge_from_dict(options)
 
-    start = start or cfg.get('load_from') or (cfg.model.backbone.init_cfg or {}).get('checkpoint')
-    place = 'a GPU' if device.is_gpu else 'a CPU'
-    lines = dict(
-        Model=_MODELS[data.task],
-        Weights=start or 'random',
-        Images=_images(plan),
-        **_model(cfg),
-        Schedule=_schedule(cfg, per_epoch),
-    )
-    table = ''.join(f'\n  {name + ":":12}{text}' for name, text in lines.items())
-    log.info(f'Chosen for this data, on {place}:{table}')
-    if plan.small < _LEAST_VISIBLE and plan.size:
-        log.warning(
-            f'At this size the small objects are {plan.small:.0f} px across, and may be missed. '
-            'Give a larger --size, or cut the images into tiles'
+    def announce(cfg: Config) -> None:
+        others = ' and '.join(f'--task {task}' for task in data.other_tasks)
+        lines = dict(
+            Model=_MODELS[data.task] + (f' (the labels also allow {others})' if others else ''),
+            Weights=start or _start(cfg),
+            Images=_images(plan),
+            **_model(cfg),
+            Schedule=_schedule(cfg, per_epoch),
         )
+        table = ''.join(f'\n  {name + ":":12}{text}' for name, text in lines.items())
+        log.info(f'Chosen for this data, on a {"GPU" if device.is_gpu else "CPU"}:{table}')
+        if plan.small < _LEAST_VISIBLE and plan.size:
+            log.warning(
+                f'At this size the small objects are {plan.small:.0f} px across, and may be '
+                'missed. Give a larger --size, or cut the images into tiles'
+            )
+
+    return announce
+
+
+def _start(cfg: Config) -> str:
+    initial = cfg.model.backbone.get('init_cfg') or {}
+    return cfg.get('load_from') or initial.get('checkpoint') or 'random'
 
 
 def _measure(data: Any) -> Measures:

@@ -15,6 +15,7 @@ from ... import log
 from ...errors import UsageError
 
 _LENGTHS = ('begin', 'end', 'T_max', 'step_size', 'total_steps', 'milestones', 'periods')
+_MOMENTS = ('val_begin', 'dynamic_intervals', 'switch_epoch', 'num_last_epochs')
 
 
 def set_lr(cfg: Config, lr: float) -> None:
@@ -31,7 +32,9 @@ def set_lr(cfg: Config, lr: float) -> None:
 
 def set_epochs(cfg: Config, epochs: int) -> None:
     """Stretch the schedule to `epochs`. Warm-up keeps its length, up to a tenth of the run."""
-    loop, per_epoch = cfg.train_cfg, steps_per_epoch(cfg)
+    loop, per_epoch = cfg.get('train_cfg') or {}, steps_per_epoch(cfg)
+    if not (loop.get('max_epochs') or loop.get('max_iters')):
+        raise UsageError(f'--epochs needs train_cfg.max_epochs or max_iters in {cfg.filename}')
     key = 'max_epochs' if 'max_epochs' in loop else 'max_iters'
     length = epochs if key == 'max_epochs' else epochs * per_epoch
     factor, loop[key] = length / loop[key], length
@@ -55,12 +58,16 @@ def set_epochs(cfg: Config, epochs: int) -> None:
     if len(kept) < len(_schedulers(cfg)):
         cfg.param_scheduler = kept
 
-    for name in loop.keys() & {'val_begin', 'val_interval', 'dynamic_intervals'}:
-        if name != 'val_interval' or loop[name] > 1:
-            loop[name] = stretched(loop[name])
+    for part in (loop, *(cfg.get('custom_hooks') or ())):
+        for name in part.keys() & _MOMENTS:
+            part[name] = stretched(part[name])
+    intervals = [(loop, 'val_interval')]
     saving = cfg.get('default_hooks', {}).get('checkpoint') or {}
-    if saving.get('by_epoch', True) == (key == 'max_epochs') and saving.get('interval', 0) > length:
-        saving['interval'] = stretched(saving['interval'])
+    if saving.get('by_epoch', True) == (key == 'max_epochs'):
+        intervals.append((saving, 'interval'))
+    for part, name in intervals:
+        if factor < 1 and part.get(name, 0) > length // epochs:  # not more often than each epoch
+            part[name] = max(stretched(part[name]), length // epochs)
 
 
 def warn_of_long_warm_up(cfg: Config) -> None:
@@ -99,7 +106,9 @@ def _schedulers(cfg: Config) -> list[Any]:
 
 
 def _is_of_lr(scheduler: Any) -> bool:
-    return 'Momentum' not in str(scheduler.get('type')) and scheduler.get('param_name', 'lr') == 'lr'
+    return (
+        'Momentum' not in str(scheduler.get('type')) and scheduler.get('param_name', 'lr') == 'lr'
+    )
 
 
 def _warm_up(cfg: Config) -> Any:

@@ -6,68 +6,85 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from mmengine.config import Config
+from mmengine.config import Config, ConfigDict
 
 from ...errors import UsageError
-from ..config_tree import dicts_in, leaf_datasets
+from ..config_tree import dicts_in, leaf_datasets, type_name
 
-_RESIZES = ('Resize', 'RandomResize', 'RandomChoiceResize')
-_OTHER_RESIZES = ('Resize', 'Rescale', 'Shortest', 'Mosaic', 'MixUp', 'MultiScale')  # within names
+_RESIZES = ('Resize', 'FixScaleResize', 'RandomResize', 'RandomChoiceResize')
+_OTHER_RESIZES = ('Resize', 'Rescale', 'Shortest', 'MultiScale')  # within a step's name
+_LOADERS = ('Load', 'ScaleBands')
+_STRIDE = 32  # a detector's padded batch must be a multiple of it
 
 
 def set_size(cfg: Config, size: int) -> None:
     """Training keeps its augmentation: other scales, crops and padding change in proportion."""
-    training = _pipelines(cfg, 'train')
-    testing = [*_pipelines(cfg, 'val'), *_pipelines(cfg, 'test')]
+    hooks = dicts_in(cfg.get('custom_hooks'))
+    training = _pipelines(cfg, 'train') + [
+        hook['switch_pipeline'] for hook in hooks if 'switch_pipeline' in hook
+    ]
+    testing = _pipelines(cfg, 'val') + _pipelines(cfg, 'test')
     if tta := cfg.get('tta_pipeline'):
-        _rescale([tta], size, like=testing)
+        _rescale(tta, size, like=testing)
     for pipeline in testing:
-        _rescale([pipeline], size, like=[pipeline])
-        _ensure_resize(pipeline, size, after=('LoadImage', 'ScaleBands'))
+        _rescale(pipeline, size, like=pipeline)
+        if not any(_resizes(pipeline)):  # a segmenter's labels come later, and keep their size
+            _add_resize(pipeline, size, after=('LoadImage', 'ScaleBands'))
 
-    factor = _rescale(training, size, like=training)
-    for pipeline in training:
-        _ensure_resize(pipeline, size, after=('Load', 'ScaleBands'))
-    if factor != 1:
-        _rescale_windows(cfg.model, factor)
+    _rescale_windows(cfg.model, _rescale(training, size, like=training))
+    if not any(_resizes(training)) and not _canvases(training):
+        for pipeline in training:
+            if any(type_name(step).startswith('LoadImage') for step in pipeline):
+                _add_resize(pipeline, size, after=_LOADERS)
 
 
 def _pipelines(cfg: Config, split: str) -> list[list[Any]]:
     """The loader's, and the copy at the top of the config, which mmseg's `inference_model` uses."""
-    loader = cfg.get(f'{split}_dataloader')
-    parts = leaf_datasets(loader.dataset) if loader else []
-    if loader and 'pipeline' in loader.dataset and loader.dataset not in parts:
-        raise UsageError(
-            f'--size cannot change the pipeline that {loader.dataset.get("type")} adds to '
-            f'{split}_dataloader. Set its sizes with --cfg-options'
-        )
+    dataset = (cfg.get(f'{split}_dataloader') or {}).get('dataset')
+    parts = [dataset, *leaf_datasets(dataset)] if dataset else []  # a wrapper may mix images
     found = [part.get('pipeline') for part in parts] + [cfg.get(f'{split}_pipeline')]
     return list({id(pipeline): pipeline for pipeline in found if pipeline}.values())
 
 
-def _kind(step: Any) -> str:
-    return getattr(step.get('type'), '__name__', str(step.get('type'))).rpartition('.')[2]
-
-
 def _resizes(pipelines: Any) -> Iterator[Any]:
     for step in dicts_in(pipelines):
-        kind = _kind(step)
-        if kind in _RESIZES and step.get('resize_type', 'Resize') == 'Resize':
+        if 'ResizeShortestEdge' in (type_name(step), step.get('resize_type')):
+            _as_plain_resize(step)
+        if type_name(step) in _RESIZES:
             yield step
-        elif any(word in kind for word in _OTHER_RESIZES):
+        elif any(word in type_name(step) for word in _OTHER_RESIZES):
             raise UsageError(
-                f'--size cannot change the step {kind}. Set its size with --cfg-options'
+                f'--size cannot change the step {type_name(step)}. Set its size with --cfg-options'
             )
+
+
+def _as_plain_resize(step: Any) -> None:
+    """A shorter side with a cap on the longer is what `Resize` does with `keep_ratio`."""
+    cap = step.pop('max_size', None) or math.inf
+    if step.pop('resize_type', 'Resize') == 'Resize':
+        step['type'] = 'Resize'
+    if 'scales' in step:
+        step['scales'] = [(cap, side) for side in step['scales']]
+    elif isinstance(step['scale'], int):
+        step['scale'] = (cap, step['scale'])
+    step['keep_ratio'] = True
 
 
 def _scales(step: Any) -> list[Any]:
     scale = step.get('scales') or step.get('scale')
     if not scale:
         return []
-    if isinstance(scale, int):
-        return [(scale, scale)]
-    is_several = 'scales' in step or not isinstance(scale[0], int)
-    return [(s, s) if isinstance(s, int) else s for s in scale] if is_several else [scale]
+    is_several = 'scales' in step or isinstance(scale, (list, tuple)) and _is_pair(scale[0])
+    return [one if _is_pair(one) else (one, one) for one in (scale if is_several else [scale])]
+
+
+def _is_pair(scale: Any) -> bool:
+    return isinstance(scale, (list, tuple))
+
+
+def _canvases(pipelines: Any) -> list[int]:
+    """The side of each mosaic."""
+    return [max(step['img_scale']) for step in dicts_in(pipelines) if step.get('img_scale')]
 
 
 def _long_side(step: Any, scale: Any) -> float:
@@ -78,9 +95,9 @@ def _long_side(step: Any, scale: Any) -> float:
 def _rescale(pipelines: Any, size: int, like: Any) -> float:
     """The largest scale in `like` becomes `size`. Returns the factor for lengths in pixels."""
     usual = list(_resizes(like))
-    sides = [_long_side(step, scale) for step in usual for scale in _scales(step)]
-    factor = size / max(sides) if sides else 1
-    usual_zoom = max((_zoom(step) for step in usual), default=1)
+    sides = _canvases(like) or [_long_side(step, one) for step in usual for one in _scales(step)]
+    factor = size / max(sides, default=size)
+    usual_zoom = max(map(_zoom, usual), default=1)
     for step in _resizes(pipelines):
         scales = [
             (round(_long_side(step, scale) * factor),) * 2
@@ -97,10 +114,11 @@ def _rescale(pipelines: Any, size: int, like: Any) -> float:
         else:
             step['scale'] = scales if len(scales) > 1 else scales[0]
     for step in dicts_in(pipelines):
-        if _kind(step) == 'RandomCrop' and 'relative' not in step.get('crop_type', ''):
-            step['crop_size'] = _times(step['crop_size'], factor)
-        elif _kind(step) == 'Pad' and step.get('size') and factor != 1:
-            step['size'] = _times(step['size'], factor, multiple=32)
+        if 'relative' not in step.get('crop_type', ''):
+            for key in step.keys() & {'crop_size', 'img_scale', 'border'}:
+                step[key] = step[key] and _times(step[key], factor)
+        if type_name(step) == 'Pad' and step.get('size') and factor != 1:
+            step['size'] = _times(step['size'], factor, _STRIDE)
     return factor
 
 
@@ -109,25 +127,24 @@ def _zoom(step: Any) -> float:
     return max(zoom) if isinstance(zoom, (list, tuple)) else zoom
 
 
-def _ensure_resize(pipeline: list[Any], size: int, after: tuple[str, ...]) -> None:
-    if not list(_resizes(pipeline)):
-        loading = [i for i, step in enumerate(pipeline) if _kind(step).startswith(after)]
-        resize = dict(type='Resize', scale=(size, size), keep_ratio=True)
-        pipeline.insert(max(loading, default=0) + 1, resize)
+def _add_resize(pipeline: list[Any], size: int, after: tuple[str, ...]) -> None:
+    loading = [i for i, step in enumerate(pipeline) if type_name(step).startswith(after)]
+    resize = ConfigDict(type='Resize', scale=(size, size), keep_ratio=True)
+    pipeline.insert(max(loading, default=0) + 1, resize)
 
 
 def _rescale_windows(model: Any, factor: float) -> None:
     """What the model itself pads to or slides over follows the training crop."""
     for part in dicts_in(model.get('data_preprocessor')):
-        if part.get('size'):
-            is_detectors = _kind(part) == 'BatchFixedSizePad'
-            part['size'] = _times(part['size'], factor, multiple=32 if is_detectors else 1)
+        for key in part.keys() & {'size', 'random_size_range'}:
+            multiple = _STRIDE if type_name(part).startswith('Batch') else 1
+            part[key] = part[key] and _times(part[key], factor, multiple)
     sliding = model.get('test_cfg') or {}
     if sliding.get('mode') == 'slide':
         sliding.update({key: _times(sliding[key], factor) for key in ('crop_size', 'stride')})
 
 
 def _times(lengths: Any, factor: float, multiple: int = 1) -> Any:
-    if isinstance(lengths, int):
-        return multiple * math.ceil(max(round(lengths * factor), 1) / multiple)
-    return tuple(_times(length, factor, multiple) for length in lengths)
+    if _is_pair(lengths):
+        return tuple(_times(length, factor, multiple) for length in lengths)
+    return multiple * math.ceil(round(lengths * factor) / multiple)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -59,18 +59,18 @@ def set_weights(cfg: Config, weights: Weights) -> str:
         part.pop('pretrained', None)
     if heads := weights.heads_for(cfg):
         owner['backbone']['init_cfg'], cfg.load_from = None, weights.location
-        return f'{weights.location}: backbone, and what fits of {", ".join(heads)}'
+        return f'{weights.location} (the backbone, and what fits of {", ".join(heads)})'
     owner['backbone']['init_cfg'] = dict(type='Pretrained', checkpoint=weights.location)
     if cfg.get('load_from'):
         cfg.load_from = None
-    return f'{weights.location}: backbone'
+    return f'{weights.location} (the backbone)'
 
 
-def match_backbone(cfg: Config, weights: Weights) -> None:
+def match_backbone(cfg: Config, weights: Weights, options: Collection[str]) -> None:
     """Give a recipe's backbone the architecture of the file's."""
     found = checkpoint.find_backbone(weights.content, weights.location)
     arguments, unknown = checkpoint.arguments_of(found, checkpoint.load_config(weights.location))
-    if missing := [name for name in unknown if name not in cfg.model.backbone]:
+    if missing := [name for name in unknown if f'model.backbone.{name}' not in options]:
         raise UsageError(
             f'{weights.location} does not reveal its {missing[0]}. '
             f'Add --cfg-options model.backbone.{missing[0]}=VALUE'
