@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 from pathlib import Path
 from typing import Any
 
@@ -33,14 +34,20 @@ def add_cfg_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_job_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument('--work-dir', help='for logs and checkpoints (default: work_dirs/CONFIG)')
-    parser.add_argument(
-        '--data', type=Path, help='a COCO, Pascal VOC or mask folder to use instead'
-    )
+def add_job_options(
+    parser: argparse.ArgumentParser,
+    work_dir: str = 'for logs and checkpoints (default: work_dirs/CONFIG)',
+) -> None:
+    parser.add_argument('--work-dir', help=work_dir)
+    parser.add_argument('--data', type=Path, help='a folder of labelled images, or one COCO file')
     parser.add_argument('--classes', nargs='+', metavar='NAME', help='the classes of --data')
     add_cfg_options(parser)
-    parser.add_argument('--launcher', choices=['none', 'pytorch', 'slurm', 'mpi'], default='none')
+    parser.add_argument(
+        '--launcher',
+        choices=['none', 'pytorch', 'slurm', 'mpi'],
+        default='none',
+        help='what started the ranks; the scripts in tools/ set this',
+    )
     parser.add_argument('--local_rank', '--local-rank', type=int, help=argparse.SUPPRESS)
 
 
@@ -48,9 +55,14 @@ def job_config(args: argparse.Namespace) -> Any:
     from ..toolkit.config import load_config
 
     cfg = load_config(args.config, args.cfg_options)
-    cfg.launcher = args.launcher
-    cfg.work_dir = args.work_dir or cfg.get('work_dir') or f'work_dirs/{Path(args.config).stem}'
+    place_job(cfg, args)
     return cfg
+
+
+def place_job(cfg: Any, args: argparse.Namespace) -> None:
+    cfg.launcher = args.launcher
+    folder = args.work_dir or cfg.get('work_dir') or f'work_dirs/{Path(cfg.filename).stem}'
+    cfg.work_dir = os.path.expanduser(str(folder))
 
 
 def job_data(args: argparse.Namespace) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from mmengine.logging import print_log
+from mmengine.logging import MMLogger
 from mmengine.model import BaseModule
 from mmengine.registry import MODELS
 from torch import Tensor
@@ -19,7 +19,8 @@ from . import loaders
 
 
 def log_through_mmengine() -> None:
-    log.redirect(lambda level, message: print_log(message, 'current', level))
+    mark = dict(is_ours=True)  # by which `train` and `test` choose what the terminal shows
+    log.redirect(lambda level, text: MMLogger.get_current_instance().log(level, text, extra=mark))
 
 
 @MODELS.register_module()

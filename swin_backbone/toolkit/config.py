@@ -12,7 +12,7 @@ from mmengine.utils import import_modules_from_strings
 
 from ..errors import UsageError, require
 from ..openmmlab import SwinBackbone
-from .config_tree import is_segmenter, swin_arguments
+from .config_tree import dicts_in, is_segmenter, swin_arguments
 from .runs.config_text import from_text
 from .runs.directory import RunDirectory
 from .runs.overrides import note_overrides
@@ -71,6 +71,12 @@ def require_toolbox(cfg: Config) -> None:
         require(f'{toolbox}.models', f'The config {cfg.filename}')
 
 
+def paths_in(cfg: Config) -> list[str]:
+    """Every text in the config that could be a path."""
+    values = (value for part in dicts_in(cfg.to_dict()) for value in part.values())
+    return [value for value in values if isinstance(value, str) and '\0' not in value]
+
+
 def move_paths(cfg: Config, old: str | Path, new: str | Path, keys: Any = None) -> None:
     """Every path at or below `old`, in the settings `keys` or in all, now leads to `new`."""
     prefix = os.path.join(old, '')
@@ -101,7 +107,8 @@ def _read_saved(path: Path, run: RunDirectory) -> Config:
         import_modules_from_strings(**settings.get('custom_imports') or dict(imports=None))
     if (then := run.annotations_as_saved(cfg)) and (now := run.annotations):
         move_paths(cfg, then, now)
-    cfg.work_dir = str(run.path)
+    if run.is_named_by(cfg.get('work_dir')):
+        cfg.work_dir = str(run.path)
     if cfg.get('resume'):  # release 0.1 saved the file that it had last resumed from
         cfg.load_from = None
     return cfg

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from ...errors import UsageError
 from ..config_tree import leaf_datasets
 from .config_text import from_text
 
-INDEX = 'swin-run.json'  # names the saved config and the annotations' folder
+INDEX = 'swin-run.json'  # names the saved config, the annotations' folder, and where both were
 POINTER = 'last_checkpoint'  # mmengine's
 BEST, STOPPED, CURVES = 'best.pth', 'stopped.pth', 'curves.png'
 
@@ -25,7 +26,7 @@ class RunDirectory:
     """It may be missing or empty, hold files of the user's, or have been moved or copied."""
 
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path).expanduser().absolute()
+        self.path = Path(os.path.abspath(os.path.expanduser(path)))
 
     @classmethod
     def of_config(cls, file: str | Path) -> RunDirectory | None:
@@ -52,7 +53,7 @@ class RunDirectory:
         """Where the saved config looks for that folder, which is elsewhere after a move."""
         if (index := self._index()) is not None:
             name = index.get('annotations')
-            return Path(settings.get('work_dir', self.path), name) if name else None
+            return Path(index.get('work_dir', self.path), name) if name else None
         loader = settings.get('train_dataloader')
         leaf = leaf_datasets(loader['dataset'])[0] if loader else {}
         file = Path(leaf.get('ann_file') or '')
@@ -60,6 +61,10 @@ class RunDirectory:
         prepared = file.is_absolute() and file.stem == 'train' and 'data_root' not in leaf
         at_home = file.parent.name == 'annotations' and home in ('', file.parent.parent.name)
         return file.parent if prepared and at_home else None
+
+    def is_named_by(self, work_dir: str | None) -> bool:
+        """Whether the saved config's `work_dir` is as training wrote it, and not the user's."""
+        return work_dir is None or (self._index() or {}).get('work_dir', work_dir) == work_dir
 
     @property
     def pointer(self) -> str:

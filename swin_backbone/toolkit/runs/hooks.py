@@ -2,27 +2,32 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from matplotlib import rc_context
 from matplotlib.figure import Figure
-from mmengine.dist import broadcast, master_only
+from mmengine.dist import broadcast, is_main_process, master_only
 from mmengine.hooks import CheckpointHook, Hook
 from torch import nn
 
 from ...files import replacing
-from .weights import require_whole_model
+from .directory import CURVES, STOPPED
+from .weights import reads_classes_as_text, require_same_classes, require_whole_model
 
 
 class SafeCheckpointHook(CheckpointHook):
     """Deletes an old checkpoint after its successor is written. mmengine's does so before."""
 
-    def _save_checkpoint_with_step(self, *args: Any, **kwargs: Any) -> None:
+    def _save_checkpoint_with_step(self, runner: Any, *args: Any, **kwargs: Any) -> None:
         with self._deferred_removal():
-            super()._save_checkpoint_with_step(*args, **kwargs)
+            super()._save_checkpoint_with_step(runner, *args, **kwargs)
+        if self.save_optimizer and is_main_process():
+            Path(runner.work_dir, STOPPED).unlink(missing_ok=True)
 
     def _save_best_checkpoint(self, *args: Any, **kwargs: Any) -> None:
         with self._deferred_removal():
@@ -37,7 +42,9 @@ class SafeCheckpointHook(CheckpointHook):
         finally:
             self.file_backend = backend
         for path in deferring.doomed:
-            backend.remove(path)
+            # A checkpoint that was resumed here may name the best file of another run.
+            if os.path.dirname(path) == self.out_dir.rstrip('/'):
+                backend.remove(path)
 
 
 class _Deferring:
@@ -71,27 +78,21 @@ class SameStatisticsHook(Hook):
 
 
 class WholeModelHook(Hook):
-    """mmengine only warns of a head that stays random, and then scores it."""
+    """mmengine only warns of a head that stays random, and scores swapped classes."""
 
     def after_load_checkpoint(self, runner: Any, checkpoint: dict) -> None:
         model = getattr(runner.model, 'module', runner.model)  # within DDP
         require_whole_model(getattr(model, 'module', model), checkpoint, runner.cfg.load_from)
+        if not reads_classes_as_text(runner.cfg):
+            classes = getattr(runner.test_dataloader.dataset, 'metainfo', {}).get('classes')
+            require_same_classes(classes, checkpoint, runner.cfg.load_from)
 
 
 class CurvesHook(Hook):
     """Leaves `curves.png`. Both histories live in the message hub, so they survive a resume."""
 
-    def after_val_epoch(self, runner: Any, metrics: dict[str, float] | None = None) -> None:
-        scores = {
-            name: float(value)
-            for name, value in (metrics or {}).items()
-            if isinstance(value, (int, float, np.number))
-            and not name.endswith(('_s', '_m', '_l', 'time'))
-        }
-        history = runner.message_hub.get_info('score_history', [])
-        runner.message_hub.update_info('score_history', [*history, (runner.iter, scores)])
-
     @master_only
+    @rc_context({'text.parse_math': False})
     def after_train(self, runner: Any) -> None:
         figure = Figure(figsize=(11, 4), layout='constrained')
         loss_axes, score_axes = figure.subplots(1, 2)
@@ -109,7 +110,5 @@ class CurvesHook(Hook):
             points = [(step, scores[name]) for step, scores in history if name in scores]
             score_axes.plot(*zip(*points), marker='o', label=name)
             score_axes.legend()
-        path = Path(runner.work_dir) / 'curves.png'
-        with replacing(path) as partial:
+        with replacing(Path(runner.work_dir, CURVES)) as partial:
             figure.savefig(partial)
-        runner.logger.info(f'Loss and scores are plotted in {path}')

@@ -6,9 +6,15 @@ import os
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
+from typing import Any
+
+from mmengine.hooks import Hook
 
 from ...errors import UsageError
+from ..config_tree import leaf_datasets
 from .directory import RunDirectory
+
+_FILE_KEYS = ('img_path', 'seg_map_path')
 
 
 def check_outputs(outputs: Iterable[Path], inputs: Iterable[Path | str] = ()) -> None:
@@ -33,6 +39,27 @@ def check_outputs(outputs: Iterable[Path], inputs: Iterable[Path | str] = ()) ->
             )
         if run := owner(Path(output).resolve()):
             raise UsageError(f'the output {output} belongs to the run in {run}. Choose another')
+
+
+class PicturesGuard(Hook):
+    """`test` names each file that it writes to `folders` after an image, as labels are named."""
+
+    def __init__(self, folders: Iterable[Path]) -> None:
+        self.folders = list(folders)
+
+    def before_test(self, runner: Any) -> None:
+        dataset = runner.test_dataloader.dataset
+        items = map(dataset.get_data_info, range(len(dataset)))
+        files = [Path(item[key]) for item in items for key in _FILE_KEYS if item.get(key)]
+        names = {name for file in files for name in (file.name, f'{file.stem}.png')}
+        for folder in self.folders:
+            check_outputs((folder / name for name in names), files)
+            for loader in (runner.cfg[key] for key in runner.cfg if key.endswith('_dataloader')):
+                for leaf in leaf_datasets(loader.dataset) if loader else ():
+                    prefixes = (leaf.get('data_prefix') or {}).values()
+                    check_outputs(
+                        [folder], [Path(leaf.get('data_root') or '', p) for p in prefixes]
+                    )
 
 
 def _identity(path: Path | str) -> tuple[int, int] | None:

@@ -54,9 +54,11 @@ def warn_of_unread_overrides(cfg: Config, *, training: bool) -> None:
 def _why_unread(cfg: Config, override: _Override, training: bool) -> str | None:
     parts = override.key.split('.')
     if override.key == 'data_root' and not override.is_new:
-        used = any(str(value).startswith(str(override.value)) for _, value in _settings(cfg))
+        used = any(str(value).startswith(str(override.value)) for _, value in settings_in(cfg))
         return None if used else 'no data set lies in data_root'
     if parts[0] not in _READ:
+        if _is_in_source(parts[0], _own_packages(cfg)):  # a user's hook may read `runner.cfg`
+            return None
         return f'nothing reads {parts[0]} once the config has been loaded{_guess(cfg, parts)}'
     if parts[0] in _TRAINING and not training:
         return f'only training reads {parts[0]}'
@@ -69,7 +71,7 @@ def _why_unread(cfg: Config, override: _Override, training: bool) -> str | None:
     is_free = parts[0] == 'model' and parts[1:2] in (['train_cfg'], ['test_cfg'])
     if is_free and len(parts) == 3 and (meant := _namesakes(cfg, parts, '.'.join(parts[:2]))):
         return f'this model reads {" and ".join(meant)}'
-    if not _is_in_source(parts[-1], cfg):
+    if not _is_in_source(parts[-1], (*_LIBRARIES, *_own_packages(cfg))):
         return f'no code that is loaded knows the name {parts[-1]}{_guess(cfg, parts)}'
     return None
 
@@ -85,7 +87,7 @@ def _at(node: Any, key: str) -> Any:
     return node
 
 
-def _settings(node: Any, place: str = '') -> Iterator[tuple[str, Any]]:
+def settings_in(node: Any, place: str = '') -> Iterator[tuple[str, Any]]:
     """The dotted key and the value of each setting that is read."""
     if isinstance(node, Config):
         node = {key: value for key, value in node.to_dict().items() if key in _READ}
@@ -95,27 +97,30 @@ def _settings(node: Any, place: str = '') -> Iterator[tuple[str, Any]]:
         yield place[1:], node
         return
     for key, child in node.items():
-        yield from _settings(child, f'{place}.{key}')
+        yield from settings_in(child, f'{place}.{key}')
 
 
 def _namesakes(cfg: Config, parts: list[str], within: str = '') -> list[str]:
-    keys = (key for key, _ in _settings(cfg) if key != '.'.join(parts))
+    keys = (key for key, _ in settings_in(cfg) if key != '.'.join(parts))
     return [key for key in keys if key.startswith(within) and key.endswith(f'.{parts[-1]}')][:3]
 
 
 def _guess(cfg: Config, parts: list[str]) -> str:
     given = '.'.join(parts)
-    others = [key for key, _ in _settings(cfg) if key != given]
+    others = [key for key, _ in settings_in(cfg) if key != given]
     meant = difflib.get_close_matches(given, others, 1, 0.85) or _namesakes(cfg, parts)
     return f'. Did you mean {" or ".join(meant)}?' if meant else ''
 
 
-def _is_in_source(name: str, cfg: Config) -> bool:
-    """In OpenMMLab, in what it passes arguments to, or in the user's own modules."""
+def _own_packages(cfg: Config) -> tuple[str, ...]:
+    """What the config imports, or names in a dotted type, beyond the libraries."""
     imports = (cfg.get('custom_imports') or {}).get('imports') or []
-    types = [value for key, value in _settings(cfg) if key.endswith('.type')]
-    named = [*([imports] if isinstance(imports, str) else imports), *map(str, types)]
-    packages = (*_LIBRARIES, *(dotted.partition('.')[0] for dotted in named))
+    types = [str(value) for key, value in settings_in(cfg) if key.endswith('.type')]
+    named = [*([imports] if isinstance(imports, str) else imports), *types]
+    return tuple({name.partition('.')[0] for name in named if not name.startswith(_LIBRARIES)})
+
+
+def _is_in_source(name: str, packages: tuple[str, ...]) -> bool:
     word = re.compile(rb'\b%s\b' % re.escape(name.encode(errors='replace')))
     for module_name, module in list(sys.modules.items()):
         if module_name.startswith(packages):

@@ -2,25 +2,32 @@
 
 from __future__ import annotations
 
+import logging
 import traceback
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 from mmengine.device import get_device
-from mmengine.dist import is_main_process, master_only
+from mmengine.dist import master_only
+from mmengine.evaluator import Evaluator
 from mmengine.hooks import CheckpointHook
 from mmengine.model import MMDistributedDataParallel, revert_sync_batchnorm
 from mmengine.optim import OptimWrapperDict
+from mmengine.registry import DATASETS
 from mmengine.runner import EpochBasedTrainLoop, IterBasedTrainLoop, Runner
 from torch import nn
 
-from ...errors import CheckpointError, UsageError
+from ...errors import UsageError
 from ...files import replacing
 from ..config_tree import leaf_datasets
-from ..data.checks import check_built
-from .hooks import CurvesHook, SafeCheckpointHook, SameStatisticsHook, WholeModelHook
-from .resume import ResumedEpochLoop, ResumedIterLoop
+from .hooks import SafeCheckpointHook, SameStatisticsHook
+from .loops import ResumedEpochLoop, ResumedIterLoop
+from .scores import TabulatingEvaluator
+from .stopping import shield_workers
+from .terminal import only_warnings, prints_to_log, quieten
 
+_CHECKPOINT_HOOKS = (CheckpointHook, 'CheckpointHook', 'mmengine.CheckpointHook')
 _RESUMED_LOOPS = {
     'IterBasedTrainLoop': ResumedIterLoop,
     IterBasedTrainLoop: ResumedIterLoop,
@@ -30,7 +37,7 @@ _RESUMED_LOOPS = {
 
 
 class SwinRunner(Runner):
-    """It swaps classes as it builds them, so the config that it saves still runs on stock tools."""
+    """It picks our classes as it builds, so that the saved config still runs on stock's tools."""
 
     @property
     def checkpoint_hooks(self) -> list[CheckpointHook]:
@@ -68,29 +75,36 @@ class SwinRunner(Runner):
             groups[:] = map(dict, groups)
         return built
 
+    def build_logger(self, *args: Any, **kwargs: Any) -> Any:
+        logger = super().build_logger(*args, **kwargs)
+        quieten(logger)
+        return logger
+
+    def build_evaluator(self, evaluator: Any) -> Any:
+        with prints_to_log():
+            built = super().build_evaluator(evaluator)
+        return TabulatingEvaluator(built.metrics) if type(built) is Evaluator else built
+
+    def register_hook(self, hook: Any, priority: Any = None) -> None:
+        if isinstance(hook, dict) and hook.get('type') in _CHECKPOINT_HOOKS:
+            hook = dict(hook, type=SafeCheckpointHook)
+        super().register_hook(hook, priority)
+
     def register_hooks(self, default_hooks: Any = None, custom_hooks: Any = None) -> None:
         super().register_hooks(default_hooks, custom_hooks)
-        for hook in self.checkpoint_hooks:
-            if type(hook) is CheckpointHook:
-                hook.__class__ = SafeCheckpointHook
-        self.register_hook(CurvesHook(), 'LOW')
         if self.distributed and get_device() == 'cpu':
             self.register_hook(SameStatisticsHook(), 'HIGHEST')
 
     @staticmethod
     def build_dataloader(dataloader: Any, seed: Any = None, diff_rank_seed: bool = False) -> Any:
-        try:
-            built = Runner.build_dataloader(dataloader, seed, diff_rank_seed)
-        except ValueError as error:
-            if 'need at least one array' not in str(error):  # how an empty data set fails
+        with prints_to_log():
+            try:
+                built = Runner.build_dataloader(dataloader, seed, diff_rank_seed)
+            except ValueError:
+                _refuse_if_empty(dataloader['dataset'])
                 raise
-            leaf = leaf_datasets(dataloader['dataset'])[0]
-            where = Path(leaf.get('data_root') or '', leaf.get('ann_file') or '')
-            raise UsageError(
-                f'the data set in {where} is empty: check its classes, img_suffix and filter_cfg'
-            ) from error
-        if is_main_process():
-            check_built(built.dataset)
+        if built is not dataloader:
+            shield_workers(built)
         return built
 
     def build_train_loop(self, loop: Any) -> Any:
@@ -101,22 +115,17 @@ class SwinRunner(Runner):
             loop['type'] = _RESUMED_LOOPS.get(loop['type'], loop['type'])
         return super().build_train_loop(loop)
 
-    def test(self) -> dict:
-        self.register_hook(WholeModelHook(), 'LOWEST')
-        return super().test()
+    def _init_model_weights(self) -> None:
+        with only_warnings() if self._load_from else nullcontext():  # which will replace them
+            super()._init_model_weights()
+
+    def load_checkpoint(self, *args: Any, **kwargs: Any) -> Any:
+        with prints_to_log(logging.WARNING):  # mmengine prints the keys that do not match
+            return super().load_checkpoint(*args, **kwargs)
 
     def resume(self, filename: str, *args: Any, **kwargs: Any) -> None:
-        try:
-            super().resume(filename, *args, **kwargs)
-        except ValueError as error:
-            if 'parameter group' not in str(error):
-                raise
-            raise CheckpointError(
-                f"{filename} cannot be resumed: its optimizer's groups differ from this run's. "
-                'SwinBackbone leaves frozen stages (frozen_stages) and unused ones (out_indices) '
-                'out of the optimizer, where stock keeps them. Resume with the backbone and '
-                'paramwise_cfg that began the run, or give the file as load_from'
-            ) from error
+        # On a GPU, AdamW's step counts would cost two synchronisations for each parameter.
+        super().resume(filename, *args, **{'map_location': 'cpu', **kwargs})
 
     @master_only
     def save_checkpoint(self, out_dir: str, filename: str, *args: Any, **kwargs: Any) -> None:
@@ -137,8 +146,15 @@ class SwinRunner(Runner):
                 'The checkpoint before it is whole, and --resume continues from there'
             ) from error
 
-    @master_only
     def dump_config(self) -> None:
-        # A resumed run is often given this very file.
-        with replacing(Path(self.work_dir, Path(self.cfg.filename).name)) as partial:
-            self.cfg.dump(str(partial))
+        """`Claim` saves a run's config, and scoring saves none."""
+
+
+def _refuse_if_empty(dataset: Any) -> None:
+    """mmengine fails to serialise a data set that has no items."""
+    for leaf in leaf_datasets(dataset):
+        if len(DATASETS.build(dict(leaf, serialize_data=False))) == 0:
+            where = Path(leaf.get('data_root') or '', leaf.get('ann_file') or '')
+            raise UsageError(
+                f'the data set in {where} is empty: check its classes, img_suffix and filter_cfg'
+            )

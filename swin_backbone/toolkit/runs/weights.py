@@ -6,11 +6,13 @@ import zipfile
 import zlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 from torch import nn
 
 from ... import log
 from ...errors import CheckpointError
+from ..config_tree import dicts_in
 
 
 def damage(file: str | Path) -> str | None:
@@ -69,6 +71,11 @@ def classes_of(checkpoint: dict) -> list[str]:
     meta = checkpoint.get('meta') or {}
     names = {key.lower(): value for key, value in (meta.get('dataset_meta') or meta).items()}
     return _listed(names.get('classes'))
+
+
+def reads_classes_as_text(cfg: Any) -> bool:
+    """Such a model, like Grounding DINO, can be asked for any class."""
+    return any('language_model' in part for part in dicts_in(cfg.model))
 
 
 def require_same_classes(classes: Sequence[str] | None, checkpoint: dict, source: str) -> None:

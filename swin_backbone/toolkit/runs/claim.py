@@ -1,0 +1,180 @@
+"""Taking a work directory for a run: the only code that moves or replaces a run's files."""
+
+from __future__ import annotations
+
+import filecmp
+import json
+import shutil
+from collections.abc import Iterable, Iterator
+from itertools import chain, count
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from mmengine.config import Config
+from mmengine.logging import MMLogger
+
+from ... import checkpoint, log
+from ...errors import UsageError
+from ...files import replacing
+from ..config import move_paths, paths_in
+from .config_text import from_text, to_text
+from .directory import BEST, INDEX, POINTER, STOPPED, RunDirectory
+from .summary import typed
+from .weights import damage
+
+
+class Claim:
+    """A context that locks the directory. If it ends before `begin`, the directory is as it was."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.run = RunDirectory(path)
+        self.annotations: Path | None = None
+        self.inputs: list[Path] = []
+        self._lock = FileLock(self.run.path / '.lock')
+        self._unfinished: list[Path] = []
+        self._has_begun = False
+
+    def __enter__(self) -> Claim:
+        self.run.path.mkdir(parents=True, exist_ok=True)
+        try:
+            self._lock.acquire(timeout=0)
+        except Timeout as error:
+            raise UsageError(
+                f'another run is training in {self.run.path}. '
+                'Wait for it, or give another --work-dir'
+            ) from error
+        self._earlier_logs = self.run.logs()
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        if not self._has_begun:
+            logs = [folder for folder in self.run.logs() if folder not in self._earlier_logs]
+            for folder in [*self._unfinished, *filter(_is_being_logged_to, logs)]:
+                shutil.rmtree(folder, ignore_errors=True)
+        self._lock.release()
+
+    def new_annotations(self) -> Path:
+        """Under a name that is free, since `annotations` may be the user's, or an earlier run's."""
+        self.annotations = self._free('annotations')
+        self._unfinished.append(self.annotations)
+        return self.annotations
+
+    def settle_annotations(self, cfg: Config) -> None:
+        """Once they are written. A run has its own, and keeps those it has if they are the same."""
+        new, old = self.annotations, self.run.annotations
+        source = cfg.filename and RunDirectory.of_config(cfg.filename)
+        if new and not new.exists() and source and _is_used(source.annotations, cfg):
+            shutil.copytree(source.annotations, new)
+            move_paths(cfg, source.annotations, new)
+        if new is None or not new.exists():
+            self.annotations = old if _is_used(old, cfg) else None
+        elif old and _have_same_files(old, new):
+            shutil.rmtree(new)
+            move_paths(cfg, new, old)
+            self.annotations = old
+
+    def begin(self, cfg: Config, resumed: str | None) -> Path:
+        """Set aside what the run would replace, and save its config. Returns that file."""
+        run, aside = self.run, self._free('earlier', first=1)
+        is_same_run = bool(resumed) and self._holds(str(resumed))
+        saved, annotations = run.config, run.annotations
+        if is_same_run:
+            doomed = self._later_than(Path(str(resumed)))
+        else:  # the index goes last, so that a kill leaves a run that opens
+            doomed = [*run.results(), *filter(None, [annotations]), *run.own_files()]
+        doomed = [path for path in dict.fromkeys(doomed) if not _is_being_logged_to(path)]
+        for path in doomed:
+            if path.suffix == '.pth':  # such as this run's `load_from`
+                _follow(cfg, path, aside / path.name)
+        text = to_text(cfg.to_dict())
+        is_unchanged = is_same_run and saved and _says(saved, text)
+        if is_same_run and not is_unchanged:
+            doomed += filter(None, [saved, annotations != self.annotations and annotations])
+
+        self._has_begun = True
+        for path in doomed:
+            aside.mkdir(exist_ok=True)
+            if path.is_dir() and (path == self.annotations or self._holds_input(path)):
+                shutil.copytree(path, aside / path.name)
+            else:
+                shutil.move(path, aside / path.name)
+        if doomed:
+            what = ', '.join(path.name for path in doomed) if is_same_run else 'the earlier run'
+            log.info(f'Set aside in {typed(aside)}: {what}')
+
+        file = saved if saved and is_unchanged else self._free(Path(cfg.filename).stem, '.py')
+        if not is_unchanged:
+            _write(file, text)
+        index = dict(config=file.name, annotations=self.annotations and self.annotations.name)
+        if not is_unchanged or not (run.path / INDEX).exists():
+            _write(run.path / INDEX, json.dumps(dict(index, work_dir=cfg.work_dir), indent=2))
+        if is_same_run and '://' not in str(resumed):
+            _write(run.path / POINTER, str(Path(str(resumed)).absolute()))
+        return file
+
+    def _holds(self, location: str) -> bool:
+        homes = (self.run.path.resolve(), self.run.checkpoint_folder.resolve())
+        return location == self.run.pointer or Path(location).absolute().parent.resolve() in homes
+
+    def _holds_input(self, folder: Path) -> bool:
+        return any(path.resolve().is_relative_to(folder.resolve()) for path in self.inputs)
+
+    def _later_than(self, resumed: Path) -> list[Path]:
+        """What a run that goes on from an earlier checkpoint would write over."""
+        files = self.run.checkpoints()
+        names = [file.name for file in files]
+        if resumed.name not in names:
+            return files if resumed.is_file() else []
+        steps = {file.name: step for file, step in self.run.numbered().items()}
+        later = [f for f in files if steps.get(f.name, 0) > steps.get(resumed.name, float('inf'))]
+        singles = [self.run.path / name for name in (STOPPED, BEST) if name != resumed.name]
+        if resumed.name == names[0] and not later:
+            return []
+        step = _step(resumed)
+        return later + [f for f in singles if f.is_file() and (damage(f) or _step(f) > step)]
+
+    def _free(self, stem: str, suffix: str = '', first: int = 0) -> Path:
+        names: Iterator[str] = chain(
+            [] if first else [stem], (f'{stem}-{n}' for n in count(first or 2))
+        )
+        paths = (self.run.path / f'{name}{suffix}' for name in names)
+        return next(path for path in paths if not (path.exists() or path.is_symlink()))
+
+
+def _is_being_logged_to(folder: Path) -> bool:
+    return Path(MMLogger.get_current_instance().log_file or '').parent == folder
+
+
+def _step(file: Path) -> int:
+    return checkpoint.load(file).get('meta', {}).get('iter', 0)
+
+
+def _follow(cfg: Config, old: Path, new: Path) -> None:
+    for text in {text for text in paths_in(cfg) if text.endswith(old.name)}:
+        if Path(text).expanduser().resolve() == old.resolve():
+            move_paths(cfg, text, new)
+
+
+def _is_used(folder: Path | None, cfg: Config) -> Any:
+    return folder and any(Path(text).is_relative_to(folder) for text in paths_in(cfg))
+
+
+def _says(file: Path, text: str) -> bool:
+    """Then it is left as it is, with any comments that the user has added."""
+    settings = from_text(file.read_text('utf-8-sig'))
+    return settings is not None and to_text(settings) == text
+
+
+def _have_same_files(first: Path, second: Path) -> bool:
+    def names(folder: Path) -> Iterable[Path]:
+        return sorted(path.relative_to(folder) for path in folder.rglob('*') if path.is_file())
+
+    return names(first) == names(second) and all(
+        filecmp.cmp(first / name, second / name, shallow=False) for name in names(first)
+    )
+
+
+def _write(path: Path, text: str) -> None:
+    with replacing(path) as partial:
+        partial.write_text(text, 'utf-8', 'surrogateescape')
