@@ -37,7 +37,7 @@ class Detector(nn.Module):
             return placed, scores, labels
 
         logits = heads.mask_head(_pool(heads.mask_roi_extractor, maps, _with_spare(boxes)))
-        chosen = F.pad(labels, (0, 1)) * (not heads.mask_head.class_agnostic)
+        chosen = F.pad(labels, (0, 1)) * int(not heads.mask_head.class_agnostic)
         rows = torch.arange(logits.shape[0]) * logits.shape[1] + chosen
         masks = _paste(logits.flatten(0, 1)[rows].sigmoid(), _with_spare(placed), original)
         return placed, scores, labels, (masks >= heads.test_cfg.mask_thr_binary)[:-1]

@@ -7,6 +7,7 @@ outliers that no fixed range serves. Convolutions are fast only with a range fix
 from __future__ import annotations
 
 import logging
+import re
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
@@ -17,6 +18,9 @@ import numpy as np
 
 from .runtime import onnx_runtime
 
+# The first and the last layers cost little, and rounding there moves boxes and edges directly.
+_EXACT_LAYERS = re.compile(r'/(patch_embed|rpn_cls|rpn_reg|fc_cls|fc_reg|conv_logits|conv_seg)\b')
+
 
 def quantize(content: Any, images: Iterable[np.ndarray], out: Path) -> None:
     """`images` fix the ranges for the convolutions."""
@@ -24,7 +28,7 @@ def quantize(content: Any, images: Iterable[np.ndarray], out: Path) -> None:
     inputs = (dict(image=image) for image in images)
     # Weights of 7 bits, since sums of 8-bit products overflow on processors without VNNI.
     weights = dict(per_channel=True, reduce_range=True, weight_type=tools.QuantType.QInt8)
-    convolutions, linear = _layers(content.graph)
+    kept = _exact_nodes(content.graph)
     logging.disable(logging.WARNING)  # advice on the tools' own options
     try:
         with tempfile.TemporaryDirectory() as folder:
@@ -35,14 +39,15 @@ def quantize(content: Any, images: Iterable[np.ndarray], out: Path) -> None:
                 half,
                 SimpleNamespace(get_next=lambda: next(inputs, None)),
                 op_types_to_quantize=['Conv', 'Relu'],
-                nodes_to_quantize=convolutions,
+                nodes_to_exclude=kept,
                 activation_type=tools.QuantType.QUInt8,
                 **weights,
             )
-            tools.quantize_dynamic(half, out, ['MatMul'], nodes_to_quantize=linear, **weights)
+            tools.quantize_dynamic(half, out, ['MatMul'], nodes_to_exclude=kept, **weights)
     finally:
         logging.disable(logging.NOTSET)
 
 
-def _layers(graph: Any) -> tuple[list[str], list[str]]:
-    return [], []
+def _exact_nodes(graph: Any) -> list[str]:
+    names = [node.name for node in graph.node if _EXACT_LAYERS.search(node.name)]
+    return [*names, *(f'{name}_MatMul' for name in names)]  # as the quantizer renames a Gemm

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import logging
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,7 @@ from ..config import require_toolbox
 from ..config_tree import is_segmenter, leaf_datasets, type_name
 from ..data.images import with_bands
 from ..data.reader import ImageReader
+from ..runs.overrides import warn_of_unread_overrides
 from ..runs.weights import classes_of, require_whole_model
 
 _LABEL_STEPS = ('LoadAnnotations', 'LoadPanopticAnnotations', 'FilterAnnotations')
@@ -47,7 +49,8 @@ class TrainedModel:
             )
         dataset = leaf_datasets(copy.deepcopy(loader.dataset))[0]
         self.cfg, self.is_segmenter = cfg, is_segmenter(cfg)
-        with scope_of(cfg):
+        with scope_of(cfg), warnings.catch_warnings():
+            warnings.filterwarnings('ignore', module='mmseg')  # about losses, which are not used
             self.reader = ImageReader(dataset.pipeline)
             self.steps = [step for step in self.reader.rest if type_name(step) not in _LABEL_STEPS]
             self.pipeline = Compose(self.steps)
@@ -56,6 +59,7 @@ class TrainedModel:
             require_whole_model(self.module, content, checkpoint)
             _load_checkpoint_to_model(self.module, content)
             self.classes = _classes(content, dataset, self.module, checkpoint)
+        warn_of_unread_overrides(cfg, training=False)
         self.module.to(device).eval()
         # Our reader gives BGR. A loader of the user's is taken to, if the model swaps its bands.
         swaps = (cfg.model.get('data_preprocessor') or {}).get('bgr_to_rgb')

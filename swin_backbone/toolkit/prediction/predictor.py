@@ -57,7 +57,7 @@ class Predictor:
             raise UsageError(f'score_thr must be from 0 to 1, got {score_thr:g}')
         if batch_size is not None and batch_size < 1:
             raise UsageError(f'batch_size must be at least 1, got {batch_size}')
-        device = torch.device(device or ('cuda' if torch.cuda.is_available() else 'cpu'))
+        device = _usable(device)
         cfg, self._checkpoint = open_trained(run, checkpoint, cfg_options)
         self._model = TrainedModel(cfg, self._checkpoint, device)
         self._tiling = Tiling(self._model, tile)
@@ -120,6 +120,15 @@ class Predictor:
                             "in the config's model.test_cfg allows, so some may be missing",
                         )
                     yield found
+
+
+def _usable(name: str | torch.device | None) -> torch.device:
+    try:
+        device = torch.device(name or ('cuda' if torch.cuda.is_available() else 'cpu'))
+        return torch.empty(1, device=device).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        cause = str(error).splitlines()[0]
+        raise UsageError(f'the device {name} cannot be used: {cause}') from error
 
 
 def _chunks(items: Iterable[Any], size: int) -> Iterator[list[Any]]:

@@ -1,0 +1,1 @@
+from .scenes import runs  # noqa: F401

@@ -1,0 +1,148 @@
+"""The `infer` command."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+from pycocotools.mask import decode
+
+from swin_backbone import checkpoint
+from swin_backbone.toolkit.prediction import Predictor
+from swin_backbone.toolkit.runs.trained import open_trained
+
+from ...docs.pages import commands
+from ...helpers import command, refusal
+from .scenes import CLASSES, SIZE, label_map, scene, snapshot, with_one_logit
+
+
+def read(path):
+    return json.loads(path.read_text())
+
+
+def test_a_detectors_files(runs, work):
+    before = snapshot(runs.detector)
+    command('infer', runs.detector, runs.images, '--out-dir', work, '--features')
+    assert snapshot(runs.detector) == before
+
+    result, right = read(work / '101.json'), Predictor(runs.detector)(runs.images / '101.png')
+    assert result.keys() == {'image', 'objects'} and len(result['objects']) == len(right.scores) > 0
+    for i, found in enumerate(result['objects']):
+        assert np.array_equal(decode(found.pop('mask')), right.masks[i])
+        label, box = right.labels[i], right.boxes[i].tolist()
+        assert found == dict(label=label, name=CLASSES[label], score=right.scores[i], box=box)
+    assert Image.open(work / '101.png').size == SIZE
+    assert Image.open(work / '101.features.png').size == (2 * SIZE[0], SIZE[1])
+
+
+def test_a_segmenters_files(runs, work):
+    config, weights = open_trained(runs.segmenter)
+    command('infer', config.filename, '--out-dir', work, weights, runs.images)
+    result = read(work / '100.json')
+    labels = np.array(Image.open(work / result['mask']))
+    assert (labels == label_map(*scene(100)[1:])).mean() > 0.95
+    assert result['segments'] == [
+        dict(label=label, name=['background', *CLASSES][label], pixels=pixels)
+        for label, pixels in zip(*np.unique(labels, return_counts=True))
+    ]
+    assert 'mask.png' in refusal('infer', runs.segmenter, runs.images, '--out-dir', work, '--coco')
+
+
+def test_a_segmenter_that_slides_shows_the_whole_images_features(runs, work):
+    small_crops = ('model.test_cfg.crop_size=(32,32)', 'model.test_cfg.stride=(24,24)')
+    for mode in ('slide', 'whole'):
+        options = ('--features', '--cfg-options', f'model.test_cfg.mode={mode}', *small_crops)
+        command(
+            'infer', runs.segmenter, runs.images / '100.png', '--out-dir', work / mode, *options
+        )
+    slid, whole = (Image.open(work / mode / '100.features.png') for mode in ('slide', 'whole'))
+    assert np.array_equal(slid, whole) and np.asarray(slid).std() > 0
+
+
+def test_the_manuals_commands_and_pycocotools_scores_the_results(runs, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(runs.detector, 'work_dirs/cells')
+    shutil.copytree(runs.images, 'photos')
+    shutil.copy(runs.data / 'val.json', 'labels.json')
+    for arguments in commands('predict.md', 'sh'):
+        command(*arguments)
+    truth = COCO('labels.json')
+    for kind in ('bbox', 'segm'):
+        scoring = COCOeval(truth, truth.loadRes('work_dirs/predictions/results.coco.json'), kind)
+        scoring.evaluate(), scoring.accumulate(), scoring.summarize()
+        assert scoring.stats[1] > 0.9  # AP50, so the ids are the file's: 100 and on, 10 and 11
+
+
+def test_coco_ids_count_from_one_or_must_be_in_the_file(runs, work):
+    arguments = ('infer', runs.detector, runs.images, '--out-dir', work)
+    assert '100.png' in refusal(*arguments, '--coco-ids', runs.data / 'train.json')
+    assert 'not a COCO' in refusal(*arguments, '--coco-ids', runs.images / '100.png')
+    assert not work.exists()
+    command(*arguments, '--coco')
+    results = read(work / 'results.coco.json')
+    assert {(r['image_id'], r['file_name']) for r in results} == {
+        (i + 1, f'{100 + i}.png') for i in range(4)
+    }
+    assert {(r['category_id'], r['category_name']) for r in results} == {(1, 'disc'), (2, 'bar')}
+
+
+def test_names_stay_text(runs, save, work):
+    content, names = checkpoint.load(open_trained(runs.detector)[1]), ['coin_$1_$2', '细胞 {0}\\n']
+    content['meta']['dataset_meta']['classes'] = names
+    Image.fromarray(scene(1, (128, 120))[0]).save(image := work.parent / '图 $1.png')
+    command('infer', runs.detector, save(content), image, '--out-dir', work)
+    assert {found['name'] for found in read(work / '图 $1.json')['objects']} == set(names)
+
+
+@pytest.mark.parametrize('kind', ['detector', 'segmenter'])
+def test_images_of_one_pixel_or_one_line(kind, runs, tmp_path, work):
+    sizes = {tmp_path / f'{w}x{h}.png': (w, h) for w, h in [(1, 1), (1, 200), (90, 1)]}
+    for path, size in sizes.items():
+        Image.new('L', size).save(path)
+    command('infer', getattr(runs, kind), *sizes, '--out-dir', work, '--features', '--score-thr', 0)
+    assert all(Image.open(work / path.name).size == size for path, size in sizes.items())
+
+
+def test_a_segmenter_with_one_logit(runs, save, work):
+    content, options = with_one_logit(runs.segmenter)
+    command('infer', runs.segmenter, save(content), runs.images, '--out-dir', work, *options)
+    pixels, numbers, labels = scene(100)
+    found = np.array(Image.open(work / '100.mask.png'))
+    assert np.array_equal(np.unique(found), [0, 1])
+    assert (found == (numbers > 0)).mean() > 0.9
+    assert [part['name'] for part in read(work / '100.json')['segments']] == ['background', 'thing']
+
+
+def test_damaged_images_are_listed_and_the_rest_is_done(runs, tmp_path, work):
+    (photos := tmp_path / 'photos').mkdir()
+    for name in 'abd':
+        Image.fromarray(scene(0, (128, 96))[0]).save(photos / f'{name}.jpg')
+    whole = (photos / 'b.jpg').read_bytes()
+    (photos / 'b.jpg').write_bytes(whole[: len(whole) * 2 // 3])
+    (photos / 'c.png').touch()
+    message = refusal('infer', runs.detector, photos, '--out-dir', work, '--coco')
+    assert '2 of 4' in message and 'b.jpg cannot be read' in message and 'c.png' in message
+    assert {path.stem for path in work.glob('?.*')} == {'a', 'd'}
+    assert {result['image_id'] for result in read(work / 'results.coco.json')} == {1, 4}
+
+
+def test_nothing_is_overwritten(runs, work):
+    run, images = runs.detector, runs.images
+    before = snapshot(runs.root)
+    assert 'overwritten' in refusal('infer', run, images, '--out-dir', images)
+    assert 'collide' in refusal('infer', run, images, runs.data / 'labels/val', '--out-dir', work)
+    assert 'absent.png does not exist' in refusal('infer', run, 'absent.png', '--out-dir', work)
+    assert 'at least one image' in refusal('infer', run, '--out-dir', work)
+    shutil.copy(images / '100.png', image := work.parent / 'train.png')
+    annotations = next(run.rglob('train.json')).parent
+    assert 'belongs to the run' in refusal('infer', run, image, '--out-dir', annotations)
+    assert snapshot(runs.root) == before
+
+
+def test_an_override_that_nothing_reads_gets_a_warning(runs, work, capsys):
+    options = ('--out-dir', work, '--cfg-options', 'model.test_cfg.max_per_img=3')
+    command('infer', runs.detector, runs.images / '100.png', *options)
+    assert 'model.test_cfg.max_per_img has no effect' in ''.join(capsys.readouterr())
