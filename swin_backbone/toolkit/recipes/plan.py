@@ -46,7 +46,7 @@ CPU = Device(
     small_object=20,
     least_size=320,
     crops=(224, 448),
-    pixels=dict(boxes=130e6, instances=160e6, semantic=60e6),
+    pixels=dict(boxes=185e6, instances=160e6, semantic=60e6),
     lr=8e-4,
     validations=2,
 )

@@ -24,15 +24,19 @@ def set_size(cfg: Config, size: int) -> None:
         hook['switch_pipeline'] for hook in hooks if 'switch_pipeline' in hook
     ]
     testing = _pipelines(cfg, 'val') + _pipelines(cfg, 'test')
+    # Training's scales vary around the tested one, or else the nearest of them stands for it.
+    tested, trained = max(_sides(testing), default=math.inf), _sides(training) or [size]
+    usual = min(max(tested, min(trained)), max(trained))
     if tta := cfg.get('tta_pipeline'):
-        _rescale(tta, size, like=testing)
+        _rescale(tta, size, size / max(_sides(testing) or _sides(tta) or [size]), _zoom(testing))
     for pipeline in testing:
-        _rescale(pipeline, size, like=pipeline)
+        _rescale(pipeline, size, size / max(_sides(pipeline), default=size), _zoom(pipeline))
         if not any(_resizes(pipeline)):  # a segmenter's labels come later, and keep their size
             _add_resize(pipeline, size, after=('LoadImage', 'ScaleBands'))
 
-    _rescale_windows(cfg.model, _rescale(training, size, like=training))
-    if not any(_resizes(training)) and not _canvases(training):
+    _rescale(training, size, size / usual, _zoom(training))
+    _rescale_windows(cfg.model, size / usual)
+    if not _sides(training):
         for pipeline in training:
             if any(type_name(step).startswith('LoadImage') for step in pipeline):
                 _add_resize(pipeline, size, after=_LOADERS)
@@ -82,9 +86,10 @@ def _is_pair(scale: Any) -> bool:
     return isinstance(scale, (list, tuple))
 
 
-def _canvases(pipelines: Any) -> list[int]:
-    """The side of each mosaic."""
-    return [max(step['img_scale']) for step in dicts_in(pipelines) if step.get('img_scale')]
+def _sides(pipelines: Any) -> list[float]:
+    """The longer sides that images are given, or those of the mosaics that they are set in."""
+    mosaics = [max(step['img_scale']) for step in dicts_in(pipelines) if step.get('img_scale')]
+    return mosaics or [_long_side(step, x) for step in _resizes(pipelines) for x in _scales(step)]
 
 
 def _long_side(step: Any, scale: Any) -> float:
@@ -92,12 +97,8 @@ def _long_side(step: Any, scale: Any) -> float:
     return min(max(scale), min(scale) * 4 / 3) if step.get('keep_ratio') else max(scale)
 
 
-def _rescale(pipelines: Any, size: int, like: Any) -> float:
-    """The largest scale in `like` becomes `size`. Returns the factor for lengths in pixels."""
-    usual = list(_resizes(like))
-    sides = _canvases(like) or [_long_side(step, one) for step in usual for one in _scales(step)]
-    factor = size / max(sides, default=size)
-    usual_zoom = max(map(_zoom, usual), default=1)
+def _rescale(pipelines: Any, size: int, factor: float, zoom: float) -> None:
+    """Lengths in pixels grow by `factor`, and a `scale_factor` of `zoom` becomes `size`."""
     for step in _resizes(pipelines):
         scales = [
             (round(_long_side(step, scale) * factor),) * 2
@@ -106,7 +107,7 @@ def _rescale(pipelines: Any, size: int, like: Any) -> float:
             for scale in _scales(step)
         ]
         if not scales:
-            side = round(size * _zoom(step) / usual_zoom)
+            side = round(size * _zoom([step]) / zoom)
             del step['scale_factor']
             step.update(scale=(side, side), keep_ratio=True)
         elif 'scales' in step:
@@ -119,12 +120,11 @@ def _rescale(pipelines: Any, size: int, like: Any) -> float:
                 step[key] = step[key] and _times(step[key], factor)
         if type_name(step) == 'Pad' and step.get('size') and factor != 1:
             step['size'] = _times(step['size'], factor, _STRIDE)
-    return factor
 
 
-def _zoom(step: Any) -> float:
-    zoom = step.get('scale_factor') or 1
-    return max(zoom) if isinstance(zoom, (list, tuple)) else zoom
+def _zoom(pipelines: Any) -> float:
+    zooms = [step.get('scale_factor') or 1 for step in _resizes(pipelines)]
+    return max((max(zoom) if _is_pair(zoom) else zoom for zoom in zooms), default=1)
 
 
 def _add_resize(pipeline: list[Any], size: int, after: tuple[str, ...]) -> None:
