@@ -52,10 +52,13 @@ def fit_model(cfg: Config, plan: Plan, data: Measures, device: Device, heads: He
     model.test_cfg.rcnn.max_per_img = detections
 
 
-def fit_images(cfg: Config, plan: Plan) -> None:
+def fit_images(cfg: Config, plan: Plan, data: Measures) -> None:
     for step in dicts_in([cfg[key] for key in cfg if key.endswith(('_pipeline', '_dataloader'))]):
         if step.get('type') == 'RandomCrop':
             step['crop_size'] = (plan.crop, plan.crop)
+            if 'allow_negative_crop' in step and plan.is_cropped:
+                # Crops without objects teach little, but a user's empty images must be seen.
+                step['allow_negative_crop'] = data.empty_images > 0
         elif step.get('type') in ('Resize', 'RandomResize') and plan.size:
             step['scale'] = (plan.size, plan.size)
         elif step.get('type') in ('Resize', 'RandomResize'):

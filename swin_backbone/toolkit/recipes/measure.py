@@ -23,6 +23,7 @@ class Measures:
     large: float  # one in twenty is larger
     elongation: float = 1.0  # the longer side over the shorter; one in twenty has more
     most_objects: int = 0  # in one image
+    empty_images: int = 0
 
 
 def measure_boxes(images: Any, boxes: Any, owners: Any, most_objects: int) -> Measures:
@@ -34,6 +35,7 @@ def measure_boxes(images: Any, boxes: Any, owners: Any, most_objects: int) -> Me
         large=float(np.percentile(sizes, 95)),
         elongation=float(np.percentile(boxes.max(1) / boxes.min(1), 95)),
         most_objects=most_objects,
+        empty_images=len(images) - len(np.unique(owners)),
     )
 
 

@@ -53,7 +53,7 @@ def fit_recipe(
         width = weights.head_width(cfg)  # a trained model's heads load only at their width
         heads = next((known for known in (NARROW, WIDE) if known.width == width), heads)
     fit_model(cfg, plan, measures, device, heads)
-    fit_images(cfg, plan)
+    fit_images(cfg, plan, measures)
     fit_schedule(cfg, plan, steps, flags.lr or device.lr, device)
     cfg.merge_from_dict(options)
 
