@@ -2,10 +2,18 @@ PYTHON ?= python3
 BIN := .venv/bin
 # One thread each: OpenMP's threads spin while they wait, and would starve the other workers.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
+CSRC := swin_backbone/backends/native/csrc
+KERNELS := $(wildcard $(CSRC)/*)
+WARNINGS := -std=c++17 -Wall -Wextra -Werror
+VECTORS := $(if $(filter x86_64,$(shell uname -m)),-mavx2 -mfma)
+# uv is several times quicker. It does not read pip's settings, so pip serves those who need them.
+install = $(BIN)/uv pip install --python $(BIN)/python -r $(1) || $(BIN)/pip install -r $(1)
+# uv compiles no bytecode. Without any, each process would spend seconds compiling torch.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-full test-gpu test-install test-torch lint setup
 
-demo: setup
+demo: .venv/swin-backbone .venv/mmcv
 	$(BIN)/swin-backbone demo
 
 test: setup
@@ -19,6 +27,7 @@ GPU_PYTHON ?= $(BIN)/python
 test-gpu: $(if $(filter $(BIN)/python,$(GPU_PYTHON)),.venv/gpu-peers)
 	$(GPU_PYTHON) -c 'import sys, torch; torch.cuda.is_available() or sys.exit("torch finds no GPU")'
 	$(GPU_PYTHON) -m pytest tests/backends --ignore tests/backends/triton/test_compile.py
+	$(GPU_PYTHON) -m swin_backbone doctor --speed
 	$(GPU_PYTHON) -m swin_backbone benchmark --compile timm ours
 	$(GPU_PYTHON) -m swin_backbone benchmark --model L --window 12 --compile none --out work_dirs/benchmark-L
 
@@ -33,16 +42,29 @@ lint: .venv/packages
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/clang-format --dry-run --Werror $(KERNELS)
+	$(BIN)/clang-tidy --quiet $(CSRC)/kernels.cpp -- $(WARNINGS) $(VECTORS)
+	$(CXX) -O3 -c -o /dev/null $(WARNINGS) $(VECTORS) $(CSRC)/kernels.cpp
 
-setup: .venv/mmcv
+setup: .venv/packages .venv/mmcv
 
-.venv/packages: requirements.txt setup.cfg
+$(BIN)/uv:
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -r requirements.txt
-	$(BIN)/pip install --no-deps --no-build-isolation -e .
+	$(BIN)/pip install --quiet uv
+
+.venv/demo-packages: requirements-demo.txt | $(BIN)/uv
+	$(call install,$<)
 	touch $@
 
-.venv/mmcv: .venv/packages
+.venv/packages: requirements.txt .venv/swin-backbone
+	$(call install,$<)
+	touch $@
+
+.venv/swin-backbone: .venv/demo-packages setup.cfg setup.py $(KERNELS)
+	$(BIN)/pip install --quiet --no-deps --no-build-isolation -e .
+	touch $@
+
+.venv/mmcv: .venv/demo-packages | .venv/swin-backbone
 	$(BIN)/swin-backbone setup
 	touch $@
 

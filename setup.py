@@ -9,7 +9,7 @@ import platform
 import sys
 from pathlib import Path
 
-from setuptools import Extension, setup
+from setuptools import Extension, find_packages, setup
 from setuptools.command.build_ext import build_ext
 
 SOURCE = Path('swin_backbone/backends/native/csrc')
@@ -48,6 +48,7 @@ libraries = [
 
 if __name__ == '__main__':
     setup(
+        packages=[*find_packages(include=['swin_backbone*']), 'swin_backbone.configs'],
         ext_modules=libraries,
         cmdclass=dict(build_ext=BuildLibraries),
         options=dict(bdist_wheel=dict(py_limited_api='cp39')),

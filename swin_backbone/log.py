@@ -8,7 +8,7 @@ from collections.abc import Callable
 from .torch_internals import constant_when_compiled
 
 _write: Callable[[int, str], None] = logging.getLogger('swin_backbone').log
-_said: set[str] = set()
+_said: dict[str, None] = {}
 
 
 def redirect(write: Callable[[int, str], None]) -> None:
@@ -25,8 +25,13 @@ def warning(message: str) -> None:
     _write(logging.WARNING, message)
 
 
+def said() -> list[str]:
+    """All that went to `once`, in order: which paths ran, and why."""
+    return list(_said)
+
+
 @constant_when_compiled
 def once(level: int, message: str) -> None:
     if message not in _said:
-        _said.add(message)
+        _said[message] = None
         _write(level, message)

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.utils import _python_dispatch, _pytree
 
 Function = TypeVar('Function', bound=Callable[..., Any])
 
@@ -24,6 +25,7 @@ autocast_off = torch._C._DisableAutocast  # on every device, and far quicker tha
 softmax_backward = torch._softmax_backward_data
 validate_sparse_tensors = torch._utils._validate_loaded_sparse_tensors
 copy_each = torch._foreach_copy_
+TorchDispatchMode: Any = _python_dispatch.TorchDispatchMode
 _HAS_PRECISIONS = hasattr(torch._C, '_get_fp32_precision_getter')  # since torch 2.9
 EXTENSION_FILE = torch._C.__file__  # through which the libraries that torch is linked to are found
 PLAIN_TENSORS = (Tensor, nn.Parameter)
@@ -34,6 +36,10 @@ TENSOR_BUILDERS = {
     for name in ('tensor', 'tensor_v2', 'tensor_v3', 'qtensor', 'sparse_tensor')
     if hasattr(torch._utils, f'_rebuild_{name}')
 }
+
+
+def tree_leaves(value: Any) -> list[Any]:
+    return _pytree.tree_flatten(value)[0]
 
 
 def constant_when_compiled(function: Function) -> Function:

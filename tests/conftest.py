@@ -4,6 +4,7 @@ import os
 import pytest
 import torch
 
+os.environ['ORT_DISABLE_TELEMETRY'] = '1'  # read when ONNX Runtime is imported
 if not torch.cuda.is_available():
     os.environ['TRITON_INTERPRET'] = '1'  # read when the kernels are first imported
 

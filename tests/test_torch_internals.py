@@ -96,3 +96,11 @@ def test_copy_each_casts():
     casts = (torch.empty(2, dtype=torch.bfloat16),)
     internals.copy_each(casts, (torch.full([2], 1.5),))
     assert casts[0].tolist() == [1.5, 1.5]
+
+
+def test_writes_are_counted():
+    x = torch.ones(2)
+    before = torch_internals.writes(x)
+    assert torch_internals.writes(x.add_(1)) > before
+    with torch.inference_mode():
+        assert torch_internals.writes(torch.ones(2)) == 0

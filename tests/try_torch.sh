@@ -14,5 +14,5 @@ fi
 "$environment/bin/pip" install --quiet "torch==$version" torchvision "${companions[@]}" \
   'setuptools<81' mmengine mmcv-lite==2.1.0 mmdet==3.3.0 timm yacs onnx onnxruntime hypothesis pytest
 "$environment/bin/python" -m pytest -m 'not slow' \
-  tests/{model,checkpoint,backends,test_torch_internals.py,toolkit/test_export.py} \
+  tests/{model,checkpoint,backends,test_torch_internals.py,toolkit/export/test_backbone.py} \
   tests/openmmlab/test_{parity,backbone}.py "${@:2}"

@@ -117,7 +117,3 @@ def with_tensors(value: Any, tensors: Iterator[Any]) -> Any:
 def normed_dtype(norm: Norm | None, x: Tensor, dtype: torch.dtype) -> torch.dtype:
     """The dtype of a step's last layer. CUDA's autocast runs a norm in its weights' fp32."""
     return norm.weight.dtype if norm is not None and norm.is_after and not x.is_cpu else dtype
-
-
-def is_trained(layer: Linear) -> bool:
-    return layer.weight.requires_grad or (layer.bias is not None and layer.bias.requires_grad)

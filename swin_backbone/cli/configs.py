@@ -8,9 +8,11 @@ from pathlib import Path
 from ..errors import UsageError
 from ..files import replacing
 
+EXAMPLE = 'swin-backbone configs my-configs'
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument('folder', type=Path)
+    parser.add_argument('folder', type=Path, help='where the copies go')
 
 
 def run(args: argparse.Namespace) -> None:

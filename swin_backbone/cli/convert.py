@@ -8,6 +8,8 @@ from pathlib import Path
 from ..errors import UsageError, require
 from ..files import replacing
 
+EXAMPLE = 'swin-backbone convert hf-hub:microsoft/swin-tiny-patch4-window7-224 swin-t.pth'
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument('file', help='a path, a URL or hf-hub:OWNER/NAME')

@@ -10,6 +10,7 @@ from typing import Any
 from ..errors import UsageError
 from .options import add_cfg_options, positive
 
+EXAMPLE = 'swin-backbone inspect hf-hub:microsoft/swin-tiny-patch4-window7-224'
 _ALWAYS_SHOWN = ('embed_dims', 'depths', 'num_heads', 'window_size')
 
 

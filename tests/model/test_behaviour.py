@@ -248,7 +248,7 @@ def test_the_log_names_the_path_once(log):
     model = small()
     for size in (16, 32):
         model(torch.randn(1, 3, size, size))
-    assert messages(log) == 'Swin runs the portable path on cpu'
+    assert messages(log) == 'Swin runs the native path on cpu'
 
 
 def saved(model, height, width):

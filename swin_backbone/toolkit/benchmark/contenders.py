@@ -11,6 +11,8 @@ from unittest.mock import MagicMock
 
 from torch import Tensor, nn
 
+from ...backends.selection import NAMES
+from ...hosts import accelerate
 from ...openmmlab import SwinBackbone
 
 MODELS: dict[str, dict[str, Any]] = {
@@ -88,18 +90,22 @@ def torchvision(spec: Spec) -> nn.Module:
     return _Stages([features[i : i + 2] for i in range(0, 8, 2)])
 
 
-def transformers(spec: Spec) -> nn.Module:
-    import transformers
+def transformers_config(spec: Spec) -> Any:
+    from transformers import SwinConfig, Swinv2Config
 
-    family = 'Swin' if spec.version == 1 else 'Swinv2'
-    config = getattr(transformers, f'{family}Config')(
+    return (SwinConfig if spec.version == 1 else Swinv2Config)(
         **spec.peer_arguments(),
         image_size=64 * spec.window,  # large enough that it shrinks no window
         window_size=spec.window,
         drop_path_rate=spec.drop_path,
         out_indices=[1, 2, 3, 4],
     )
-    return _FeatureMaps(getattr(transformers, f'{family}Backbone')(config))
+
+
+def transformers(spec: Spec) -> nn.Module:
+    from transformers import AutoBackbone
+
+    return _FeatureMaps(AutoBackbone.from_config(transformers_config(spec)))
 
 
 PEERS: dict[str, Callable[[Spec], nn.Module]] = {
@@ -112,13 +118,15 @@ def build(name: str, spec: Spec) -> nn.Module:
     library, _, variant = name.partition(', ')
     if variant == 'with_cp':
         return {'mmdet': mmdet, 'ours': ours}[library](spec, with_cp=True)
-    if variant in ('portable', 'reference'):
+    if variant == 'accelerated':
+        return accelerate(PEERS[library](spec))
+    if variant in NAMES:
         return ours(spec, backend=variant)
     return (ours if library == 'ours' else PEERS[library])(spec)
 
 
 class _Stages(nn.ModuleList):
-    """A classifier's stages. It is spared the output norms and transposes that the others do."""
+    """A classifier's stages. It has no output norms or transposes, which slightly favours it."""
 
     def forward(self, x: Tensor) -> list[Tensor]:
         return [x := stage(x) for stage in self]

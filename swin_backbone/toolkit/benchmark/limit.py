@@ -1,7 +1,7 @@
 """The limit: a model's matrix products alone, at the best rate that torch offers here.
 
 The products are those of the linear layers and the stem on real tokens; attention's are left out.
-The rate is the best over torch's libraries and several shapes, with operands that stay in the cache.
+The rate is the best over torch's libraries and several shapes, with operands that fit the cache.
 """
 
 from __future__ import annotations

@@ -29,6 +29,7 @@ class Result:
     name: str
     seconds: dict[str, list[float]] = field(default_factory=dict)
     mebibytes: dict[str, float] = field(default_factory=dict)
+    counts: dict[str, int] = field(default_factory=dict)
     skipped: str | None = None
 
 
@@ -46,7 +47,7 @@ class Entry:
         try:
             return action()
         except Exception as error:
-            if self.name == 'ours':
+            if self.name in ('ours', 'ours, triton'):
                 raise
             cause = str(error).strip().partition('\n')[0][:200] or type(error).__name__
             if isinstance(error, ModuleNotFoundError):
@@ -60,7 +61,7 @@ class Entry:
 
 
 def run_backbones(
-    case: Case, spec: Spec, names: Sequence[str], repeats: int, weighs: bool = True
+    case: Case, spec: Spec, names: Sequence[str], repeats: int, peaks: bool = True
 ) -> list[Result]:
     """`names` are those that `contenders.build` takes, any with ', compiled', and the runtimes."""
 
@@ -86,19 +87,20 @@ def run_backbones(
     )
     time_rounds(case, TRAINING, case.train, [e for e in entries if e.name not in RUNTIMES], repeats)
     for entry in entries:
-        if weighs and entry.name not in (*RUNTIMES, LIMIT):
-            _weigh(entry, case, spec, repeats if case.size_varies else 1)
+        if entry.name not in (*RUNTIMES, LIMIT):
+            _weigh(entry, case, spec, (repeats if case.size_varies else 1) * peaks)
     return [entry.result for entry in entries]
 
 
 def _weigh(entry: Entry, case: Case, spec: Spec, steps: int) -> None:
+    """The peak on a CPU is that of `steps` steps, and is left out for none."""
     if case.device.type == 'cuda':
         entry.weigh(PEAKS[1], partial(memory.gpu_peak_bytes, entry.model, case.train, case.device))
     if 'compiled' in entry.name:
         return
     if 'with_cp' not in entry.name:  # in eval mode, only some libraries would checkpoint
         entry.weigh(SAVED, partial(memory.saved_bytes, entry.model, case))
-    if case.device.type == 'cpu' and memory.STATUS.exists():
+    if case.device.type == 'cpu' and steps and memory.STATUS.exists():
         peaks = entry.attempt(partial(memory.resident_peaks, entry.name, spec, case, steps)) or ()
         for what, size in zip(PEAKS, peaks):
             if what == PEAKS[1] or 'with_cp' not in entry.name:

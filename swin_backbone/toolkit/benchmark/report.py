@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 
 from ... import processor
 from ...files import replacing
+from .counts import COPIES
 from .measure import LIMIT, SAVED, Result
 
 
@@ -23,6 +24,8 @@ def gain(baseline: Result, result: Result, column: str) -> float | None:
         return median(b / r for b, r in zip(baseline.seconds[column], result.seconds[column]))
     if column in result.mebibytes and column in baseline.mebibytes:
         return baseline.mebibytes[column] / result.mebibytes[column]
+    if result.counts.get(column) and baseline.counts.get(column):
+        return baseline.counts[column] / result.counts[column]
     return None
 
 
@@ -42,10 +45,9 @@ def table(results: Sequence[Result]) -> str:
     rows = [[results[0].case, *columns]]
     rows += [[r.name, *(_cell(baseline_of(r, ran), r, column) for column in columns)] for r in ran]
     lines = markdown(rows)
-    lines.append(
-        f'Median (fastest to slowest), and times better than {ran[0].name}; a variant such as '
-        'with_cp is compared with its like.'
-    )
+    twinned = [r for r in ran if r.name.endswith(('with_cp', 'accelerated'))]
+    likes = '; a variant is compared with its like' * bool(twinned)
+    lines += ['', f'Median (fastest to slowest), and times better than {ran[0].name}{likes}.']
     named = {result.name: result for result in ran}
     for other in filter(named.get, (LIMIT, 'openvino')):
         ratios = {task: gain(named['ours'], named[other], task) for task in named[other].seconds}
@@ -70,29 +72,25 @@ def write(cases: Sequence[Sequence[Result]], conditions: dict[str, Any], folder:
 
 
 def _plot(cases: Sequence[Sequence[Result]], conditions: dict[str, Any]) -> Figure:
-    """A panel for each measure. A contender's bar is its worst case, and the paler part its best."""
+    """A panel for each measure. A bar is a contender's worst case, and its pale part the best."""
     everyone = [result for case in cases for result in case]
-    columns = [column for column in _columns(everyone) if column != SAVED]
+    columns = [column for column in _columns(everyone) if column not in (SAVED, COPIES)]
     names = list(dict.fromkeys(result.name for result in everyone))
     figure = Figure(
         figsize=(1.6 + 2.9 * len(columns), 1.5 + 0.27 * len(names)), layout='constrained'
     )
     figure.suptitle(', '.join(str(conditions[key]) for key in ('model', 'dtype', 'hardware')))
     sizes = '; '.join(case[0].case for case in cases)
-    figure.supxlabel(f'Times better than {names[0]}, worst to best over {sizes}', fontsize='medium')
+    baseline = 'its own library' if any('accelerated' in name for name in names) else names[0]
+    figure.supxlabel(f'Times better than {baseline}, worst to best over {sizes}', fontsize='medium')
     for axes, column in zip(
         figure.subplots(1, len(columns), squeeze=False, sharey=True)[0], columns
     ):
         for row, name in enumerate(names):
             found = (gain(baseline_of(r, c), r, column) for c in cases for r in c if r.name == name)
             if gains := sorted(filter(None, found)):
-                colour = (
-                    'C1'
-                    if 'ours' in name or 'accelerated' in name
-                    else 'C0'
-                    if name == LIMIT
-                    else 'C7'
-                )
+                is_ours = 'ours' in name or 'accelerated' in name
+                colour = 'C1' if is_ours else 'C0' if name == LIMIT else 'C7'
                 axes.barh(row, gains[0], color=colour)
                 label = ' to '.join(dict.fromkeys(f'{gains[i]:.1f}' for i in (0, -1)))
                 axes.bar_label(
@@ -111,7 +109,9 @@ def _ran(results: Sequence[Result]) -> list[Result]:
 
 
 def _columns(results: Sequence[Result]) -> list[str]:
-    return list(dict.fromkeys(key for r in results for key in (*r.seconds, *r.mebibytes)))
+    return list(
+        dict.fromkeys(key for r in results for key in (*r.seconds, *r.mebibytes, *r.counts))
+    )
 
 
 def _cell(baseline: Result, result: Result, column: str) -> str:
@@ -121,6 +121,8 @@ def _cell(baseline: Result, result: Result, column: str) -> str:
         text = f'{median(ms):.{digits}f} ms ({min(ms):.{digits}f} to {max(ms):.{digits}f})'
     elif column in result.mebibytes:
         text = f'{result.mebibytes[column]:.0f} MiB'
+    elif column in result.counts:
+        text = str(result.counts[column])
     else:
         return ''
     ratio = gain(baseline, result, column)

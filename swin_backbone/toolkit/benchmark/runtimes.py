@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ..export.runtime import open_session
 from ..openvino_runtime import openvino_core
 
 
@@ -44,11 +45,7 @@ def openvino(graph: Callable[[], bytes]) -> Runtime:
 
 
 def onnxruntime(graph: Callable[[], bytes]) -> Runtime:
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 3
-    session = onnxruntime.InferenceSession(graph(), options, ['CPUExecutionProvider'])
+    session = open_session(graph())
     return Runtime(lambda images: session.run(None, {'image': images}))
 
 

@@ -12,10 +12,11 @@ from mmengine.registry import MODELS, DefaultScope
 from torch import nn
 
 from ...errors import require
+from ...hosts import accelerate
 from ..config import load_config, shipped_configs
 from . import contenders, memory
 from .contenders import Spec
-from .measure import PEAKS, Entry, Result, time_rounds
+from .measure import INFERENCE, PEAKS, TRAINING, Entry, Result, time_rounds
 from .workloads import Case
 
 
@@ -26,6 +27,32 @@ def run_detectors(case: Case, spec: Spec, names: Sequence[str], repeats: int) ->
     for entry in entries if case.device.type == 'cuda' else ():
         entry.weigh(PEAKS[1], partial(memory.gpu_peak_bytes, entry.model, step, case.device))
     return [entry.result for entry in entries]
+
+
+def run_mask2former(case: Case, spec: Spec, names: Sequence[str], repeats: int) -> list[Result]:
+    """transformers' Mask2Former, as it is and accelerated."""
+
+    def build(name: str) -> nn.Module:
+        transformers = require('transformers', 'The Mask2Former benchmark')
+        backbone = contenders.transformers_config(spec)
+        torch.manual_seed(0)
+        config = transformers.Mask2FormerConfig(backbone_config=backbone)
+        model = transformers.Mask2FormerForUniversalSegmentation(config)
+        return accelerate(model) if 'accelerated' in name else model
+
+    entries = [Entry(name, case, partial(build, name)) for name in names]
+    time_rounds(case, f'Mask2Former {INFERENCE}', case.infer, entries, repeats)
+    time_rounds(case, f'Mask2Former {TRAINING}', partial(_mask2former_step, case), entries, repeats)
+    return [entry.result for entry in entries]
+
+
+def _mask2former_step(case: Case, model: Any, round_: int) -> None:
+    """The means of its outputs stand in for the losses, which need labels."""
+    with case.autocast():
+        out = model(case.images(round_))
+        loss = out.masks_queries_logits.float().mean() + out.class_queries_logits.float().mean()
+    loss.backward()
+    model.zero_grad()
 
 
 def _detector_step(case: Case, model: Any, round_: int) -> None:

@@ -16,7 +16,8 @@ _PACKAGES = {
     'mmsegmentation': 'mmsegmentation==1.2.2',
     'ftfy': 'ftfy',  # mmseg imports these two without declaring them
     'regex': 'regex',
-    'tifffile': 'tifffile',  # our own commands read images and labels with these three
+    'tqdm': 'tqdm',  # our own commands show progress, and read images and labels, with these four
+    'tifffile': 'tifffile',
     'imagecodecs': 'imagecodecs',
     'supervision': 'supervision',
     'huggingface_hub': 'huggingface_hub',  # and `train --data` fetches its weights with these two

@@ -87,7 +87,10 @@ def test_gelu_is_exact_over_its_whole_range():
         (lambda b: b._replace(second=b.second._replace(bias=torch.ones(3))), 'second_bias must'),
         (lambda b: b._replace(norm=samples.norm(16)), 'norm_weight must have the shape'),
         (lambda b: b._replace(attention=samples.scores(WINDOWS, 2, False)), 'do not fit a map'),
-        (lambda b: b._replace(attention=b.attention._replace(table=torch.ones(9, 2))), 'table must'),
+        (
+            lambda b: b._replace(attention=b.attention._replace(table=torch.ones(9, 2))),
+            'table must',
+        ),
         (lambda b: b._replace(norm=b.norm._replace(bias=b.norm.bias.to('meta'))), 'on the CPU'),
     ],
 )

@@ -22,7 +22,10 @@ SANITIZED = 'g++ -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all 
 WAYS = dict(
     avx2=(f'{SANITIZED} -mavx2', ''),
     avx512=(f'{SANITIZED} -mavx512f -mavx512dq -mavx512bw -mavx512vl', ''),
-    neon=('aarch64-linux-gnu-g++ -O3 -Wall -Wextra -Werror', 'qemu-aarch64 -L /usr/aarch64-linux-gnu'),
+    neon=(
+        'aarch64-linux-gnu-g++ -O3 -Wall -Wextra -Werror',
+        'qemu-aarch64 -L /usr/aarch64-linux-gnu',
+    ),
 )
 POINTERS = [name for name, kind in library.Call._fields_ if kind is ctypes.c_void_p]
 

@@ -5,32 +5,25 @@ import sys
 
 import pytest
 import torch
+import torch.utils.flop_counter
 from PIL import Image
 
-from swin_backbone.toolkit.benchmark import contenders, report
+from swin_backbone.backends.native import kernels
+from swin_backbone.toolkit.benchmark import contenders, counts, limit, parity, report
+from swin_backbone.toolkit.benchmark.contenders import DEMO, MODELS, Spec
 from swin_backbone.toolkit.benchmark.measure import Result
 from swin_backbone.toolkit.benchmark.workloads import Case
 
-from ...helpers import SMALL, command, messages
+from ...helpers import command, messages, refusal
+
+CPU = torch.device('cpu')
 
 
 @pytest.fixture
-def benchmark(tmp_path, monkeypatch, capsys):
-    monkeypatch.setitem(contenders.MODELS, 'T', SMALL)
-
+def benchmark(tmp_path, capsys):
     def run(*options):
-        command(
-            'benchmark',
-            '--device',
-            'cpu',
-            '--sizes',
-            '96x128',
-            '--repeats',
-            2,
-            '--out',
-            tmp_path,
-            *options,
-        )
+        small = '--device cpu --model demo --sizes 96x128 --repeats 2 --compile none'.split()
+        command('benchmark', *small, '--out', tmp_path, *options)
         assert Image.open(tmp_path / 'benchmark.png').width > 300
         results = json.loads((tmp_path / 'benchmark.json').read_text())['results']
         return capsys.readouterr().out, {result['name']: result for result in results}
@@ -40,21 +33,40 @@ def benchmark(tmp_path, monkeypatch, capsys):
 
 @pytest.mark.parametrize('mode', ['fixed', 'multiscale'])
 def test_every_peer_runs(mode, benchmark):
-    output, results = benchmark('--mode', mode)
-    assert [*results] == [*contenders.PEERS, 'ours', 'ours, with_cp'] and 'Skipped' not in output
-    assert all(len(result['seconds']['forward + backward']) == 2 for result in results.values())
-    saved = [
-        results[name]['mebibytes']['saved for backward']
-        for name in ('ours, with_cp', 'ours', 'mmdet')
-    ]
-    assert saved == sorted(saved) and 'times better than mmdet' in output
+    output, results = benchmark('--mode', mode, '--no-peaks')
+    trained = [*contenders.PEERS, 'ours', 'mmdet, with_cp', 'ours, with_cp', 'the limit']
+    assert results.keys() == {*trained, 'openvino', 'onnxruntime'}
+    assert all(len(results[name]['seconds']['forward + backward']) == 2 for name in trained)
+    assert output.count('Skipped') == (0 if mode == 'fixed' else 2)  # runtimes take one size
+    ours, stock = (results[name]['mebibytes']['saved for backward'] for name in ('ours', 'mmdet'))
+    assert ours < stock and 'times better than mmdet' in output and 'that of the limit' in output
+
+
+@pytest.mark.slow
+def test_peak_memory_is_that_of_a_new_process(benchmark):
+    _, results = benchmark('--peers', '--sizes', '512x512', '--repeats', 1)
+    peaks = results['ours']['mebibytes']
+    assert peaks['peak memory, inference'] < peaks['peak memory, training'] < 500
+    assert peaks['saved for backward'] < peaks['peak memory, training']
 
 
 def test_skipped_peers_are_named(benchmark, monkeypatch):
     monkeypatch.setitem(sys.modules, 'transformers', None)
-    output, _ = benchmark('--version', 2)
+    output, _ = benchmark('--version', 2, '--no-peaks', '--peers', 'mmdet', 'timm', 'transformers')
     assert 'Skipped mmdet: it has no SwinV2' in output and 'transformers is not installed' in output
     assert 'times better than timm' in output
+
+
+def test_each_library_is_compared_with_itself_accelerated(benchmark):
+    _, results = benchmark('--mode', 'accelerate', '--no-peaks')
+    saved = {name: result['mebibytes']['saved for backward'] for name, result in results.items()}
+    assert all(saved[host] > 2 * saved[f'{host}, accelerated'] for host in contenders.PEERS)
+
+
+@pytest.mark.slow
+def test_a_whole_mask2former(benchmark):
+    output, results = benchmark('--mode', 'mask2former', '--repeats', 1)
+    assert [*results] == ['transformers', 'transformers, accelerated'] and 'Skipped' not in output
 
 
 def test_a_whole_detector(benchmark, log):
@@ -63,6 +75,66 @@ def test_a_whole_detector(benchmark, log):
     assert {name: [*result['seconds']] for name, result in results.items()} == dict.fromkeys(
         ['mmdet', 'ours'], ['Mask R-CNN step']
     )
+
+
+def test_an_option_that_a_mode_cannot_follow_is_refused():
+    assert 'does not apply' in refusal('benchmark', '--mode', 'count', '--compile', 'ours')
+    assert 'no library' in refusal('benchmark', '--mode', 'mask2former', '--peers', 'timm')
+
+
+def test_the_limit_counts_what_torchs_flop_counter_does():
+    spec = Spec(DEMO, 1, 2, (64, 128), False)  # no padding, which the limit leaves out
+    with torch.utils.flop_counter.FlopCounterMode(display=False) as counter:
+        contenders.mmdet(spec)(torch.ones(2, 3, 64, 128))
+    flops = {op.__name__: n for op, n in counter.get_flop_counts()['Global'].items()}
+    assert 2 * limit.multiply_adds(spec, 2, 64, 128) == sum(flops.values()) - flops['bmm']
+
+
+def test_the_counter_counts_launches_bytes_and_copies():
+    x = torch.empty(100, 10, device='meta')
+    with counts.Counter() as counter:
+        (x.t() + torch.ones(100).to('meta')).relu_()
+    assert (counter.launches, counter.copies) == (3, 1)
+    assert counter.bytes == 4 * (200 + 2100 + 2000)
+
+
+@pytest.mark.parametrize('dtype', ['bf16', 'fp32'])
+def test_what_a_gpu_step_launches_and_moves(dtype, benchmark):
+    swin_t = '--model T --sizes 800x1344 --batch 2 --drop-path 0.2'.split()
+    _, results = benchmark('--mode', 'count', '--dtype', dtype, *swin_t)
+    stock, triton, portable = (
+        {**result['counts'], **result['mebibytes']} for result in results.values()
+    )
+    assert triton['launches'] <= 600 and triton['bytes moved'] < 0.6 * stock['bytes moved']
+    assert triton['copies from the host'] == portable['copies from the host'] == 0
+    assert all(portable[key] <= stock[key] for key in ('launches', 'bytes moved'))
+    # The stand-ins are gone again.
+    assert 'need an NVIDIA GPU' in refusal_of_triton()
+
+
+def refusal_of_triton():
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(RuntimeError) as caught:
+        patch.delenv('TRITON_INTERPRET', raising=False)
+        contenders.ours(Spec(DEMO, 1, 7, (8, 8), False), backend='triton')(torch.ones(1, 3, 8, 8))
+    return str(caught.value)
+
+
+def test_doctor_prints_parity_and_speed(capsys, monkeypatch):
+    monkeypatch.setitem(MODELS, 'T', DEMO)
+    command('doctor', '--speed', '--device', 'cpu')
+    block = capsys.readouterr().out.partition('paste all that follows')[2]
+    assert block.count('- ok: ') == 2 and '| ours ' in block and 'native path' in block
+
+
+@pytest.mark.parametrize('dtype', [torch.float32, torch.bfloat16])
+def test_the_parity_check_notices_a_wrong_gradient(dtype, monkeypatch):
+    backward = kernels.OutputNormKernel.backward
+    arguments = Case(2, 40, 60, CPU, dtype, False), Spec(DEMO, 1, 7, (40, 60), False)
+    assert [found.is_small for found in parity.differences(*arguments)] == [True, True]
+    monkeypatch.setattr(
+        kernels.OutputNormKernel, 'backward', lambda self, grad, *rest: backward(self, -grad, *rest)
+    )
+    assert [found.is_small for found in parity.differences(*arguments)] == [True, False]
 
 
 def test_multiscale_changes_the_size():

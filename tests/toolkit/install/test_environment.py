@@ -101,5 +101,5 @@ def test_doctor_finds_this_environment_sound():
     assert (
         'FAULT' not in output
         and 'mmcv 2.1.0: ops built with' in output
-        and 'attention path' in output
+        and 'native on cpu' in output
     )
