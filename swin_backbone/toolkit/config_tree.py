@@ -24,6 +24,21 @@ def type_name(part: Any) -> str:
     return getattr(kind, '__name__', str(kind)).rpartition('.')[2]
 
 
+def class_of(cfg: Any, registry: Any, kind: Any) -> Any:
+    """What a `type` means in one of mmengine's registries, under the config's toolbox."""
+    if not isinstance(kind, str):
+        return kind
+    with registry.switch_scope_and_registry(cfg.get('default_scope')) as scoped:
+        if (found := scoped.get(kind)) is None:
+            raise UsageError(f'the config {cfg.filename} names the unknown {registry.name} {kind}')
+    return found
+
+
+def is_users(kind: Any) -> bool:
+    """Whether a class is none of OpenMMLab's."""
+    return kind.__module__.partition('.')[0] not in ('mmdet', 'mmseg', 'mmcv', 'mmengine')
+
+
 def leaf_datasets(dataset: Any) -> list[Any]:
     """The data sets inside any wrappers that repeat, mix or join them."""
     inner = dataset.get('datasets') or ([dataset['dataset']] if 'dataset' in dataset else [])

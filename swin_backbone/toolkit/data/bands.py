@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 from mmengine.config import Config
+from mmengine.registry import TRANSFORMS
 
 from ... import log
 from ...errors import UsageError
-from ..config_tree import dicts_in, is_segmenter, swin_part, type_name
+from ..config_tree import class_of, dicts_in, is_segmenter, is_users, swin_part, type_name
 from .labels import Data, Item
 from .reader import is_usual_loader
 from .registry import SCOPE
@@ -23,8 +24,9 @@ _FOR_EIGHT_BITS = (  # these steps round, clip, or convert to a colour space
 ).split()
 
 
-def fit_for_training(cfg: Config, data: Data, has_own_loader: bool, is_new_data: bool) -> None:
+def fit_for_training(cfg: Config, data: Data, pipeline: list[Any], is_new_data: bool) -> None:
     """Plain 8-bit pictures change nothing. A scaling in the config stays, unless it is stale."""
+    has_own_loader = not is_usual_loader(pipeline[0])
     first = _check_alike(data.items, compare_depth=not has_own_loader)
     bands, stated = first.samples.shape[1], _stated_scaling(cfg)
     is_stale = bool(stated) and is_new_data and 'image_sizes' in cfg  # fitted to earlier data
@@ -39,18 +41,21 @@ def fit_for_training(cfg: Config, data: Data, has_own_loader: bool, is_new_data:
         scaling = Scaling.of_samples(samples) if is_stale or not stated else stated
         _use_our_loader(cfg, dict(low=scaling.low, high=scaling.high))
         for item in data.items:
-            is_flat = np.ptp(scaling(item.samples[None], item.path), axis=1).max() < 2
+            scaled = scaling(item.samples[None], item.path)[0]
+            is_flat = len(scaled) >= 1000 and np.ptp(scaled, axis=0).max() < 2
             data.notes.add('images are all but blank after scaling', item.path, bool(is_flat))
         log.info(f'Images: {bands} bands of {samples.dtype}. The range {scaling} becomes 0 to 255')
-        samples = scaling(samples[None])[0]
+        samples = scaling(samples[None])[0].astype(float).clip(-255, 510)  # hot pixels
         _drop_colour_steps(cfg)
+    later = (step['type'] for step in pipeline[1:] if type_name(step) != 'ScaleBands')
+    if any(is_users(class_of(cfg, TRANSFORMS, kind)) for kind in later):
+        log.info(f'The stem and the means stay, as your own steps may change the {bands} bands')
+        return
     _fit_statistics(cfg, samples, may_replace=not has_own_loader, is_stale=is_stale)
     backbone = swin_part(cfg) or cfg.model.get('backbone')
-    # A later step of the user's own may add bands, and then the config says so already.
     if backbone and backbone.get('in_channels', 3) != bands:
-        if not has_own_loader or 'in_channels' not in backbone:
-            backbone['in_channels'] = bands
-            log.info(f'The stem takes {bands} bands')
+        backbone['in_channels'] = bands
+        log.info(f'The stem takes {bands} bands')
 
 
 def fit_for_scoring(cfg: Config, data: Data) -> None:
@@ -116,7 +121,7 @@ def _fit_statistics(cfg: Config, samples: np.ndarray, may_replace: bool, is_stal
     if bands != 3:
         part.update({key: False for key in ('bgr_to_rgb', 'rgb_to_bgr') if part.get(key)})
     mean = list(part.get('mean') or ())
-    misfits = len(mean) not in (0, 1, bands) and (may_replace or mean in _IMAGENET_MEANS)
+    misfits = len(mean) not in (0, 1, bands)
     if misfits or is_stale or (may_replace and mean in _IMAGENET_MEANS):
         is_swapped = part.get('bgr_to_rgb') or part.get('rgb_to_bgr')
         values = samples[:, :: -1 if is_swapped else 1].astype(np.float64)

@@ -6,7 +6,8 @@ import os
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
-from pathlib import Path, PurePath
+from functools import lru_cache
+from pathlib import Path
 
 from ...errors import UsageError
 
@@ -47,9 +48,10 @@ def files_in(folder: Path, skip: Callable[[list[str]], bool] | None = None) -> l
     return sorted(found, key=lambda path: path.parts)
 
 
-def split_named(path: PurePath) -> str | None:
-    """'val' for `images/val2017` and `instances_val.json`. The outermost such name decides."""
-    for part in path.parts:
+@lru_cache(4096)
+def split_named(*parts: str) -> str | None:
+    """'val' for ('images', 'val2017') and 'instances_val.json'. The first such name decides."""
+    for part in parts:
         words = re.findall('[a-z]+', part.lower())
         for word in reversed(words):
             for split, names in SPLITS.items():

@@ -87,6 +87,8 @@ def _tiff_bands(content: bytes) -> np.ndarray | None:
             raise ValueError(f'its values are of the type {pixels.dtype}')
         if 'GDAL_NODATA' in page.tags and pixels.dtype != np.uint8:
             pixels = np.where(pixels == page.nodata, np.float32('nan'), pixels.astype(np.float32))
+        if pixels.dtype.kind == 'f':  # the type's extremes are the usual marks for "no data"
+            pixels = np.where(np.abs(pixels) > np.float64(1e30), np.nan, pixels).astype(np.float32)
         if pixels.ndim == 3 and pixels.shape[2] == 2 and _is_opaque(pixels[..., 1]):
             pixels = pixels[..., 0]
         pixels = with_bands(_upright(pixels, page.tags.valueof('Orientation', 1)))

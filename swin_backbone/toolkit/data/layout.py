@@ -10,7 +10,7 @@ from ...errors import UsageError
 from .formats import coco, label_maps, labelme, voc, yolo
 from .formats.text import check_count
 from .labels import Data
-from .tree import MASK_FOLDERS, Tree
+from .tree import LABEL_FOLDERS, Tree
 
 
 def read_labels(path: Path, classes: Sequence[str], task: str | None, any_suffix: bool) -> Data:
@@ -38,7 +38,7 @@ def _read_folder(tree: Tree, classes: Sequence[str], task: str | None) -> Data |
     if task == 'semantic' and (data := label_maps.read(tree)):
         return data
     data = _read_objects(tree, classes)
-    if data and task != 'semantic' and label_maps.is_in(tree):
+    if data and task != 'semantic' and tree.masks:
         data.other_tasks.append('semantic')
     return data or label_maps.read(tree)
 
@@ -46,14 +46,15 @@ def _read_folder(tree: Tree, classes: Sequence[str], task: str | None) -> Data |
 def _read_objects(tree: Tree, classes: Sequence[str]) -> Data | None:
     if (tree.root / voc.LISTS).is_dir() and (data := voc.read(tree)):
         return data
-    if files := coco.find(tree):
-        return coco.read(tree, files)
-    return labelme.read(tree) or yolo.read(tree, classes) or voc.read(tree)
+    if 'train' not in (files := coco.find(tree)):
+        if data := labelme.read(tree) or yolo.read(tree, classes) or voc.read(tree):
+            return data
+    return coco.read(tree, files) if files else None
 
 
 def _read_file(file: Path, classes: Sequence[str], any_suffix: bool) -> Data | None:
     if file.suffix.lower() == '.json':
-        is_nested = file.parent.name.lower() in MASK_FOLDERS
+        is_nested = file.parent.name.lower() in LABEL_FOLDERS
         tree = Tree(file.parents[1] if is_nested else file.parent, any_suffix)
         return coco.read(tree, dict(train=file))
     if file.suffix.lower() in ('.yaml', '.yml'):

@@ -73,13 +73,13 @@ def check_values(item: Item, classes: Sequence[str], ignored: Collection[int] = 
 def classes_in(data: Data, item: Item) -> set[str]:
     """Of a label map. One that is painted from outlines is taken to have some background."""
     if not item.mask:
-        return {data.classes[0], *item.class_names()}
+        return {data.classes[0], *item.class_names()} if data.mask_lookup is None else set()
     numbers = data.mask_lookup[sorted(item.mask_values)].tolist()
     return {data.classes[number] for number in numbers if number < len(data.classes)}
 
 
 def label_map(data: Data, item: Item) -> np.ndarray:
-    """uint8 (H, W) of class numbers. Outlines are painted in their order, and crowds are ignored."""
+    """uint8 (H, W) of classes. Outlines are painted in their order, and crowds are ignored."""
     if item.mask:
         return data.mask_lookup[_read(item.mask, item)[0]]
     labels = np.zeros(item.size[::-1], np.uint8)

@@ -20,7 +20,7 @@ class Unusable(ValueError):
 
 
 def compact(given: Any) -> Any:
-    """Polygons become flat arrays, also from `[x, y]` pairs. What is neither is left to `usable`."""
+    """Polygons become flat arrays, also from `[x, y]` pairs. `usable` judges anything else."""
     if not given or not isinstance(given, list):
         return given or None
     try:

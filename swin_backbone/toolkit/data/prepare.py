@@ -45,7 +45,6 @@ def prepare(
     splits = [name for name in names if cfg.get(f'{name}_dataloader')]
     prepared, is_given = Prepared(Path(output).absolute()), data is not None
     pipeline = leaf_datasets(cfg[f'{splits[0]}_dataloader'].dataset)[0].get('pipeline')
-    has_own_loader = bool(pipeline) and not is_usual_loader(pipeline[0])
     with DefaultScope.overwrite_default_scope(cfg.get('default_scope')):
         if data is None:
             splits = [name for name in splits if name != 'test' or not training]
@@ -63,11 +62,11 @@ def prepare(
         checks.count_skipped(cfg, data, is_filtered=not is_given)
         checks.check_batch(cfg, len(data.measured))
         if fit_images:
-            bands.fit_for_training(cfg, data, has_own_loader, is_new_data=is_given)
+            bands.fit_for_training(cfg, data, pipeline, is_new_data=is_given)
         sizes = data.image_sizes
         median = tuple(np.median(sizes, 0).astype(int).tolist())
         cfg.image_sizes = dict(median=median, largest=tuple(sizes.max(0).tolist()))
-    elif fit_images and not has_own_loader:
+    elif fit_images and is_usual_loader(pipeline[0]):
         bands.fit_for_scoring(cfg, data)
     report(data)
     return prepared
@@ -119,7 +118,7 @@ def _point_at(cfg: Config, data: Data, splits: list[str], prepared: Prepared) ->
     settings = {name: prepared.add(data, name) for name in data.splits}
     metrics = []
     for split in splits:
-        chosen = settings.get(split) or settings.get('val') or settings['train']
+        chosen = settings.get(split) or settings['val']
         retarget.point_dataset(cfg, split, chosen, classes)
         if split != 'train':
             has_masks = data.task == 'instances' and _task(cfg) != 'boxes'

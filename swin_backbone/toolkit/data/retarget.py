@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from mmengine.config import Config
-from mmengine.registry import DATASETS, METRICS, Registry
+from mmengine.registry import DATASETS, METRICS
 
 from ... import log
 from ...errors import UsageError
-from ..config_tree import dicts_in, is_segmenter, leaf_datasets, type_name
+from ..config_tree import class_of, dicts_in, is_segmenter, is_users, leaf_datasets, type_name
 from .labels import Data
 
 _OF_THE_OLD_DATA = (
@@ -35,8 +35,8 @@ def steps_of(cfg: Config, kind: str) -> list[Any]:
 def point_dataset(cfg: Config, split: str, settings: dict[str, Any], classes: list[str]) -> None:
     cfg[f'{split}_dataloader'] = copy.deepcopy(cfg[f'{split}_dataloader'])  # val's may be test's
     leaf, usual = only_dataset(cfg, split), 'BaseSegDataset' if is_segmenter(cfg) else 'CocoDataset'
-    old, base = _class_of(cfg, DATASETS, leaf.get('type')), _class_of(cfg, DATASETS, usual)
-    stays = old is base or (_is_users(old) and issubclass(old, base))
+    old, base = class_of(cfg, DATASETS, leaf.get('type')), class_of(cfg, DATASETS, usual)
+    stays = old is base or (is_users(old) and base in getattr(old, '__mro__', ()))
     if stays and is_segmenter(cfg):  # mmseg renumbers the classes of one that names its own
         stays = list(old.METAINFO.get('classes', classes)) == classes
     kind, taken = leaf.type if stays else usual, _parameters(base)
@@ -64,12 +64,12 @@ def point_evaluator(cfg: Config, split: str, ann_file: str, has_masks: bool) -> 
     metrics = metrics if isinstance(metrics, list) else [metrics]
     for metric in list(metrics):
         kind = type_name(metric)
-        if kind not in _FOR_ANY_DATA and not _is_users(_class_of(cfg, METRICS, metric.type)):
+        if kind not in _FOR_ANY_DATA and not is_users(class_of(cfg, METRICS, metric.type)):
             log.info(f'{split} is scored by {usual}, in place of {kind}')
             if usual in map(type_name, metrics):
                 metrics.remove(metric)
                 continue
-            taken = set(_parameters(_class_of(cfg, METRICS, usual))) - {'metric', 'iou_thrs'}
+            taken = set(_parameters(class_of(cfg, METRICS, usual))) - {'metric', 'iou_thrs'}
             for option in set(metric) - taken:
                 del metric[option]
             metric.type = kind = usual
@@ -117,18 +117,5 @@ def set_class_count(model: Any, classes: Sequence[str]) -> None:
                     log.warning(f'class_weight was for other classes, and is now {fitted}')
 
 
-def _class_of(cfg: Config, registry: Registry, kind: Any) -> Any:
-    if not isinstance(kind, str):
-        return kind
-    with registry.switch_scope_and_registry('mmseg' if is_segmenter(cfg) else 'mmdet') as scoped:
-        if (found := scoped.get(kind)) is None:
-            raise UsageError(f'the config {cfg.filename} names the unknown {registry.name} {kind}')
-    return found
-
-
-def _is_users(kind: Any) -> bool:
-    return inspect.isclass(kind) and not kind.__module__.startswith(('mmdet.', 'mmseg.'))
-
-
-def _parameters(kind: type) -> list[str]:
-    return [name for base in kind.__mro__ for name in inspect.signature(base.__init__).parameters]  # type: ignore[misc]
+def _parameters(kind: Any) -> list[str]:
+    return [name for base in kind.__mro__ for name in inspect.signature(base.__init__).parameters]

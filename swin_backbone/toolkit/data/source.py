@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from ...errors import UsageError
@@ -47,7 +48,10 @@ def read_data(
         name = next(name for name in ('test', 'val', 'train') if name in data.splits)
         data.splits = {name: data.splits[name]}
     elif 'train' not in data.splits:
-        raise UsageError(f'{path} has no train split, only {some(list(data.splits))}')
+        raise UsageError(
+            f'{path} has no train split, only {some(list(data.splits))}. To train on one of '
+            "those, give that split's own file or folder as --data"
+        )
     if not has_masks:
         names = _object_classes(data, classes, usual_classes, task, scoring)
 
@@ -62,12 +66,11 @@ def read_data(
             f'a segmenter needs 2 to {masks.IGNORED} classes, one for each value in the masks from '
             f'0 up, and has {some(data.classes)}. The background is a class too'
         )
-    if list(data.splits)[:2] != ['train', 'val'] and 'train' in data.splits:
-        if not scoring or holdout.digest(data) == held_out_from:
-            holdout.hold_out(data, lambda item: classes_in(data, item))
-        if scoring and 'val' in data.splits:
-            del data.splits['train']
-    if not scoring:
+    if scoring:
+        _choose_scored(data, held_out_from)
+    else:
+        if 'val' not in data.splits:
+            holdout.hold_out(data, partial(classes_in, data))
         _check_training(data)
     return data
 
@@ -120,6 +123,18 @@ def _keep_objects(data: Data, classes: list[str], task: str | None) -> None:
     data.other_tasks = [name for name in TASKS if name in offered and name != data.task]
     if data.task != 'boxes':
         cleaning.drop_bare(data, bare)
+
+
+def _choose_scored(data: Data, held_out_from: str | None) -> None:
+    if 'train' not in data.splits:
+        return
+    if holdout.digest(data) == held_out_from:
+        holdout.hold_out(data, partial(classes_in, data))
+        del data.splits['train']
+    else:
+        reason = 'images are all scored, as there is no val or test split'
+        data.notes.add(reason, data.measured[0].path, len(data.measured))
+        data.splits, data.folders = dict(test=data.measured), dict(test=data.folders['train'])
 
 
 def _check_training(data: Data) -> None:

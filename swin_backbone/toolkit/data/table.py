@@ -16,7 +16,8 @@ def report(data: Data) -> None:
     counts = [_counts(data, split) for split in data.splits]
     totals = {name: counts[0][name] for name in data.classes}
     for name, total in totals.items():
-        data.notes.add(f'classes never occur in {next(iter(data.splits))}', name, not total)
+        if counts[0] and not total:
+            data.notes.add(f'classes never occur in {next(iter(data.splits))}', name)
     # Of many classes, the rarest are those to look at.
     shown = set(sorted(totals, key=totals.__getitem__)[:_MOST_ROWS])
     unit = 'images with' if data.task == 'semantic' else 'objects of'

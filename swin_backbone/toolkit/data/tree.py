@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path, PurePosixPath
+from typing import Any
 from urllib.parse import unquote
 
 from ...errors import UsageError
@@ -13,8 +15,10 @@ from .folders import IMAGE_SUFFIXES, SPLITS, files_in, folded, some, split_named
 from .labels import Notes
 
 GENERATED = '.generated'  # marks the folder of what `--data` wrote for a run
-MASK_FOLDERS = ('labels', 'masks', 'annotations', 'ann_dir', 'segmentationclass', 'mask', 'label')
-_IMAGE_FOLDERS = ('images', 'img_dir', 'jpegimages', 'image', 'imgs', 'img')
+LABEL_FOLDERS = ('labels', 'masks', 'annotations', 'anndir', 'segmentationclass', 'mask', 'label')
+MASK_ENDINGS = ('_mask', '-mask', '_label', '_gt', '_seg', '_segmentation')
+_IMAGE_FOLDERS = ('images', 'imgdir', 'jpegimages', 'image', 'imgs', 'img')
+_KINDS = (*LABEL_FOLDERS, *_IMAGE_FOLDERS, 'segmentationobject')
 _RUN_FILES = {GENERATED, 'last_checkpoint', 'swin-run.json'}
 
 
@@ -38,25 +42,42 @@ class Tree:
         return tuple(map(folded, file.parts[len(self.root.parts) : -1]))
 
     def split_of(self, file: Path) -> str | None:
-        return split_named(PurePosixPath(*self.folders_of(file)))
+        return split_named(*self.folders_of(file))
 
     @cached_property
-    def images(self) -> list[Path]:
-        """Pictures in a folder such as `masks` are not among them, unless there are no others."""
+    def _pictures(self) -> dict[str | None, list[Path]]:
+        """By the kind of label folder that they are in. Those under None are the images."""
         pictures = self.with_suffix(*IMAGE_SUFFIXES)
         if self.any_suffix:
             known = (*IMAGE_SUFFIXES, '.txt', '.json', '.xml', '.db', '.ini')
             others = (file for file in self.files if file.suffix.lower() not in known)
-            pictures += [f for f in others if set(self.folders_of(f)) & set(_IMAGE_FOLDERS)]
-        labels = {*MASK_FOLDERS, 'segmentationobject'}
-        return [file for file in pictures if labels.isdisjoint(self.folders_of(file))] or pictures
+            pictures += [file for file in others if self._kind(file) in _IMAGE_FOLDERS]
+        stems = {(file.parent, file.stem) for file in pictures}
+
+        def kind(file: Path) -> str | None:
+            if (found := self._kind(file)) and found not in _IMAGE_FOLDERS:
+                return found
+            bare = (file.stem.removesuffix(e) for e in MASK_ENDINGS if file.stem.endswith(e))
+            return 'mask' if any((file.parent, stem) in stems for stem in bare) else None
+
+        groups = _grouped((kind(file), file) for file in pictures)
+        return groups if None in groups else {None: pictures}
+
+    @property
+    def images(self) -> list[Path]:
+        return self._pictures[None]
+
+    @property
+    def masks(self) -> list[Path]:
+        return next(filter(None, map(self._pictures.get, LABEL_FOLDERS)), [])
 
     @cached_property
     def _by_name(self) -> dict[str, list[Path]]:
-        return _grouped((folded(file.name), file) for file in self.files)
+        masks = {file for kind, files in self._pictures.items() if kind for file in files}
+        return _grouped((folded(file.name), file) for file in self.files if file not in masks)
 
     def named(self, text: str) -> list[Path]:
-        """The files that best match a path from another machine: those that share most of its end."""
+        """For a path from another machine: the files that share most of its end."""
         for spelling in (text, unquote(text), unquote(text).partition('?')[0]):
             parts = PurePosixPath(folded(spelling.replace('\\', '/'))).parts
             found = self._by_name.get(parts[-1] if parts else '', [])
@@ -121,11 +142,19 @@ class Tree:
                 cause = 'they are in no split' if image in pairs else 'they have no label file'
                 notes.add(f'images left out: {cause}', image)
 
-    def _key(self, file: Path) -> tuple[str, ...]:
-        kinds = (*_IMAGE_FOLDERS, *MASK_FOLDERS)
-        splits = {name: split for split, names in SPLITS.items() for name in names}
-        folders = (splits.get(name, name) for name in self.folders_of(file) if name not in kinds)
-        return (*folders, folded(file.stem))
+    def _kind(self, file: Path) -> str | None:
+        return next((kind for kind in map(_bare, self.folders_of(file)) if kind in _KINDS), None)
+
+    def _key(self, file: Path) -> tuple[Any, ...]:
+        folders = (name for name in map(_bare, self.folders_of(file)) if name not in ('', *_KINDS))
+        return (self.split_of(file), *folders, folded(file.stem))
+
+
+@lru_cache(4096)
+def _bare(folder: str) -> str:
+    """'masks' for `train_masks`."""
+    splits = sum(SPLITS.values(), ())
+    return ''.join(word for word in re.split('[-_ ]', folder) if word not in splits)
 
 
 def _grouped(pairs: Iterable[tuple]) -> dict:

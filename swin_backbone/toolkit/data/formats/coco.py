@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from pathlib import Path, PurePosixPath
+import re
+from pathlib import Path
 from typing import Any
 
 from ....errors import UsageError
@@ -11,26 +12,24 @@ from ..folders import IMAGE_SUFFIXES, SPLITS, some, split_named
 from ..labels import Data, Item, Notes, Shape
 from ..outlines import compact
 from ..tree import Tree
-from .text import flag, json_of, numbers, reading, stated_size
+from .text import flag, has_keys, json_of, numbers, reading, stated_size
 
+# A file of such a name is read even if it does not look like COCO, so that its fault is named.
+_USUAL_NAME = re.compile(r'(instances_)?(train|val|valid|test)\d*|_annotations\.coco')
 _USUAL = {'id', 'image_id', 'category_id', 'bbox', 'segmentation', 'area', 'iscrowd', 'ignore'}
 
 
 def find(tree: Tree) -> dict[str, Path]:
     """The file of each split. One whose name tells no split is `train`, if there is no other."""
-    stems = {image.stem for image in tree.images}
     named: dict[str | None, list[Path]] = {}
     for file in tree.with_suffix('.json'):
-        if len(tree.folders_of(file)) < 2 and (file.stem not in stems or _is_coco(file)):
-            split = split_named(PurePosixPath(file.name)) or tree.split_of(file)
-            named.setdefault(split, []).append(file)
-    if 'train' not in named:
-        named['train'] = [file for file in named.get(None, ()) if _is_coco(file)]
+        if len(tree.folders_of(file)) < 2 and (_USUAL_NAME.fullmatch(file.stem) or _is_coco(file)):
+            named.setdefault(split_named(file.name) or tree.split_of(file), []).append(file)
+    named.setdefault('train', named.get(None, []))
     found = {}
     for split in SPLITS:
         files = named.get(split, [])
         files = [file for file in files if 'instances' in file.name] or files
-        files = files if len(files) < 2 else [file for file in files if _is_coco(file)]
         if len(files) > 1 and split != 'test':
             raise UsageError(
                 f'{tree.root} has several {split} annotation files: {some(files)}. '
@@ -60,12 +59,7 @@ def read(tree: Tree, files: dict[str, Path]) -> Data:
 
 
 def _is_coco(file: Path) -> bool:
-    """A quick look, which does not parse."""
-    with reading(file, 'COCO'):
-        content = file.read_bytes().replace(b'\0', b'')
-    return (
-        b'"categories"' in content and b'"images"' in content and b'"shapes":' not in content[:400]
-    )
+    return has_keys(file, 'images', 'categories')
 
 
 def _parse(file: Path) -> tuple[list[Item], list[str]]:
@@ -127,9 +121,9 @@ def _locate(tree: Tree, file: Path, split: str, items: list[Item]) -> Path:
     folder = max(folders, key=lambda f: (sum(os.path.isfile(f / p) for p in sample), f.is_dir()))
     taken: dict[Path, Path] = {}
     for item in items:
-        name, item.path = item.path, folder / item.path
+        name, item.path = item.path, Path(os.path.normpath(folder / item.path))
         if not os.path.isfile(item.path):
-            splits = (None, split, split_named(name.parent), split_named(PurePosixPath(file.name)))
+            splits = (None, split, split_named(*name.parts[-2:-1]), split_named(file.name))
             found = [path for path in tree.named(str(name)) if tree.split_of(path) in splits]
             if len(found) > 1:
                 raise UsageError(f'{file} lists {name}, which could be any of {some(found)}')

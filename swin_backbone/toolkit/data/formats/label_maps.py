@@ -3,23 +3,18 @@
 from __future__ import annotations
 
 from ....errors import UsageError
-from ..folders import IMAGE_SUFFIXES, folded
+from ..folders import folded
 from ..labels import Data, Item, Notes
-from ..tree import MASK_FOLDERS, Tree
+from ..tree import MASK_ENDINGS, Tree
 from .text import lines_of
 from .voc import listed
 
-_ENDINGS = ('_mask', '-mask', '_label', '_gt', '_seg', '_segmentation')
 _NAME_FILES = ('classes.txt', 'class_names.txt')
 
 
-def is_in(tree: Tree) -> bool:
-    return bool(_files(tree))
-
-
 def read(tree: Tree) -> Data | None:
-    files = _files(tree)
-    if not (pairs := tree.pair(files, _ENDINGS)):
+    files = tree.masks
+    if not (pairs := tree.pair(files, MASK_ENDINGS)):
         return None
     splits = listed(tree, 'ImageSets/Segmentation', pairs, 'SegmentationClass/{}.png')
     data = Data(tree.root, 'masks', {}, [], Notes())
@@ -31,11 +26,3 @@ def read(tree: Tree) -> Data | None:
     data.classes = lines_of(names[0]) if names else []
     tree.count_unused(files, pairs, {item.path for item in data.items}, data.notes)
     return data
-
-
-def _files(tree: Tree) -> list:
-    """From the first kind of folder that has any."""
-    images = set(tree.images)
-    pictures = [file for file in tree.with_suffix(*IMAGE_SUFFIXES) if file not in images]
-    found = ([f for f in pictures if kind in tree.folders_of(f)] for kind in MASK_FOLDERS)
-    return next(filter(None, found), [])

@@ -1,4 +1,4 @@
-"""labelme, and the tools that write its JSON: a file for each image. supervision finds the boxes."""
+"""labelme's JSON, which other tools write too: a file an image. supervision finds the boxes."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from ....errors import require
 from ..labels import Data, Item, Notes, Shape
 from ..outlines import compact, encode
 from ..tree import Tree
-from .text import json_of, reading, stated_size
+from .text import has_keys, json_of, reading, stated_size
 
 _CORNERS = dict(polygon=3, oriented_rectangle=4, rotation=4, rectangle=2, circle=2, mask=2)
 _TURN = np.exp(2j * np.pi * np.arange(32) / 32)
@@ -22,7 +22,7 @@ _TURN = np.exp(2j * np.pi * np.arange(32) / 32)
 
 def read(tree: Tree) -> Data | None:
     files = tree.with_suffix('.json')
-    if not (pairs := tree.pair(files)):
+    if not any(has_keys(file, 'shapes') for file in files) or not (pairs := tree.pair(files)):
         return None
     data = Data(tree.root, 'labelme', {}, [], Notes())
     for split, images in tree.by_split(pairs).items():

@@ -40,6 +40,13 @@ def lines_of(file: Path) -> list[str]:
         return [line for line in map(str.strip, file.read_text('utf-8-sig').splitlines()) if line]
 
 
+def has_keys(file: Path, *keys: str) -> bool:
+    """A quick look into a JSON file, which does not parse it."""
+    with reading(file, 'JSON'):
+        content = file.read_bytes().replace(b'\0', b'')
+    return all(f'"{key}"'.encode() in content for key in keys)
+
+
 def json_of(file: Path, object_hook: Any = None) -> Any:
     content = file.read_bytes()
     check_count(content.count(b'"image_id"'), file)

@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from ....errors import UsageError, require
-from ..folders import SPLITS, some
+from ..folders import SPLITS, some, split_named
 from ..labels import Data, Item, Notes, Shape
 from ..outlines import compact
 from ..tree import Tree
@@ -87,7 +87,8 @@ def _listed(tree: Tree, settings: dict[str, Any]) -> dict[str, list[Path]]:
     for split, names in SPLITS.items():
         entries = next((settings[name] for name in names if settings.get(name)), [])
         for entry in [entries] if isinstance(entries, str) else entries:
-            if (place := _place(tree, entry)) is None:
+            place = _place(tree.root, f'{settings.get("path", "")}/{entry}')
+            if (place := place or _place(tree.root, entry)) is None:
                 if split == 'test' or entry in ('null', '~'):  # Roboflow names one even if absent
                     continue
                 raise ValueError(f'its {split} images, {entry}, are not in {tree.root}')
@@ -103,20 +104,12 @@ def _listed(tree: Tree, settings: dict[str, Any]) -> dict[str, list[Path]]:
     return splits
 
 
-def _place(tree: Tree, entry: str) -> Path | None:
-    """The longest end of the path that is in the folder. It often starts on another machine."""
+def _place(root: Path, entry: str) -> Path | None:
+    """The longest end of the path that is below `root`. It often starts on another machine."""
     parts = [p for p in PurePosixPath(entry.replace('\\', '/')).parts if p not in ('/', '..')]
-    places = (tree.root.joinpath(*parts[start:]) for start in range(len(parts) or 1))
-    splits = {tree.split_of(tree.root.joinpath(*parts[-2:], 'file')), None}
-    is_whole = len(splits) == 1
-    return next(
-        (
-            p
-            for p in places
-            if os.path.exists(p) and (is_whole or tree.split_of(p / 'file') or p.is_file())
-        ),
-        None,
-    )
+    ends = (parts[start:] for start in range(len(parts) or 1))
+    fitting = (end for end in ends if split_named(*end[-2:]) == split_named(*parts[-2:]))
+    return next(filter(os.path.exists, (root.joinpath(*end) for end in fitting)), None)
 
 
 def _shapes(lines: list[str], names: dict[int, str], has_keypoints: bool) -> list[Shape]:

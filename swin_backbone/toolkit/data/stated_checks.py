@@ -1,0 +1,104 @@
+"""Faults in a data set that a config states by hand. Its files are used as they are, unmended."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+from ...errors import UsageError
+from ..config_tree import dicts_in
+from . import cleaning, masks, outlines
+from .folders import some
+from .formats import text
+from .labels import Item, Notes
+
+_USE_DATA = 'Give the folder as --data, which reads or counts these'
+
+
+def check_settings(leaf: Any, where: Path, model: Any) -> None:
+    if (root := leaf.get('data_root')) and not os.path.isdir(root):
+        raise UsageError(f'the data folder {root} does not exist. Give yours with --data')
+    if isinstance(leaf.get('ann_file'), str) and not where.exists():
+        raise UsageError(f'the annotation file {where} does not exist')
+    classes = _classes(leaf, model)
+    counts = {part['num_classes'] for part in dicts_in(model) if 'num_classes' in part}
+    if classes and counts and len(classes) not in counts:
+        raise UsageError(
+            f'the model has num_classes={max(counts)}, but the data set has {len(classes)} '
+            f'({some(classes)}). --data and --classes set both'
+        )
+
+
+def check_coco(file: Path, leaf: Any, model: Any) -> int:
+    """Returns the number of annotations."""
+    with text.reading(file, 'COCO'):
+        content = text.json_of(file, lambda entry: None if 'category_id' in entry else entry)
+        names = [category['name'] for category in content['categories']]
+    classes = _classes(leaf, model)
+    if [name for name in names if name in classes] != classes:
+        raise UsageError(
+            f'the classes {some(classes, 20)} are not those of {file}, in its order: '
+            f'{some(names, 20)}'
+        )
+    return len(content.get('annotations') or ())
+
+
+def check_item(item: Item, info: Any, classes: list[str], ignored: set[Any], notes: Notes) -> None:
+    notes.add(cleaning.CROWDS, item.path, sum(shape.is_crowd for shape in item.shapes))
+    if cleaning.size_fault(item):
+        notes.add('images are not of the size that their labels state. Are they turned?', item.path)
+    if not item.mask:
+        return
+    if not item.is_stock_mask:
+        raise UsageError(f'mmseg would misread {item.mask}: it is RGB, turned or JPEG. {_USE_DATA}')
+    values = set(item.mask_values)
+    if info.get('reduce_zero_label'):
+        values = {value - 1 for value in values - {0, masks.IGNORED}}
+    item.mask_values = frozenset((info.get('label_map') or {}).get(v, v) for v in values)
+    if classes:
+        masks.check_values(item, classes, ignored)
+
+
+def check_outline(given: Any, item: Item, notes: Notes, is_scored: bool) -> None:
+    if not given:
+        raise UsageError(
+            f'this model needs masks, and {item.source} has none for an object of {item.path}'
+        )
+    fault = 'is not a list of flat polygons of three or more points, in pixels'
+    try:
+        if outlines.as_json(outlines.usable(outlines.compact(given), item.size)) == given:
+            return
+    except outlines.Unusable as error:
+        fault = str(error)
+    # mmdet skips a short polygon in training, but nothing does so for the metric.
+    is_flat = isinstance(given, list) and all(
+        isinstance(part, list) and not any(isinstance(value, list) for value in part)
+        for part in given
+    )
+    has_short = is_flat and any(len(part) < 6 or len(part) % 2 for part in given)
+    is_pairs = is_flat and len(given) > 2 and all(len(part) == 2 for part in given)
+    if is_scored or is_pairs or not has_short:
+        raise UsageError(f'in {item.source}, an outline of {item.path} {fault}. {_USE_DATA}')
+    notes.add(f'objects lose a polygon, or are left out: their outline {fault}', item.path)
+
+
+def check_learnable(items: list[Item], info: Any, classes: list[str], where: Path) -> None:
+    if classes and 'instances' in info and not any(item.class_names() for item in items):
+        raise UsageError(
+            f'{where} has no boxes of the classes {some(classes)}, or only iscrowd ones'
+        )
+    values = frozenset().union(*(item.mask_values for item in items))
+    if items[0].mask and len(values - {masks.IGNORED}) < 2:
+        raise UsageError(
+            f'the masks of {where} have only the values {sorted(values)}, and {masks.IGNORED} '
+            'means "ignore", so there is nothing to learn. --data reads masks of 0 and 255'
+        )
+
+
+def _classes(leaf: Any, model: Any) -> list[str]:
+    """None to check where they are a prompt, and the model has no output for each."""
+    classes = (leaf.get('metainfo') or {}).get('classes') or ()
+    if 'language_model' in model:
+        return []
+    return [classes] if isinstance(classes, str) else list(classes)

@@ -1,0 +1,85 @@
+"""Data without a validation split."""
+
+import json
+import shutil
+
+import pytest
+
+from swin_backbone.errors import UsageError
+from swin_backbone.toolkit.data.prepare import prepare
+from swin_backbone.toolkit.data.source import read_data
+
+from ...helpers import messages
+from .samples import DETECTOR, annotate, config_of, edit, move, pointed
+
+
+@pytest.fixture
+def one_file(folder):
+    """As CVAT exports it."""
+    move(folder, 'train.json', '../export/annotations/instances_default.json')
+    move(folder, 'images/train', '../export/images')
+    return folder.parent / 'export/annotations/instances_default.json'
+
+
+def names_in(file):
+    return [image['file_name'] for image in json.loads(file.read_text())['images']]
+
+
+def test_one_file_is_split_alike_wherever_it_is(one_file, work, tmp_path, log):
+    pointed(DETECTOR, one_file, None, work)
+    train, val = (names_in(work / f'annotations/{split}.json') for split in ('train', 'val'))
+    assert len(val) == 2 and sorted(train + val) == [f'{number}.png' for number in range(8)]
+    assert 'There is no val split' in messages(log)
+
+    edit(one_file, lambda content: content['images'].reverse())
+    moved = shutil.move(one_file.parents[1], tmp_path / 'moved')
+    assert sorted(item.path.name for item in read_data(moved).splits['val']) == val
+
+
+def test_every_class_stays_in_train(one_file):
+    def one_class_an_image(content):
+        content['categories'] += [dict(id=10 + n, name=f'rare {n}') for n in range(7)]
+        for annotation in content['annotations'][:14]:
+            annotation['category_id'] = 10 + annotation['image_id']
+        content['annotations'][0]['category_id'] = 1
+        del content['annotations'][-1]
+
+    edit(one_file, one_class_an_image)
+    assert [item.path.name for item in read_data(one_file).splits['val']] == ['7.png']
+    annotate(one_file, image_id=0)
+    with pytest.raises(UsageError, match='too few labelled images'):
+        read_data(one_file)
+
+
+def test_a_run_is_scored_on_what_it_held_out_and_other_data_whole(one_file, work):
+    cfg = pointed(DETECTOR, one_file, None, work)
+    prepare(cfg, one_file, None, work / 'again', training=False).write()
+    assert names_in(work / 'again/val.json') == names_in(work / 'annotations/val.json')
+
+    edit(one_file, lambda content: content['images'][0].update(file_name='new.png'))
+    move(one_file.parents[1], 'images/0.png', 'images/new.png')
+    prepare(cfg, one_file, None, work / 'other', training=False).write()
+    assert len(names_in(work / 'other/test.json')) == 8
+
+
+def test_the_fingerprint_follows_the_labels_and_not_the_place(folder, work, tmp_path):
+    def fingerprint(root):
+        return prepare(config_of(DETECTOR), root, None, work).fingerprint
+
+    before, copied = fingerprint(folder), shutil.copytree(folder, tmp_path / 'copy')
+    assert fingerprint(copied) == before
+    annotate(copied / 'val.json', bbox=[1, 1, 9, 9])
+    after = fingerprint(copied)
+    assert after['train'] == before['train'] and after['val'] != before['val']
+
+
+def test_what_is_written_never_replaces_the_data_nor_joins_it(one_file):
+    root, labels = one_file.parents[1], one_file.read_bytes()
+    pointed(DETECTOR, root, None, root / 'run')
+    prepare(config_of(DETECTOR), root, None, root / 'annotations-2').write()
+    assert len(read_data(root).items) == 8 and read_data(root).held_out_from
+
+    file = one_file.rename(one_file.with_name('train.json'))
+    with pytest.raises(UsageError, match='is part of the data'):
+        pointed(DETECTOR, root, ['bar'], root)
+    assert file.read_bytes() == labels and list(file.parent.iterdir()) == [file]
