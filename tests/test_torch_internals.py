@@ -100,7 +100,7 @@ def test_copy_each_casts():
 
 def test_writes_are_counted():
     x = torch.ones(2)
-    before = torch_internals.writes(x)
-    assert torch_internals.writes(x.add_(1)) > before
+    before = internals.writes(x)
+    assert internals.writes(x.add_(1)) > before
     with torch.inference_mode():
-        assert torch_internals.writes(torch.ones(2)) == 0
+        assert internals.writes(torch.ones(2)) == 0
