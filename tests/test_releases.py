@@ -1,87 +1,122 @@
 """Our two promises, against the code of each earlier release as git has it."""
 
 import json
+import shutil
 import subprocess
 
 import pytest
 
 from swin_backbone import checkpoint
+from swin_backbone.toolkit.runs.trained import open_trained
 
-from .folders import CLASSES
-from .helpers import ROOT, command, python
+from .folders import CLASSES, write_coco_and_masks
+from .helpers import ROOT, command, python, refusal
+from .toolkit.runs.tiny import contents
 
 RELEASES = ['c6b8cc7']
+CONFIGS = dict(detector='mask-rcnn_nuclei.py', segmenter='upernet_nuclei.py')
+COMMANDS = """
+import json, sys, swin_backbone.cli
+from mmengine.visualization import Visualizer
+assert swin_backbone.__file__.startswith(sys.argv[1])
+for arguments in json.loads(sys.argv[2]):
+    swin_backbone.cli.main(arguments)
+    for kind in (Visualizer, *Visualizer.__subclasses__()):
+        kind._instance_dict.clear()
+"""
+
+
+def training(task, root):
+    """The options of a run of two steps."""
+    options = ['train_cfg.max_iters=2', 'default_hooks.checkpoint.interval=1']
+    options += ['train_dataloader.batch_size=2']
+    options += ['model.test_cfg.rpn.max_per_img=20'] * (task == 'detector')
+    classes = ['back'] * (task == 'segmenter') + CLASSES
+    return ['--data', root / 'data', '--classes', *classes, '--cfg-options', *options]
+
+
+def predicting(root, out):
+    return [root / 'data/images/val/0.png', '--score-thr', 0, '--out-dir', out]
 
 
 @pytest.fixture(scope='module', params=RELEASES)
 def release(request, tmp_path_factory):
-    """Runs Python on that release's code."""
+    """That release's files, with the runs, the predictions and the list of names that it made."""
     root = tmp_path_factory.mktemp('release')
     archive = subprocess.run(['git', '-C', ROOT, 'archive', request.param], capture_output=True)
     if archive.returncode:
         pytest.skip(f'this copy lacks the history of {request.param}')
     subprocess.run(['tar', '-x', '-C', root], input=archive.stdout, check=True)
+    write_coco_and_masks(root / 'data')
+    commands = []
+    for task, name in CONFIGS.items():
+        commands += [
+            ['train', f'configs/demo/{name}', '--work-dir', task, *training(task, root)],
+            ['infer', f'{task}/{name}', f'{task}/iter_2.pth', *predicting(root, f'{task}-found')],
+        ]
+    listed = json.dumps([list(map(str, arguments)) for arguments in commands])
+    output = python('-c', COMMANDS + SURFACE, root, listed, cwd=root, env=dict(PYTHONPATH=root))
+    (root / 'surface.json').write_text(output.splitlines()[-1])
+    return root
 
-    def run(*arguments):
-        return python(*arguments, cwd=root, env=dict(PYTHONPATH=root))
 
-    assert (
-        run('-c', 'import swin_backbone as s; print(s.__file__)').split()[-1].startswith(str(root))
-    )
-    return run
+@pytest.fixture(params=CONFIGS)
+def task(request, release, work, tmp_path, monkeypatch):
+    """Leaves a copy of the release's run in `work`."""
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(release / request.param, work)
+    return request.param
 
 
-@pytest.mark.parametrize(
-    'name, classes, score',
-    [
-        ('mask-rcnn_nuclei', CLASSES, 'coco/segm_mAP'),
-        ('upernet_nuclei', ['back', *CLASSES], 'mIoU'),
-    ],
-)
-def test_half_a_run_is_finished_scored_and_used(
-    name, classes, score, release, folder, work, capsys
-):
-    options = ['train_cfg.max_iters=4', 'default_hooks.checkpoint.interval=2']
-    options += ['model.test_cfg.rpn.max_per_img=20'] * (score != 'mIoU')
-    options = [
-        '--data',
-        folder,
-        '--classes',
-        *classes,
-        '--work-dir',
-        work,
-        '--cfg-options',
-        *options,
-    ]
-    release('-m', 'swin_backbone', 'train', f'configs/demo/{name}.py', *options)
-    config, image = work / f'{name}.py', folder / 'images/val/0.png'
-    theirs = (work / 'iter_4.pth').rename(work.parent / 'theirs.pth')
-    (work / 'last_checkpoint').write_text(str(work / 'iter_2.pth'))
-    half = checkpoint.load(work / 'iter_2.pth')
+def test_half_a_run_is_finished(task, release, work):
+    theirs, half = (checkpoint.load(work / f'iter_{step}.pth') for step in (2, 1))
+    (work / 'iter_2.pth').unlink()
+    (work / 'last_checkpoint').write_text(str(release / task / 'iter_1.pth'))
+    before = contents(work)
+    faster = ('--cfg-options', 'optim_wrapper.optimizer.lr=0.5')
+    assert 'optimizer.lr was' in refusal('train', work, '--resume', *faster)
+    assert contents(work) == before
 
     # The command that began the run, or the config that it saved.
-    again = [config] if score == 'mIoU' else [ROOT / f'configs/demo/{name}.py', *options]
-    command('train', *again, '--resume')
-    whole = checkpoint.load(work / 'iter_4.pth')
-    assert {int(state['step']) for state in whole['optimizer']['state'].values()} == {4}
-    assert (
-        whole['optimizer']['param_groups'] == checkpoint.load(theirs)['optimizer']['param_groups']
-    )
+    first = [release / 'configs/demo' / CONFIGS[task], '--work-dir', work, *training(task, release)]
+    command('train', *(first if task == 'detector' else [work / CONFIGS[task]]), '--resume')
+    whole = checkpoint.load(work / 'iter_2.pth')
+    assert {int(state['step']) for state in whole['optimizer']['state'].values()} == {2}
+    assert whole['optimizer']['param_groups'] == theirs['optimizer']['param_groups']
     key = 'backbone.stages.0.blocks.0.attn.w_msa.qkv.weight'
     assert 0 < (whole['state_dict'][key] - half['state_dict'][key]).abs().max() < 1e-3
+    assert open_trained(work)[0].val_dataloader.dataset.ann_file.startswith(str(work))
 
-    capsys.readouterr()
-    command('test', config, theirs)
-    assert score in capsys.readouterr().out
-    options = (config, theirs, image, '--score-thr', 0, '--out-dir')
-    release('-m', 'swin_backbone', 'infer', *options, work.parent / 'then')
-    command('infer', *options, work.parent / 'now')
-    then, now = (json.loads((work.parent / w / '0.json').read_text()) for w in ('then', 'now'))
+
+def test_a_run_is_scored_and_used_and_stays_as_it_was(task, release, work, tmp_path, capsys):
+    before = contents(work)
+    command('test', work / CONFIGS[task], work / 'iter_2.pth')
+    (scores,) = tmp_path.glob('work_dirs/*/*/*.json')
+    logged = next(work.glob('*/vis_data/scalars.json')).read_text().splitlines()[-1]
+    then, now = json.loads(logged), json.loads(scores.read_text())
+    assert (names := then.keys() & {'mIoU', 'aAcc', 'coco/segm_mAP_50'})
+    assert all(now[name] == pytest.approx(then[name], abs=0.05) for name in names)
+
+    command('infer', work, *predicting(release, 'found'))
+    files = release / f'{task}-found/0.json', tmp_path / 'found/0.json'
+    then, now = (json.loads(file.read_text()) for file in files)
     assert then.keys() <= now.keys()
-    listed = 'segments' if score == 'mIoU' else 'objects'
+    listed = 'objects' if task == 'detector' else 'segments'
     assert then[listed][0].keys() <= now[listed][0].keys()
     for key in then[listed][0].keys() & {'label', 'box', 'score', 'pixels'}:
         assert now[listed][0][key] == pytest.approx(then[listed][0][key], rel=1e-2)
+    assert contents(work) == before
+
+
+@pytest.mark.parametrize('task', ['segmenter'], indirect=True)
+def test_a_run_is_set_aside_whole(task, release, work):
+    before = contents(work)
+    command(
+        'train', ROOT / 'configs/demo' / CONFIGS[task], '--work-dir', work, *training(task, release)
+    )
+    kept = contents(work / 'earlier-1')
+    assert kept == {name: file for name, file in before.items() if not name.startswith('.')}
+    assert open_trained(work / 'earlier-1')[1] == str(work / 'earlier-1/iter_2.pth')
 
 
 SURFACE = """
@@ -92,19 +127,21 @@ def flags(name):
         cli.main([name, '--help'])
     return re.findall(r'^  (--[\\w-]+)', text.getvalue(), re.MULTILINE)
 arguments = inspect.signature(swin_backbone.SwinBackbone).parameters.values()
-shape = dict(embed_dims=8, depths=[2, 1], num_heads=[1, 1], out_indices=[0, 1], use_abs_pos_embed=True)
+shape = dict(embed_dims=8, depths=[2, 1], num_heads=[1, 1], out_indices=[0, 1])
+shape.update(use_abs_pos_embed=True)
 models = [swin_backbone.SwinBackbone(**shape, version=version) for version in (1, 2)]
 print(json.dumps([
     *swin_backbone.__all__,
     *(f'{name} {flag}' for name in cli.COMMANDS for flag in flags(name)),
-    *(f'{i if a.kind == a.POSITIONAL_OR_KEYWORD else "named"} {a.name}={a.default}' for i, a in enumerate(arguments)),
+    *(f'{i if a.kind == a.POSITIONAL_OR_KEYWORD else "named"} {a.name}={a.default}'
+      for i, a in enumerate(arguments)),
     *(f'{m.num_features} {[*m.state_dict()]} {[*dict(m.named_buffers())]}' for m in models),
-    *(str(file) for pattern in ('configs/*/*.py', 'tools/*.*') for file in pathlib.Path().glob(pattern)),
+    *(str(file) for glob in ('configs/*/*.py', 'tools/*.*') for file in pathlib.Path().glob(glob)),
 ]))
 """
 
 
 def test_every_name_argument_flag_key_and_file_is_still_there(release):
-    then = json.loads(release('-c', SURFACE).splitlines()[-1])
+    then = json.loads((release / 'surface.json').read_text())
     now = json.loads(python('-c', SURFACE, cwd=ROOT).splitlines()[-1])
     assert len(then) > 100 and not set(then) - set(now)

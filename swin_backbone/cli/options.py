@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import argparse
 import os
+import re
 from pathlib import Path
 from typing import Any
 
 from ..errors import UsageError
+
+_LAYOUT = re.compile(r'(?<=[=,\[(]) +| +(?=[=,\])]|$)')  # spaces that are no part of a value
 
 
 class _ConfigOptions(argparse.Action):
@@ -17,11 +20,20 @@ class _ConfigOptions(argparse.Action):
         from mmengine.config import DictAction
 
         earlier = getattr(namespace, self.dest) or {}
+        # It deletes every space, even in a path or a name. No argument can hold a NUL.
+        guarded = [_LAYOUT.sub('', pair).replace(' ', '\0') for pair in values]
         try:
-            DictAction(self.option_strings, self.dest)(parser, namespace, values)
+            DictAction(self.option_strings, self.dest)(parser, namespace, guarded)
         except (ValueError, AssertionError):
             parser.error(f'{option} takes KEY=VALUE pairs, got {values}')
-        setattr(namespace, self.dest, {**earlier, **getattr(namespace, self.dest)})
+        given = {key: _with_spaces(value) for key, value in getattr(namespace, self.dest).items()}
+        setattr(namespace, self.dest, {**earlier, **given})
+
+
+def _with_spaces(value: Any) -> Any:
+    if isinstance(value, (list, tuple)):
+        return type(value)(map(_with_spaces, value))
+    return value.replace('\0', ' ') if isinstance(value, str) else value
 
 
 def add_cfg_options(parser: argparse.ArgumentParser) -> None:

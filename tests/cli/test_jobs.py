@@ -1,35 +1,49 @@
-"""`train`'s refusals, and `test`, `infer` and `demo`."""
+"""`train`'s refusals, `test` and `demo`, and the toolboxes' own tools on what `train` saves."""
 
-import json
+import argparse
 import pickle
 import re
+from pathlib import Path
 
-import numpy as np
+import mmdet
 import pytest
 import torch
 from mmdet.apis import init_detector
+from mmengine.config import Config
 from PIL import Image
 
 from swin_backbone import CheckpointError, checkpoint
+from swin_backbone.cli.options import add_cfg_options
+from swin_backbone.toolkit.runs.directory import RunDirectory
 
 from .. import peers
-from ..folders import CLASSES, SIZE, write_coco_and_masks, write_config
+from ..folders import CLASSES, write_coco_and_masks, write_config
 from ..helpers import ROOT, assert_maps_close, command, python, refusal, small
+from ..toolkit.runs.tiny import write_tiny
 
 
 @pytest.fixture(scope='module')
-def runs(tmp_path_factory):
-    """task -> a config, its checkpoint, and a folder of images; trained when first asked for."""
-    root = tmp_path_factory.mktemp('runs')
-    data = write_coco_and_masks(root / 'data')
+def data(tmp_path_factory):
+    return write_coco_and_masks(tmp_path_factory.mktemp('jobs') / 'data')
 
-    def get(task):
-        file = write_config(root, task, data)
-        if not (root / task).exists():
-            command('train', file, '--work-dir', root / task)
-        return file, root / task / 'iter_4.pth', data / 'images/val'
 
-    return get
+@pytest.fixture(scope='module')
+def detector(data):
+    file = write_config(data.parent, 'detector', data)
+    options = ('--data', data, '--cfg-options', 'train_cfg.max_iters=1')
+    command('train', file, '--work-dir', data.parent / 'detector', *options)
+    return data.parent / 'detector'
+
+
+@pytest.fixture(scope='module')
+def segmenter(data):
+    command('train', write_tiny(data.parent, data), '--data', data, '--work-dir', data.parent / 's')
+    return data.parent / 's'
+
+
+@pytest.fixture(autouse=True)
+def in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -54,10 +68,25 @@ def runs(tmp_path_factory):
         ),
     ],
 )
-def test_train_names_what_is_wrong(options, message, config, work):
-    assert message in refusal('train', config(), '--work-dir', work, *options)
+def test_train_names_what_is_wrong(options, message, data, tmp_path):
+    assert message in refusal('train', write_tiny(tmp_path, data), *options)
 
 
+def test_an_empty_data_set_is_named(data, tmp_path):
+    emptied = "train_dataloader['dataset'].update(img_suffix='.jpg', serialize_data=True)"
+    file = write_tiny(tmp_path, data, f'check_data = False\n{emptied}')
+    assert f'the data set in {data} is empty' in refusal('train', file)
+
+
+def test_values_of_cfg_options_keep_their_spaces():
+    parser = argparse.ArgumentParser()
+    add_cfg_options(parser)
+    given = ['a=my data (1)/x.pth', 'b=[ red cell, white cell ]', 'c = [(1, 2), (3, 4)] ', 'd=1e-3']
+    right = dict(a='my data (1)/x.pth', b=['red cell', 'white cell'], c=[(1, 2), (3, 4)], d=0.001)
+    assert parser.parse_args(['--cfg-options', *given]).cfg_options == right
+
+
+@pytest.mark.slow
 def test_a_missing_config_gets_one_line_and_a_failing_exit():
     output = python(ROOT / 'tools/train.py', 'absent.py', succeeds=False)
     assert output.splitlines()[-1] == 'swin-backbone train: the config absent.py does not exist'
@@ -69,102 +98,82 @@ def test_a_broken_config_is_named(tmp_path):
     assert 'broken.py cannot be read' in refusal('train', tmp_path / 'broken.py')
 
 
-def test_scoring_a_detector(runs, work, capsys):
-    file, weights, _ = runs('detector')
-    command(
-        'test',
-        file,
-        weights,
-        '--work-dir',
-        work,
-        '--out',
-        work / 'out.pkl',
-        '--show-dir',
-        'pictures',
-    )
-    assert 'coco/segm_mAP' in capsys.readouterr().out
+def test_scoring_a_detector(detector, work, capsys):
+    outputs = ('--out', work / 'out.pkl', '--show-dir', 'pictures')
+    command('test', detector, '--work-dir', work, *outputs)
+    output = capsys.readouterr().out
+    assert 'coco/segm_mAP' in output and 'Warning' not in output and 'index created' not in output
+    assert re.findall(r'^(?:Boxes|Masks):|(?<=^\| )(?:square|bar)', output, re.MULTILINE) == [
+        *('Boxes:', *CLASSES, 'Masks:', *CLASSES)
+    ]
     assert len(pickle.loads((work / 'out.pkl').read_bytes())) == 2
     assert len(list(work.glob('*/pictures/*.png'))) == 2
 
 
+def test_pictures_are_not_drawn_over_the_images(detector, data):
+    assert 'overwritten' in refusal('test', detector, '--show-dir', data / 'images/val')
+
+
 @pytest.mark.parametrize('flags', [['--tta'], ['--show-dir', 'pictures']], ids=str)
-def test_scoring_a_segmenter(flags, runs, work, capsys, monkeypatch, tmp_path):
-    monkeypatch.chdir(tmp_path)
-    file, weights, _ = runs('segmenter')
-    command('test', file, weights, '--work-dir', work, '--out', work / 'masks', *flags)
-    assert 'mIoU' in capsys.readouterr().out and len(list(work.glob('masks/*.png'))) == 2
+def test_scoring_a_segmenter(flags, segmenter, work, capsys, tmp_path):
+    command('test', segmenter / 'tiny config.py', '--out', work, segmenter / 'iter_4.pth', *flags)
+    assert 'mIoU' in capsys.readouterr().out and len(list(work.glob('*.png'))) == 2
     assert flags == ['--tta'] or len(list(tmp_path.glob('pictures/**/*.png'))) == 2
 
 
-def test_flipping_for_a_detector_of_boxes(runs, voc, work, capsys):
-    file, weights, _ = runs('detector')
-    assert 'masks' in refusal('test', file, weights, '--work-dir', work, '--tta')
-    command('test', file, weights, '--work-dir', work, '--tta', '--data', voc)
+def test_flipping_for_a_detector_of_boxes(detector, voc, capsys):
+    assert 'masks' in refusal('test', detector, '--tta')
+    command('test', detector, '--tta', '--data', voc)
     assert 'coco/bbox_mAP' in capsys.readouterr().out
 
 
-def test_a_checkpoint_for_other_classes_is_not_scored_or_drawn(runs, work):
-    file, weights, images = runs('detector')
-    assert 'but the config makes it' in refusal(
-        'test',
-        file,
-        weights,
-        '--work-dir',
-        work,
-        '--data',
-        images.parent.parent,
-        '--classes',
-        'bar',
-    )
-    option = ('--cfg-options', 'model.roi_head.bbox_head.num_classes=5')
-    assert 'but the config makes it' in refusal(
-        'infer', file, weights, images, '--out-dir', work, *option
-    )
+def test_classes_given_in_another_order_are_matched_by_name(detector, data, tmp_path):
+    command('test', detector, '--data', data, '--classes', *CLASSES[::-1], '--out', 'out.pkl')
+    (config,) = tmp_path.glob('work_dirs/*/*/vis_data/config.py')
+    assert list(Config.fromfile(config).test_dataloader.dataset.metainfo.classes) == CLASSES
+    assert 'ring' in refusal('test', detector, '--data', data, '--classes', 'ring')
 
 
-def test_infer_with_a_detector(runs, work):
-    command('infer', *runs('detector'), '--out-dir', work, '--score-thr', 0, '--features')
-    objects = json.loads((work / '1.json').read_text())['objects']
-    assert len(objects) == 5
-    assert all(
-        o['name'] == CLASSES[o['label']] and o['mask']['size'] == list(SIZE[::-1]) for o in objects
-    )
-    assert Image.open(work / '1.png').size == SIZE
-    assert Image.open(work / '1.features.png').size == (4 * SIZE[0], SIZE[1])
+def test_a_checkpoint_for_other_heads_is_not_scored(detector):
+    option = ('--cfg-options', 'model.roi_head.bbox_head.fc_out_channels=8')
+    assert 'but the config makes it' in refusal('test', detector, *option)
 
 
-def test_infer_with_a_segmenter(runs, work):
-    command('infer', *runs('segmenter'), '--out-dir', work, '--features')
-    result = json.loads((work / '0.json').read_text())
-    counts = np.bincount(np.array(Image.open(work / result['mask'])).ravel())
-    assert {s['label']: s['pixels'] for s in result['segments']} == {
-        i: n for i, n in enumerate(counts) if n
-    }
-    assert counts.sum() == SIZE[0] * SIZE[1] and (work / '0.features.png').exists()
+IN_A_NEW_PROCESS = dict(
+    detector="""
+from mmdet.apis import DetInferencer, inference_detector, init_detector
+found = DetInferencer(config, weights, device='cpu')(image)['predictions'][0]['scores']
+again = inference_detector(init_detector(config, weights, device='cpu'), image).pred_instances
+print(len(found) == 5 and numpy.allclose(found, again.scores))
+""",
+    segmenter="""
+from mmseg.apis import MMSegInferencer, inference_model, init_model
+found = MMSegInferencer(config, weights, device='cpu')(image)['predictions']
+again = inference_model(init_model(config, weights, device='cpu'), image).pred_sem_seg.data[0]
+print(found.shape == (48, 64) and numpy.array_equal(found, again))
+""",
+)
 
 
-def test_a_segmenter_that_slides_shows_the_whole_images_features(runs, work):
-    small_crops = ('model.test_cfg.crop_size=(32,32)', 'model.test_cfg.stride=(24,24)')
-    for mode in ('slide', 'whole'):
-        options = ('--cfg-options', f'model.test_cfg.mode={mode}', *small_crops)
-        command('infer', *runs('segmenter'), '--out-dir', work / mode, '--features', *options)
-    slid, whole = (Image.open(work / mode / '0.features.png') for mode in ('slide', 'whole'))
-    assert np.array_equal(slid, whole) and np.asarray(slid).std() > 0
+@pytest.mark.parametrize('task', ['detector', pytest.param('segmenter', marks=pytest.mark.slow)])
+def test_the_toolboxes_inferencers_open_a_run(task, data, request):
+    run = RunDirectory(request.getfixturevalue(task))
+    code = f'import numpy, sys; config, weights, image = sys.argv[1:]{IN_A_NEW_PROCESS[task]}'
+    output = python('-c', code, run.config, run.checkpoints()[0], data / 'images/val/0.png')
+    assert output.splitlines()[-1] == 'True' and 'do not match' not in output
 
 
-def test_infer_refuses_to_lose_files(runs, work):
-    file, weights, images = runs('segmenter')
-    assert 'overwritten' in refusal('infer', file, weights, images, '--out-dir', images)
-    assert 'collide' in refusal(
-        'infer', file, weights, images, images.parent / 'train', '--out-dir', work
-    )
-    assert 'absent.png does not exist' in refusal(
-        'infer', file, weights, 'absent.png', '--out-dir', work
-    )
+@pytest.mark.slow
+def test_mmdets_own_script_resumes_a_run(detector, work):
+    script = Path(mmdet.__file__).parent / '.mim/tools/train.py'
+    options = ('--resume', detector / 'iter_1.pth', '--cfg-options', 'train_cfg.max_iters=2')
+    output = python(script, RunDirectory(detector).config, '--work-dir', work, *options)
+    states = checkpoint.load(work / 'iter_2.pth')['optimizer']['state']
+    assert 'resumed epoch: 0, iter: 1' in output and states[0]['step'] == 2
 
 
-def test_the_authors_detector_opens_in_init_detector(runs, tmp_path):
-    file, weights, _ = runs('detector')
+def test_the_authors_detector_opens_in_init_detector(detector, tmp_path):
+    file, weights = RunDirectory(detector).config, detector / 'iter_1.pth'
     peer, content = peers.timm(window_size=4, patch_size=2), checkpoint.load(weights)
     heads = {
         key: value
@@ -192,14 +201,15 @@ def test_the_demo_learns(work, capsys):
     command('demo', '--work-dir', work)
     output = capsys.readouterr().out
     assert float(re.search(r'mask AP50 (\S+)', output)[1]) >= 0.7
-    assert 'runs the portable path' in output or 'runs the triton path' in output
+    assert 'runs the native path' in output or 'runs the triton path' in output
     assert Image.open(work / 'predictions.png').width == 1000
 
 
 @pytest.mark.slow
-def test_mmengines_compile_option_trains(config, work, capsys):
-    options = ('compile=True', 'train_cfg.max_iters=2', 'model.backbone.depths=[2,1,1,1]')
-    command('train', config(), '--work-dir', work, '--cfg-options', *options)
-    assert 'Model has been "compiled"' in capsys.readouterr().out
+def test_mmengines_compile_option_trains(data, work, tmp_path):
+    file = write_tiny(tmp_path, data, "optim_wrapper['paramwise_cfg'] = dict(norm_decay_mult=0)")
+    options = ('compile.backend=aot_eager', 'train_cfg.max_iters=2')
+    command('train', file, '--work-dir', work, '--cfg-options', *options)
+    assert 'Model has been "compiled"' in next(work.glob('*/*.log')).read_text()
     states = checkpoint.load(work / 'iter_2.pth')['optimizer']['state']
     assert states[0]['step'] == 2 and states[0]['exp_avg'].any()

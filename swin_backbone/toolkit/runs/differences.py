@@ -18,7 +18,7 @@ from .weights import classes_of
 _FIXED = ('optim_wrapper.optimizer', 'optim_wrapper.paramwise_cfg', 'optim_wrapper.constructor')
 _FIXED_ENDINGS = ('.num_classes', 'auto_scale_lr.enable', 'randomness.seed')
 _SCHEDULE = ('param_scheduler', 'train_cfg.max_iters', 'train_cfg.max_epochs')
-_OF_THE_START = ('work_dir', 'load_from', 'resume', 'launcher', 'custom_imports')
+_OF_THE_START = ('work_dir', 'load_from', 'resume', 'launcher', 'custom_imports', 'image_sizes')
 _MOST_LINES = 12
 
 

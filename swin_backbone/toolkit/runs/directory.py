@@ -131,7 +131,9 @@ class RunDirectory:
         try:
             return dict(json.loads(file.read_bytes())) if file.is_file() else None
         except (ValueError, TypeError) as error:
-            raise UsageError(f'{file} is damaged ({error}). The run opens without it') from error
+            raise UsageError(
+                f'{file} is damaged ({error}). Delete it: the run opens without it'
+            ) from error
 
     def _config_without_index(self) -> Path | None:
         """Release 0.1 and mmengine's own tools keep no index. What they save has no `_base_`."""

@@ -63,7 +63,7 @@ def train(
             file = choose_checkpoint(claim.run, cfg, resume, any(restarts))
             return plan_run(cfg, claim, file, data, classes, amend)
 
-        saved, annotations, fingerprint, resumption = on_first_rank(plan)
+        saved, annotations, meta, resumption = on_first_rank(plan)
         copy_to_other_machines(annotations)
         live = resumption.applied_to(saved) if resumption else copy.deepcopy(saved)
         live.resume = resumption is not None
@@ -73,10 +73,10 @@ def train(
 
         if 'runner_type' in live:  # it saves its config as it is built
             runner = _build_runner(live, str(begin()))
-            runner.register_hook(_BeginHook(fingerprint), 'HIGHEST')
+            runner.register_hook(_BeginHook(meta), 'HIGHEST')
         else:
             runner = _build_runner(live)
-            runner.register_hook(_BeginHook(fingerprint, begin), 'HIGHEST')
+            runner.register_hook(_BeginHook(meta, begin), 'HIGHEST')
         scores = ScoresHook()
         closed = [stack.enter_context(closing(hook)) for hook in (ProgressHook(), StopHook())]
         resumed = [ResumeHook(resumption)] if resumption else []
@@ -118,15 +118,15 @@ def test(
 class _BeginHook(Hook):
     """By `before_train` the data, the model and any checkpoint have proved to fit each other."""
 
-    def __init__(self, fingerprint: dict[str, str], begin: Callable[[], Any] | None = None) -> None:
-        self.fingerprint, self.begin = fingerprint, begin
+    def __init__(self, meta: dict[str, Any], begin: Callable[[], Any] | None = None) -> None:
+        self.meta, self.begin = meta, begin
 
     def before_train(self, runner: Any) -> None:
         if self.begin:
             self.begin()
 
     def before_save_checkpoint(self, runner: Any, checkpoint: dict) -> None:
-        checkpoint['meta']['data_fingerprint'] = self.fingerprint
+        checkpoint['meta'].update(self.meta)
 
 
 def _build_runner(cfg: Config, filename: str | None = None) -> Any:

@@ -24,7 +24,7 @@ _READ = _TRAINING | {
     *('default_hooks', 'custom_hooks', 'custom_imports', 'default_scope', 'env_cfg', 'launcher'),
     *('log_level', 'log_processor', 'visualizer', 'randomness', 'experiment_name', 'work_dir'),
     *('model_wrapper_cfg', 'find_unused_parameters', 'sync_bn', 'runner_type', 'strategy'),
-    *('tta_model', 'tta_pipeline'),
+    *('tta_model', 'tta_pipeline', 'check_data', 'image_sizes'),
 }
 _LIBRARIES = ('mm', 'swin_backbone', 'torch.optim', 'torch.nn', 'torch.utils.data', 'torch.amp')
 _ABSENT = object()

@@ -25,7 +25,7 @@ Amend = Callable[[Config], None]
 class Plan(NamedTuple):
     cfg: Config
     annotations: Path | None  # the folder of what `--data` prepared
-    fingerprint: dict[str, str]  # of the data
+    meta: dict[str, Any]  # for each checkpoint to keep
     resumption: Resumption | None = None
 
 
@@ -44,22 +44,23 @@ def plan_run(
         raise UsageError(f'the checkpoint {start} does not exist')
 
     # A run that release 0.1 or stock began goes on reading its images as it did.
-    fit_images = not resumed or 'image_sizes' in meta.get('cfg', '')
+    fit_images = not resumed or meta.get('fits_images', False)
     prepared = prepare(cfg, data, classes, claim.new_annotations(), fit_images=fit_images)
     prepared.write()
-    claim.inputs = prepared.inputs if data is not None else []
+    claim.inputs = prepared.inputs
     claim.settle_annotations(cfg)
     if amend:
         amend(cfg)
     warn_of_unread_overrides(cfg, training=True)
     cfg.work_dir = str(claim.run.path)
     _suit_inferencers(cfg)
-    if not resumed:
-        return Plan(cfg, claim.annotations, prepared.fingerprint)
-    has_new_schedule = compare(cfg, prepared.fingerprint, meta, resumed)
     fingerprint = prepared.fingerprint or meta.get('data_fingerprint') or {}
+    kept = dict(data_fingerprint=fingerprint, fits_images=fit_images)
+    if not resumed:
+        return Plan(cfg, claim.annotations, kept)
+    has_new_schedule = compare(cfg, prepared.fingerprint, meta, resumed)
     resumption = Resumption(resumed, meta.get('seed'), has_new_schedule)
-    return Plan(cfg, claim.annotations, fingerprint, resumption)
+    return Plan(cfg, claim.annotations, kept, resumption)
 
 
 def plan_test(
@@ -72,7 +73,7 @@ def plan_test(
     warn_of_unread_overrides(cfg, training=False)
     if amend:
         amend(cfg)
-    return Plan(cfg, annotations, prepared.fingerprint)
+    return Plan(cfg, annotations, {})
 
 
 def _suit_inferencers(cfg: Config) -> None:

@@ -29,7 +29,9 @@ def summarise_training(runner: Any, scores: ScoresHook) -> None:
     lines += [f'{name + ":":9}{typed(file)}' for name, file in files.items() if file]
     if weights:
         lines += ['Next:', f'  swin-backbone infer {typed(run.path)} IMAGE_OR_FOLDER']
-        lines += [f'  swin-backbone test {typed(run.path)}'] * bool(runner.cfg.get('test_cfg'))
+        lines += [f'  swin-backbone test {typed(run.path)}'] * bool(
+            runner.cfg.get('test_dataloader')
+        )
     log.info('\n'.join(lines))
 
 

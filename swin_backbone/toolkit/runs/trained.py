@@ -8,8 +8,11 @@ from typing import Any
 
 from mmengine.config import Config
 
+from ...checkpoint import load
 from ...errors import CheckpointError, UsageError
 from ..config import load_config
+from ..config_tree import dicts_in, type_name
+from .config_text import from_text
 from .directory import RunDirectory
 from .weights import damage, first_whole
 
@@ -40,7 +43,24 @@ def open_trained(
         raise CheckpointError(f'the checkpoint {location} does not exist')
     if fault := damage(location):
         raise CheckpointError(fault)
+    if os.path.isfile(location):
+        _require_same_scaling(cfg, location)
     return cfg, location
+
+
+def _require_same_scaling(cfg: Config, file: str) -> None:
+    """Training adds that step to the config, so the one that it started from would misread."""
+    meta = content.get('meta') if isinstance(content := load(file), dict) else None
+    saved = from_text(meta.get('cfg') or '') if isinstance(meta, dict) else None
+    then, now = (
+        [step for step in dicts_in(settings) if type_name(step) == 'ScaleBands']
+        for settings in (saved, cfg.to_dict())
+    )
+    if then and not now:
+        raise CheckpointError(
+            f'{file} was trained on images that were scaled, and {cfg.filename} does not scale '
+            "them. Give the run's directory, or the config that training saved there"
+        )
 
 
 def _best_or_last(config: str) -> Path | str:

@@ -1,13 +1,18 @@
 """Hooks and a transform that real training processes load, to report on and disturb them."""
 
+import multiprocessing
 import os
 import signal
+import time
 from pathlib import Path
 
 import torch
 from mmengine.dist import get_rank
+from mmengine.evaluator import BaseMetric
 from mmengine.fileio import LocalBackend
 from mmengine.hooks import Hook
+
+from swin_backbone.cli import main
 
 
 def using(*hooks):
@@ -17,17 +22,20 @@ def using(*hooks):
 
 
 class Record(Hook):
-    """Leaves each rank's first and last weights, and the images of each step."""
+    """Leaves each rank's first and last weights, and the images and the rate of each step."""
 
     def before_train(self, runner):
         self.first = {key: value.clone() for key, value in self.state(runner).items()}
-        self.images = {}
+        self.images, self.rates = {}, {}
 
     def before_train_iter(self, runner, batch_idx, data_batch=None):
         self.images[runner.iter] = [Path(s.img_path).name for s in data_batch['data_samples']]
+        self.rates[runner.iter] = runner.optim_wrapper.get_lr()['lr'][0]
 
     def after_train(self, runner):
-        record = dict(first=self.first, last=self.state(runner), images=self.images)
+        record = dict(
+            first=self.first, last=self.state(runner), images=self.images, rates=self.rates
+        )
         torch.save(record, Path(runner.work_dir, f'rank{get_rank()}.record'))
 
     def state(self, runner):
@@ -47,6 +55,52 @@ class Die(Hook):
             os.kill(os.getpid(), signal.SIGKILL)
 
 
+class Signal(Hook):
+    """Signals a rank during a step or a validation, and its workers too, as Slurm would."""
+
+    def __init__(self, step, name='SIGTERM', rank=0, in_validation=False):
+        self.when, self.number = (rank, step, in_validation), getattr(signal, name)
+
+    def before_train_iter(self, runner, batch_idx, data_batch=None):
+        self.send((get_rank(), runner.iter, False))
+
+    def before_val_iter(self, runner, batch_idx, data_batch=None):
+        self.send((get_rank(), runner.iter, True))
+
+    def send(self, now):
+        if now == self.when:
+            for process in [*multiprocessing.active_children(), multiprocessing.current_process()]:
+                os.kill(process.pid, self.number)
+            time.sleep(0.2)  # for a worker to die of it
+
+
+class Intrude(Hook):
+    """Starts a second run in the directory of a live one, and notes its refusal."""
+
+    def before_train_iter(self, runner, batch_idx, data_batch=None):
+        if runner.iter == 1:
+            try:
+                main(['train', runner.work_dir, '--resume'])
+            except SystemExit as refusal:
+                Path('refusal').write_text(refusal.code)
+
+
+class Scripted(BaseMetric):
+    """Gives the scores of a list, in turn."""
+
+    default_prefix = 'made'
+
+    def __init__(self, **scores):
+        super().__init__()
+        self.scores = {name: iter(values) for name, values in scores.items()}
+
+    def process(self, data_batch, data_samples):
+        self.results.append(0)
+
+    def compute_metrics(self, results):
+        return {name: next(values) for name, values in self.scores.items()}
+
+
 class SpoilWrite(Hook):
     """From `step` on, a checkpoint's writer is killed half way, or the disk is full."""
 
@@ -63,7 +117,7 @@ class SpoilWrite(Hook):
         if runner.iter == self.step and self.how == 'kill':
             LocalBackend.put = half
         elif runner.iter == self.step:
-            resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, 2**20))
+            resource.setrlimit(resource.RLIMIT_FSIZE, (2**16, 2**16))
 
 
 class NoteLoading:

@@ -6,6 +6,8 @@ import re
 import pytest
 import torch
 
+from swin_backbone import checkpoint
+
 from ...helpers import ROOT, finish, free_port, python, run, start
 from .probes import using
 from .two_ranks import CASES
@@ -18,77 +20,54 @@ def assert_ranks_agree(work):
     first, second = (torch.load(work / f'rank{rank}.record') for rank in (0, 1))
     assert all(torch.equal(value, second['last'][key]) for key, value in first['last'].items())
     assert first['images'] != second['images']
-    name = 'backbone.stages.2.blocks.0.attn.w_msa.qkv.weight'
+    name = 'backbone.stages.1.blocks.0.attn.w_msa.qkv.weight'
     assert not torch.equal(first['first'][name], first['last'][name])
 
 
+def launch(script, *arguments, succeeds=True, **env):
+    return run(script, *arguments, env=dict(env, PORT=free_port()), succeeds=succeeds)
+
+
+@pytest.mark.slow
 def test_two_ranks_train_and_score_a_detector(config, folder, work):
-    file = config('detector', using(RECORD) + "model['backbone']['frozen_stages'] = 1")
+    file = config('detector', using(RECORD) + "model['backbone']['frozen_stages'] = 0")
     data = ('--data', folder, '--classes', 'bar', 'square')
-    trained = run(
-        DIST_TRAIN,
-        file,
-        2,
-        '--work-dir',
-        work,
-        *data,
-        '--auto-scale-lr',
-        env=dict(PORT=free_port()),
-    )
+    trained = launch(DIST_TRAIN, file, 2, '--work-dir', work, *data, '--auto-scale-lr')
     assert_ranks_agree(work)
-    assert 'current batch size is 4' in trained
-    arguments = (work / file.name, work / 'iter_4.pth', 2, '--work-dir', work / 'scores')
-    scored = run(ROOT / 'tools/dist_test.sh', *arguments, env=dict(PORT=free_port()), cwd=work)
-    assert re.findall(r'coco/\w+: \S+', scored) == re.findall(r'coco/\w+: \S+', trained) != []
+    assert 'current batch size is 4' in next(work.glob('*/*.log')).read_text()
+    scored = launch(ROOT / 'tools/dist_test.sh', work, 2, *data)
+    assert re.findall(r'best.pth: (.*)', scored) == re.findall(r'Best .*? 4: (.*)', trained) != []
 
 
-def test_two_nodes_train_a_segmenter(config, work):
-    file, env = (
-        config('segmenter', using(RECORD)),
-        dict(NNODES=2, MASTER_ADDR='127.0.0.1', PORT=free_port()),
-    )
-    nodes = [
-        start(
-            DIST_TRAIN,
-            file,
-            1,
-            '--work-dir',
-            work,
-            env=dict(env, NODE_RANK=rank, OMP_NUM_THREADS=1),
-            cwd=file.parent,
-        )
-        for rank in (0, 1)
-    ]
-    assert 'mIoU' in [finish(node) for node in nodes][0]
+@pytest.mark.slow
+def test_two_nodes_train_a_segmenter(tiny, data, work):
+    arguments = (DIST_TRAIN, tiny(using(RECORD)), 1, '--work-dir', work, '--data', data)
+    env = dict(NNODES=2, MASTER_ADDR='127.0.0.1', PORT=free_port(), OMP_NUM_THREADS=1)
+    nodes = [start(*arguments, env=dict(env, NODE_RANK=rank)) for rank in (0, 1)]
+    assert ['mIoU' in finish(node) for node in nodes] == [True, False]
     assert_ranks_agree(work)
 
 
+@pytest.mark.slow
 def test_half_the_batch_on_each_rank_gives_the_same_gradients():
     torchrun = ('-m', 'torch.distributed.run', '--nproc_per_node=2', f'--master_port={free_port()}')
-    assert python(*torchrun, '-m', 'tests.toolkit.runs.two_ranks', cwd=ROOT).count(
-        'same gradients'
-    ) == 2 * len(CASES)
+    output = python(*torchrun, '-m', 'tests.toolkit.runs.two_ranks', cwd=ROOT)
+    assert output.count('same gradients') == 2 * len(CASES)
 
 
-def test_a_dead_rank_ends_the_job(config, work):
-    file = config('segmenter', using(('Die', dict(rank=1, step=3))))
-    assert 'SIGKILL' in run(
-        DIST_TRAIN, file, 2, '--work-dir', work, env=dict(PORT=free_port()), succeeds=False
-    )
-    assert (work / 'iter_2.pth').exists() and not (work / 'iter_4.pth').exists()
+@pytest.mark.slow
+def test_a_signal_to_one_rank_stops_all_with_a_checkpoint(tiny, work):
+    file = tiny(using(('Signal', dict(rank=1, step=2))))
+    output = launch(DIST_TRAIN, file, 2, '--work-dir', work, succeeds=False)
+    assert output.count('Stopped after step 3 of 4') == 1
+    assert checkpoint.load(work / 'stopped.pth')['meta']['iter'] == 3
+    assert not (work / 'iter_4.pth').exists()
 
 
-def test_with_restarts_the_job_carries_on_by_itself(config, work):
-    file = config('segmenter', using(RECORD, ('Die', dict(rank=1, step=3))))
-    run(
-        DIST_TRAIN,
-        file,
-        2,
-        '--work-dir',
-        work,
-        env=dict(PORT=free_port(), MAX_RESTARTS=1),
-        cwd=file.parent,
-    )
+@pytest.mark.slow
+def test_after_a_rank_dies_the_job_restarts_by_itself(tiny, work):
+    file = tiny(using(RECORD, ('Die', dict(rank=1, step=3))))
+    launch(DIST_TRAIN, file, 2, '--work-dir', work, MAX_RESTARTS=1)
     assert list(torch.load(work / 'rank0.record')['images']) == [2, 3]
     assert_ranks_agree(work)
 
@@ -103,7 +82,7 @@ SLURM_PROCID=0 SLURM_LOCALID=0 "$@" && wait $!
 
 
 @pytest.mark.slow
-def test_the_slurm_script_with_a_stand_in_for_srun(config, work, tmp_path):
+def test_the_slurm_script_with_a_stand_in_for_srun(tiny, work, tmp_path):
     (tmp_path / 'srun').write_text(SRUN)
     (tmp_path / 'srun').chmod(0o755)
     env = dict(
@@ -112,7 +91,7 @@ def test_the_slurm_script_with_a_stand_in_for_srun(config, work, tmp_path):
         SRUN_ARGS='--qos=a --time=5',
         MASTER_PORT=free_port(),
     )
-    file = config('segmenter', using(RECORD))
+    file = tiny(using(RECORD))
     output = run(
         ROOT / 'tools/slurm_train.sh',
         'gpu',
