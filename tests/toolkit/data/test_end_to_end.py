@@ -29,11 +29,13 @@ found = DetInferencer(*detector, device='cpu')
 scores = found(image, no_save_vis=True)['predictions'][0]['scores']
 assert scores
 for source in (image, tifffile.imread(image)):
-    np.testing.assert_allclose(inference_detector(found.model, source).pred_instances.scores, scores)
+    again = inference_detector(found.model, source).pred_instances
+    np.testing.assert_allclose(again.scores, scores)
 segmented = MMSegInferencer(*segmenter, device='cpu')
 labels = segmented(image)['predictions']
 for source in (image, tifffile.imread(image)):
-    np.testing.assert_equal(inference_model(segmented.model, source).pred_sem_seg.data[0].numpy(), labels)
+    again = inference_model(segmented.model, source).pred_sem_seg
+    np.testing.assert_equal(again.data[0].numpy(), labels)
 
 import swin_backbone
 ours = swin_backbone.Predictor(*detector, score_thr=0)(image)
