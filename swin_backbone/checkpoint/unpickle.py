@@ -87,6 +87,7 @@ _TYPES: dict[str, Any] = {
     },
     'decimal.Decimal': decimal.Decimal,
 }
+_LAYOUTS = {str(value): value for value in vars(torch).values() if type(value) is torch.layout}
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     '_codecs.encode': lambda text, _: text.encode('latin1'),
     'builtins.bytes': lambda: b'',
@@ -109,7 +110,6 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     'pathlib.PosixPath': pathlib.PurePosixPath if os.name == 'nt' else pathlib.Path,
     'pathlib.WindowsPath': pathlib.Path if os.name == 'nt' else pathlib.PureWindowsPath,
 }
-_LAYOUTS = {str(value): value for value in vars(torch).values() if type(value) is torch.layout}
 
 
 class Unpickler(pickle.Unpickler):

@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         '--speed',
         action='store_true',
-        help='instead, check parity and time the fast path against the reference, in about a minute',
+        help='instead, check parity and time the fast path against the reference (a minute)',
     )
     parser.add_argument('--device', help='for --speed (default: cuda if there is one)')
 

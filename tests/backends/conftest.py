@@ -36,7 +36,8 @@ def backend(request, monkeypatch):
     if name == 'native':
         if library.obstacle() or (way and way not in list(library.built())[1:]):
             pytest.skip(library.obstacle() or f'{way} is the default here, or absent')
-        monkeypatch.setattr(library, 'load', lambda chosen=library.load(way or None): chosen)
+        chosen = library.load(way or None)
+        monkeypatch.setattr(library, 'load', lambda: chosen)
         monkeypatch.setattr('swin_backbone.processor.has', lambda flag: False)
     if name == 'triton':
         pytest.importorskip('triton', minversion='3.0')

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import lru_cache
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -89,7 +90,7 @@ class ChunkAttention:
         grad_table.index_add_(0, self.index.flatten(), self.sums['bias'].flatten(1).t())
         if padding is not None and 'padding' not in self.sums:
             self.sums['padding'] = torch.zeros_like(padding, dtype=self.exact)
-        others = {name: self.sums.get(name) for name in ('temperature', 'padding')}
+        others: dict[str, Any] = {name: self.sums.get(name) for name in ('temperature', 'padding')}
         return self.step._replace(table=grad_table, **others)
 
     def _add(self, name: str, term: Tensor) -> None:

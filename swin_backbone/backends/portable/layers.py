@@ -1,4 +1,4 @@
-"""A linear layer and a norm on (tokens, C), outside autograd. They sum their gradients over calls."""
+"""A linear layer and a norm on (tokens, C), outside autograd. They sum gradients over calls."""
 
 from __future__ import annotations
 

@@ -49,7 +49,7 @@ class Launcher:
 
 
 def shares(jobs: int, programs_each: int, per_processor: int, device: torch.device) -> int:
-    """Into how many shares `jobs` go, if a share takes `programs_each`. A program loops over one."""
+    """Into how many shares `jobs` go, if each takes `programs_each`. A program loops over one."""
     wanted = getattr(_forced, 'shares', 0) or per_processor * processors(device) // programs_each
     return -(-jobs // -(-jobs // max(wanted, 1)))
 

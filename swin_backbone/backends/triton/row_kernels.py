@@ -43,7 +43,8 @@ def norm(
 
 @triton.jit(do_not_specialize=[*_SIZES, 'area', 'has_norm'])
 def begin_backward(
-    grad, kept, grad_y, x, gain, bias, normed, sums, scale, eps, area, has_norm, tokens, start, stride,
+    grad, kept, grad_y, x, gain, bias, normed, sums, scale, eps, area, has_norm,
+    tokens, start, stride,
     WIDTH: tl.constexpr, ROWS: tl.constexpr, LANES: tl.constexpr,
 ):  # fmt: skip
     """Drop-path's gradient, with its sum; and on the same rows, the norm of `x` once more.
@@ -99,7 +100,7 @@ def gelu_backward(
     hidden, grad, active, sums, tokens, start, stride,
     WIDTH: tl.constexpr, ROWS: tl.constexpr, LANES: tl.constexpr,
 ):  # fmt: skip
-    """Recomputes the activation, and turns `grad` into that of `hidden`, LANES columns a program."""
+    """Recomputes GELU, and turns `grad` into that of `hidden`, LANES columns a program."""
     strips: tl.constexpr = (WIDTH + LANES - 1) // LANES
     share = tl.program_id(0) // strips
     lanes = tl.program_id(0) % strips * LANES + tl.arange(0, LANES)

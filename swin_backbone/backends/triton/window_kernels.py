@@ -75,7 +75,7 @@ def backward(
     DOWN: tl.constexpr, ACROSS: tl.constexpr, HEAD: tl.constexpr, LANES: tl.constexpr,
     TILE: tl.constexpr, COSINE: tl.constexpr, PRECISION: tl.constexpr,
 ):  # fmt: skip
-    """One pass gives every gradient. A group's row of `sums` ends with the bias's, for each head."""
+    """One pass gives every gradient. A group's row of `sums` ends with each head's bias."""
     head = tl.program_id(0) % heads
     own = tl.arange(0, TILE)
     channels = heads * HEAD
@@ -150,7 +150,7 @@ def table_backward(
     sums, grad_table, start, heads,
     DOWN: tl.constexpr, ACROSS: tl.constexpr, SIDE: tl.constexpr, BLOCK: tl.constexpr,
 ):  # fmt: skip
-    """(heads, SIDE, SIDE) from `start` -> a row of the table for each (dy, dx), over its queries."""
+    """(heads, SIDE, SIDE) from `start` -> the table's row for each (dy, dx), over its queries."""
     head = tl.program_id(0) % heads
     dy = tl.program_id(0) // heads - (DOWN - 1)
     columns = tl.arange(0, 2 * BLOCK)[:, None]

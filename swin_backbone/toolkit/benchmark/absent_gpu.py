@@ -64,7 +64,8 @@ def gpu_paths(on_launch: Callable[..., None]) -> Iterator[None]:
 def _forget_launchers() -> None:
     from ...backends.triton import attention, rows
 
-    for cached in (selection.select, attention.Programs, rows._launcher):
+    caches: tuple[Any, ...] = (selection.select, attention.Programs, rows._launcher)
+    for cached in caches:
         cached.cache_clear()
 
 

@@ -93,7 +93,8 @@ def torchvision(spec: Spec) -> nn.Module:
 def transformers_config(spec: Spec) -> Any:
     from transformers import SwinConfig, Swinv2Config
 
-    return (SwinConfig if spec.version == 1 else Swinv2Config)(
+    kind: Any = SwinConfig if spec.version == 1 else Swinv2Config
+    return kind(
         **spec.peer_arguments(),
         image_size=64 * spec.window,  # large enough that it shrinks no window
         window_size=spec.window,

@@ -28,7 +28,7 @@ _PACKAGES = {
 
 
 def install(architectures: str | None) -> str:
-    """Returns why this machine's GPU has no ops, if that is so. `architectures` is `--cuda-arch`."""
+    """Returns why a GPU has got no ops, if that is so. `architectures` is `--cuda-arch`."""
     works, cause = probe('import torch')
     if not works:
         raise UsageError(f'torch does not load ({cause}). Run: pip install torch')

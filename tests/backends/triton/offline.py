@@ -35,7 +35,7 @@ class AbsentGpu:
 
 
 def inner_loops(kernel):
-    """For each innermost loop with products: its instructions, and how many are tensor-core ones."""
+    """For each innermost loop with products: its instructions, and how many use tensor cores."""
     with tempfile.NamedTemporaryFile(suffix='.cubin') as file:
         file.write(kernel.asm['cubin'])
         file.flush()

@@ -9,7 +9,7 @@ from ...helpers import ROOT, python
 SHARED_MEMORY = {80: 163 * 1024, 86: 99 * 1024, 89: 99 * 1024, 90: 227 * 1024}  # for one block
 RELEASED = ['bfloat16:7:32:v1', 'float16:12:32:v1', 'bfloat16:8:32:v2']
 FP32 = ['float32:7:32:v1', 'tf32:7:32:v1', 'float32:12:32:v1']
-CAPABILITIES = [80, 90, *(pytest.param(c, marks=pytest.mark.slow) for c in (86, 89))]
+CAPABILITIES = [90, *(pytest.param(c, marks=pytest.mark.slow) for c in (80, 86, 89))]
 EXTREME = [
     'float32:24:64:v2',
     'float16:24:64:v2',
