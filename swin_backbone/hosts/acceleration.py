@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from typing import TypeVar
 
 from torch import nn
@@ -28,17 +28,17 @@ def accelerate(model: Model, *, backend: str = 'auto') -> Model:
     backends.checked_name(backend)
     modules = _modules_of(model, 'accelerate')
     ours = [module for module in modules if isinstance(module, Swin)]
-    if not ours and not any(_base(module) in known.BLOCKS for module in modules):
+    if not ours and not any(map(known.is_block, modules)):
         raise UsageError(
             f'accelerate found no Swin in this {type(model).__name__}. It knows the Swin and '
-            'SwinV2 of transformers, timm and torchvision, and the Swin of MaskFormer, mmdet and '
-            'mmsegmentation.'
+            'SwinV2 of transformers, timm and torchvision, and the Swin of MaskFormer, Donut, '
+            'mmdet and mmsegmentation.'
         )
     if backend != 'auto':  # our own Swin needs nothing else
         for swin in ours:
             swin.backend = backend
     verdicts: dict[Hashable, str | None] = {}
-    for module in filter(_base, modules):
+    for module in _known_parts(modules):
         if switched.is_buried(module):
             continue
         if cause := _obstacle(module, verdicts):
@@ -69,15 +69,17 @@ def _modules_of(model: nn.Module, caller: str) -> list[nn.Module]:
     return list(model.modules())
 
 
-def _base(module: nn.Module) -> str | None:
-    """The name of the host's class that the module's class is, or descends from."""
-    names = (known.full_name(kind) for kind in type(module).__mro__)
-    return next((name for name in names if name in known.ALL), None)
+def _known_parts(modules: list[nn.Module]) -> Iterator[nn.Module]:
+    for module in modules:
+        if known.is_block(module) or known.ancestor(module, known.MERGES):
+            yield module
+        elif (stem := known.stem_of(module)) is not None:
+            yield stem
 
 
 def _obstacle(module: nn.Module, verdicts: dict[Hashable, str | None]) -> str | None:
     if known.full_name(switched.host_class(module)) not in known.ALL:
-        return f'it is a subclass of {_base(module)}'
+        return f'it is a subclass of {known.ancestor(module, known.ALL)}'
     if 'forward' in vars(module):
         return 'its forward is replaced, as by a device_map'
     kind = probe.kind_of(module)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import inspect
+import sys
 from typing import Any, Protocol
 
 from torch import Tensor, nn
 
-from ..backends import Patches
+from ..backends import Norm, Patches
 from ..backends.geometry import Pair
 from ..model import eligibility
 from ..model.eligibility import NotFusable
@@ -29,11 +31,14 @@ class Adapter:
     """
 
     methods: tuple[str, ...] = ()  # the host's others that `forward` stands in for
+    functions: tuple[str, ...] = ()  # likewise, those beside the host's class
+    is_for_cpu_only = False
     takes_tokens = False  # (B, H * W, C) and the map's size, and not (B, H, W, C)
     forward: Any
 
-    def __init__(self, library: Any, engine: Engine) -> None:
-        self.library = library  # the Python module that defines the host's classes
+    def __init__(self, host: Any, engine: Engine) -> None:
+        self.library: Any = sys.modules[host.__module__]
+        self.parameters = list(inspect.signature(host.forward).parameters)[1:]
         self.engine = engine
 
     def window(self, module: Any) -> Pair:
@@ -46,6 +51,11 @@ class Adapter:
             if isinstance(child, nn.LayerNorm):
                 return child.normalized_shape[0]
         raise NotFusable(f'{type(module).__name__} has no LayerNorm')
+
+    def probe_sizes(self, module: Any) -> list[Pair]:
+        """A map that needs padding, one that is a window high, and one that is smaller still."""
+        down, across = self.window(module)
+        return [(down + 1, 2 * across + 1), (down, 2 * across), (max(down - 1, 1), across)]
 
     def arguments(self, module: Any, x: Tensor) -> tuple[Any, ...]:
         """For a probe: how the host passes a (B, H, W, C) map. `module` is a copy, to change."""
@@ -73,6 +83,41 @@ class Merge(Adapter):
 
 class MergeV2(Merge):
     post_norm = True
+
+
+class Stem(Adapter):
+    """A convolution that cuts an image into patches, and then a norm."""
+
+    is_for_cpu_only = True  # cuDNN's convolution rounds to TF32, and the host's results with it
+    convolution: str  # its name in the host's module
+
+    def embed(self, stem: Any, image: Tensor, norm: Norm, pads: bool) -> Tensor:
+        """(B, channels, H, W) -> (B, H', W', C). A partial patch is padded, or else left out."""
+        down, across = self.window(stem)
+        linear = eligibility.patch_projection(stem, self.convolution, (down, across))
+        if image.dim() != 4 or image.shape[1] != self.width(stem):
+            raise NotFusable('its input has an unusual shape')
+        if not pads:
+            if image.shape[2] < down or image.shape[3] < across:
+                raise NotFusable('its input is smaller than a patch')
+            height, width = image.shape[2] // down * down, image.shape[3] // across * across
+            image = image[:, :, :height, :width]
+        return self.engine.step(image.permute(0, 2, 3, 1), Patches(norm, linear, (down, across)))
+
+    def window(self, stem: Any) -> Pair:
+        return self._layer(stem).kernel_size
+
+    def width(self, stem: Any) -> int:
+        return self._layer(stem).in_channels
+
+    def probe_sizes(self, stem: Any) -> list[Pair]:
+        return super().probe_sizes(stem)[:2]
+
+    def arguments(self, stem: Any, x: Tensor) -> tuple[Any, ...]:
+        return (x.permute(0, 3, 1, 2),)
+
+    def _layer(self, stem: Any) -> Any:
+        return eligibility.plain(stem, self.convolution, nn.Conv2d)
 
 
 def as_map(x: Tensor, size: Pair | None = None) -> Tensor:

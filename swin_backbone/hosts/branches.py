@@ -31,6 +31,13 @@ class Layer(NamedTuple):
     call: Callable[[Tensor], Tensor]
 
 
+class Core(NamedTuple):
+    """The attention between two layers. Reading may call V2's bias MLP, so it waits its turn."""
+
+    windows: Windows
+    read: Callable[[], Attention]
+
+
 class Half(NamedTuple):
     """Where one branch's layers are."""
 
@@ -59,7 +66,9 @@ def joined(parent: Any, *names: str) -> Layer:
         weight = torch.cat([part.weight for part in parts])
         if all(part.bias is None for part in parts):
             return Linear(weight, None)
-        return Linear(weight, torch.cat([w.new_zeros(len(w)) if b is None else b for w, b in parts]))
+        return Linear(
+            weight, torch.cat([w.new_zeros(len(w)) if b is None else b for w, b in parts])
+        )
 
     return Layer(read, lambda x: torch.cat([getattr(parent, name)(x) for name in names], -1))
 
@@ -70,61 +79,65 @@ def drop_path(parent: Any, name: str, kind: type, rate: str = 'drop_prob') -> nn
     return module if module.training and getattr(module, rate, 0) else None
 
 
-def dot_product(owner: Any, scale: float, windows: Windows) -> Attention:
+def dot_product(owner: Any, scale: float, windows: Windows) -> Core:
     """V1's attention, from the module that has the bias table and its index."""
     table = eligibility.tensor(owner.relative_position_bias_table)
-    return Attention(_fitting(table, owner, windows), None, None, float(scale), windows)
+    _check_table(len(table), owner, windows)
+    return Core(windows, lambda: Attention(table, None, None, float(scale), windows))
 
 
-def cosine(owner: Any, bias_mlp: nn.Module, windows: Windows) -> Attention:
-    """V2's attention. This calls `bias_mlp`, so it comes after all else that is read."""
-    temperature = eligibility.tensor(owner.logit_scale).clamp(max=math.log(100)).exp().flatten()
-    table = 16 * bias_mlp(owner.relative_coords_table).flatten(0, -2).sigmoid()
-    return Attention(_fitting(table, owner, windows), temperature, None, 1.0, windows)
+def cosine(owner: Any, bias_mlp: nn.Module, windows: Windows) -> Core:
+    """V2's attention, from the module that has the temperature and the offsets."""
+    logit_scale, offsets = eligibility.tensor(owner.logit_scale), owner.relative_coords_table
+    _check_table(offsets.numel() // 2, owner, windows)
+
+    def read() -> Attention:
+        table = 16 * bias_mlp(offsets).flatten(0, -2).sigmoid()
+        temperature = logit_scale.clamp(max=math.log(100)).exp().flatten()
+        return Attention(table, temperature, None, 1.0, windows)
+
+    return Core(windows, read)
 
 
-def _fitting(table: Tensor, owner: Any, windows: Windows) -> Tensor:
-    if len(table) != geometry.table_rows(windows.size):
+def _check_table(rows: int, owner: Any, windows: Windows) -> None:
+    if rows != geometry.table_rows(windows.size):
         raise NotFusable('its window is not that of its bias table')
     if not buffers.is_usual_index(owner.relative_position_index, *windows.size):
         raise NotFusable('its relative_position_index is not the usual one')
-    return table
 
 
 def run_block(
     engine: Engine,
     x: Tensor,
-    attention: Attention,
+    core: Core,
     halves: tuple[Half, Half],
     *,
     flat_mlp: bool = True,
     recompute: bool = False,
 ) -> Tensor:
     """(B, H, W, C) -> (B, H, W, C). With `flat_mlp`, the host's MLP takes (B, H * W, C)."""
-    windows = attention.windows
 
     def attend(x: Tensor) -> Tensor:
-        qkv = halves[0].first.call(geometry.partition(x, windows))
-        attended = engine.step(qkv, attention._replace(is_cut=True))
-        return geometry.assemble(halves[0].second.call(attended), windows)
+        qkv = halves[0].first.call(geometry.partition(x, core.windows))
+        attended = engine.step(qkv, core.read()._replace(is_cut=True))
+        return geometry.assemble(halves[0].second.call(attended), core.windows)
 
     def mlp(x: Tensor) -> Tensor:
         hidden = halves[1].first.call(x.flatten(1, 2) if flat_mlp else x)
         return halves[1].second.call(F.gelu(hidden)).reshape(x.shape)
 
-    first = _part('attention', halves[0], attention, attend)
+    first = _part('attention', halves[0], core, attend)
     return engine.block(x, first, _part('the MLP', halves[1], None, mlp), recompute)
 
 
-def _part(
-    name: str, half: Half, attention: Attention | None, middle: Callable[[Tensor], Tensor]
-) -> Part:
+def _part(name: str, half: Half, core: Core | None, middle: Callable[[Tensor], Tensor]) -> Part:
     norm = half.norm
 
     def read(x: Tensor) -> Branch:
         first, second = half.first.read(), half.second.read()
-        if attention is not None and len(first.weight) != 3 * x.shape[3]:
+        if core is not None and len(first.weight) != 3 * x.shape[3]:
             raise NotFusable('its heads together are not as wide as a token')
+        attention = None if core is None else core.read()
         if half.drop_path is None:
             return Branch(norm, first, second, attention, None)
         # The host's own module on ones: the same draws, whichever way it makes them.

@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import importlib
+from collections.abc import Container
 
-from .adapter import Adapter
+from torch import nn
+
+from .adapter import Adapter, Engine
 
 _TIMM, _TORCHVISION = 'timm.models.swin_transformer', 'torchvision.models.swin_transformer'
 _SWIN = 'transformers.models.swin.modeling_swin'
 _SWINV2 = 'transformers.models.swinv2.modeling_swinv2'
 _MASKFORMER = 'transformers.models.maskformer.modeling_maskformer_swin'
+_DONUT = 'transformers.models.donut.modeling_donut_swin'
 
 # The host's class, and its adapter in this package.
 BLOCKS = {
-    f'{_SWIN}.SwinLayer': 'transformers.SwinLayer',
-    f'{_SWINV2}.Swinv2Layer': 'transformers.Swinv2Layer',
-    f'{_MASKFORMER}.MaskFormerSwinLayer': 'transformers.MaskFormerSwinLayer',
+    f'{_SWIN}.SwinLayer': 'transformers.swin_layer',
+    f'{_SWINV2}.Swinv2Layer': 'transformers.NestedLayerV2',
+    f'{_MASKFORMER}.MaskFormerSwinLayer': 'transformers.NestedLayer',
+    f'{_DONUT}.DonutSwinLayer': 'transformers.NestedLayer',
     f'{_TIMM}.SwinTransformerBlock': 'timm.Block',
     f'{_TIMM}_v2.SwinTransformerV2Block': 'timm.BlockV2',
     f'{_TORCHVISION}.SwinTransformerBlock': 'torchvision.Block',
@@ -27,6 +32,7 @@ MERGES = {
     f'{_SWIN}.SwinPatchMerging': 'transformers.Merge',
     f'{_SWINV2}.Swinv2PatchMerging': 'transformers.MergeV2',
     f'{_MASKFORMER}.MaskFormerSwinPatchMerging': 'transformers.Merge',
+    f'{_DONUT}.DonutSwinPatchMerging': 'transformers.Merge',
     f'{_TIMM}.PatchMerging': 'adapter.Merge',
     f'{_TIMM}_v2.PatchMerging': 'adapter.MergeV2',
     f'{_TORCHVISION}.PatchMerging': 'adapter.Merge',
@@ -34,13 +40,43 @@ MERGES = {
     'mmdet.models.layers.transformer.utils.PatchMerging': 'openmmlab.Merge',
     'mmseg.models.utils.embed.PatchMerging': 'openmmlab.Merge',
 }
-ALL = {**BLOCKS, **MERGES}
+# Other models use these classes too. transformers' stem has no norm in it, so we would gain little.
+STEMS = {
+    'timm.layers.patch_embed.PatchEmbed': 'timm.Stem',
+    'torch.nn.modules.container.Sequential': 'torchvision.Stem',
+    'mmdet.models.layers.transformer.utils.PatchEmbed': 'openmmlab.Stem',
+    'mmseg.models.utils.embed.PatchEmbed': 'openmmlab.Stem',
+}
+ALL = {**BLOCKS, **MERGES, **STEMS}
 
 
 def full_name(kind: type) -> str:
     return f'{kind.__module__}.{kind.__qualname__}'
 
 
-def adapter_for(kind: type) -> type[Adapter]:
-    file, name = ALL[full_name(kind)].split('.')
-    return getattr(importlib.import_module(f'{__package__}.{file}'), name)
+def ancestor(module: nn.Module, among: Container[str]) -> str | None:
+    """The name of the host's class that the module's class is, or descends from."""
+    return next((name for name in map(full_name, type(module).__mro__) if name in among), None)
+
+
+def is_block(module: nn.Module) -> bool:
+    return ancestor(module, BLOCKS) is not None
+
+
+def stem_of(parent: nn.Module) -> nn.Module | None:
+    """The first part of a module that has Swin blocks, if it is a convolution and a norm."""
+    first = next(parent.children(), None)
+    if first is None or not ancestor(first, STEMS):
+        return None
+    parts = list(first.children())
+    if not parts or not isinstance(parts[-1], nn.LayerNorm):
+        return None
+    if isinstance(first, nn.Sequential):  # only torchvision's
+        if [full_name(type(part)) for part in parts[1:-1]] != ['torchvision.ops.misc.Permute']:
+            return None
+    return first if any(map(is_block, parent.modules())) else None
+
+
+def adapter_for(host: type, engine: Engine) -> Adapter:
+    file, name = ALL[full_name(host)].split('.')
+    return getattr(importlib.import_module(f'{__package__}.{file}'), name)(host, engine)

@@ -42,9 +42,9 @@ class Block(Adapter):
         x = as_map(x, hw_shape)
         shift = (attn.shift_size, attn.shift_size)
         windows = Windows(x.shape[1], x.shape[2], self.window(block), shift)
-        attention = branches.dot_product(msa, msa.scale, windows)
+        core = branches.dot_product(msa, msa.scale, windows)
         recompute = block.with_cp and x.requires_grad
-        x = branches.run_block(self.engine, x, attention, halves, recompute=recompute)
+        x = branches.run_block(self.engine, x, core, halves, recompute=recompute)
         return x.flatten(1, 2)
 
     def window(self, block: Any) -> Pair:
@@ -55,11 +55,10 @@ class Merge(adapter.Merge):
     takes_tokens = True
 
     def forward(self, merge: Any, x: Tensor, input_size: Pair) -> Any:  # type: ignore[override]
-        pad = eligibility.plain(merge, 'adap_padding', self.library.AdaptivePadding)
+        _check_padding(merge, self.library, (2, 2))
         unfold = eligibility.plain(merge, 'sampler', nn.Unfold)
-        sizes = (pad.kernel_size, pad.stride, unfold.kernel_size, unfold.stride)
-        is_dense = unfold.dilation == pad.dilation == (1, 1) and unfold.padding == (0, 0)
-        if sizes != ((2, 2),) * 4 or not is_dense or pad.padding != 'corner':
+        shape = (unfold.kernel_size, unfold.stride, unfold.dilation, unfold.padding)
+        if shape != ((2, 2), (2, 2), (1, 1), (0, 0)):
             raise NotFusable('it does more than join 2x2 tokens')
         norm = None if merge.norm is None else eligibility.norm(merge, 'norm', False)
         step = Patches(norm, eligibility.linear(merge, 'reduction'), (2, 2))
@@ -68,3 +67,18 @@ class Merge(adapter.Merge):
 
     def width(self, merge: Any) -> int:
         return merge.in_channels
+
+
+class Stem(adapter.Stem):
+    convolution = 'projection'
+
+    def forward(self, stem: Any, x: Tensor) -> tuple[Tensor, Pair]:
+        _check_padding(stem, self.library, self.window(stem))
+        x = self.embed(stem, x, eligibility.norm(stem, 'norm', True), pads=True)
+        return x.flatten(1, 2), (x.shape[1], x.shape[2])
+
+
+def _check_padding(parent: Any, library: Any, patch: Pair) -> None:
+    pad = eligibility.plain(parent, 'adap_padding', library.AdaptivePadding)
+    if (pad.kernel_size, pad.stride, pad.dilation, pad.padding) != (patch, patch, (1, 1), 'corner'):
+        raise NotFusable('it does more than pad to whole patches at the bottom and the right')

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import copy
 import inspect
-import sys
 import warnings
 from collections.abc import Callable, Hashable
 from contextlib import suppress
@@ -72,9 +71,8 @@ def obstacle(module: nn.Module) -> str | None:
 
 
 def _compare(module: nn.Module) -> None:
-    host: Any = host_class(module)
-    adapter = known.adapter_for(host)(sys.modules[host.__module__], _Reference())
-    if _parameters(host.forward)[1:] != _parameters(adapter.forward)[1:]:
+    adapter = known.adapter_for(host_class(module), _Reference())
+    if not _takes_all_parameters(adapter):
         raise NotFusable('its forward has other parameters than in the versions that we know')
     torch.default_generator.manual_seed(0)
     twin = _twin(module, adapter.window(module))
@@ -82,11 +80,10 @@ def _compare(module: nn.Module) -> None:
         rate = 'p' if type(part).__name__ == 'StochasticDepth' else 'drop_prob'
         if hasattr(part, rate):  # drop-path, to see which branches it is on
             setattr(part.train(), rate, 0.25)
-    down, across = adapter.window(twin)
-    padded, flat, tiny = (down + 1, 2 * across + 1), (down, 2 * across), (max(down - 1, 1), across)
-    verdicts = [_agrees_on(adapter, twin, size) for size in (padded, flat, tiny)]
+    sizes = adapter.probe_sizes(twin)
+    verdicts = [_agrees_on(adapter, twin, size) for size in sizes]
     with suppress(NotFusable):  # dropout, which the switched module leaves to the host too
-        verdicts.append(_agrees_on(adapter, twin.train(), padded))
+        verdicts.append(_agrees_on(adapter, twin.train(), sizes[0]))
     if not all(verdicts):
         raise NotFusable('its result on a probe differs from ours')
 
@@ -134,10 +131,10 @@ def _twin(module: nn.Module, window: Pair) -> Any:
 
 
 def _stand_in(name: str, value: Tensor, window: Pair) -> Tensor:
+    if name == 'relative_position_index':  # the module's own is checked at each call
+        return geometry.relative_index(window, 'cpu').view(value.shape)
     if not value.is_floating_point():
-        is_lost = value.is_meta and name == 'relative_position_index'
-        usual = geometry.relative_index(window, 'cpu') if is_lost else value
-        return usual.to('cpu', copy=True).view(value.shape)
+        return value.to('cpu', copy=True)
     if name == 'attn_mask':  # large, and made anew for the probe's size
         return torch.empty(0)
     noise = torch.randn(value.shape, dtype=torch.float64)
@@ -156,5 +153,8 @@ def _attributes(module: nn.Module) -> dict[str, Any]:
     return {name: v for name, v in found.items() if not (name in of_class and callable(v))}
 
 
-def _parameters(function: Any) -> list[str]:
-    return list(inspect.signature(function).parameters)
+def _takes_all_parameters(adapter: Adapter) -> bool:
+    """The same names as the host's, unless the adapter takes any options and checks them itself."""
+    ours = inspect.getfullargspec(adapter.forward)
+    named = ours.args[2:]
+    return named == (adapter.parameters[: len(named)] if ours.varargs else adapter.parameters)

@@ -61,17 +61,23 @@ def say_unfused(host: type, cause: str) -> None:
 
 @cache
 def _subclass(host: Any, backend: str) -> Any:
-    adapter = known.adapter_for(host)(sys.modules[host.__module__], _Backend(backend))
-    methods = ('forward', *adapter.methods)
+    adapter = known.adapter_for(host, _Backend(backend))
+    methods = [name for name in adapter.methods if hasattr(host, name)]
+    functions = [name for name in adapter.functions if hasattr(adapter.library, name)]
+
+    def check_unpatched(module: nn.Module) -> None:
+        if eligibility.is_patched(host, 'forward'):
+            raise NotFusable('its forward is patched')
+        eligibility.unpatched(module, *methods)
+        for function in functions:
+            if eligibility.is_replaced(host.__module__, function):
+                raise NotFusable(f'{function} is patched')
 
     def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
-        x = args[0] if args else kwargs.get(first_parameter)
-        if not backends.needs_modules(backend, x):  # type: ignore[arg-type]
+        x: Any = args[0] if args else kwargs.get(adapter.parameters[0])
+        if not backends.needs_modules(backend, x) and (x.is_cpu or not adapter.is_for_cpu_only):
             try:
-                for method in methods:
-                    is_own = method != 'forward' and method in self.__dict__
-                    if is_own or eligibility.is_patched(host, method):
-                        raise NotFusable(f'its {method} is patched')
+                check_unpatched(self)
                 return adapter.forward(self, *args, **kwargs)
             except NotFusable as cause:
                 say_unfused(host, cause.args[0])
@@ -85,7 +91,6 @@ def _subclass(host: Any, backend: str) -> Any:
         switch_back(self)
         return self
 
-    first_parameter = adapter.forward.__code__.co_varnames[2]
     members = dict(forward=forward, __reduce_ex__=reduce, __prepare_scriptable__=prepare_scriptable)
     # Under the host's name, by which FSDP's policies and `device_map` look for blocks.
     subclass = type(host)(host.__name__, (host,), dict(members, __module__=__name__))

@@ -8,17 +8,18 @@ import torch
 from timm import layers
 from torch import Tensor, nn
 
-from ..backends import Attention, Linear, Windows, geometry
+from ..backends import Linear, Windows, geometry
 from ..backends.geometry import Pair
 from ..model import eligibility
 from ..model.eligibility import NotFusable
-from . import branches, buffers
+from . import adapter, branches, buffers
 from .adapter import Adapter, as_map
-from .branches import Half, Layer, layer
+from .branches import Core, Half, Layer, layer
 
 
 class Block(Adapter):
     methods = ('_attn', 'get_attn_mask')
+    functions = ('window_partition', 'window_reverse')
     post_norm = False
 
     def forward(self, block: Any, x: Tensor) -> Tensor:
@@ -34,7 +35,7 @@ class Block(Adapter):
             self.half(block, 1, self.qkv(attn), layer(attn, 'proj')),
             self.half(block, 2, layer(mlp, 'fc1'), layer(mlp, 'fc2')),
         )
-        return branches.run_block(self.engine, x, self.attention(attn, windows), halves)
+        return branches.run_block(self.engine, x, self.core(attn, windows), halves)
 
     def half(self, block: Any, number: int, first: Layer, second: Layer) -> Half:
         norm = eligibility.norm(block, f'norm{number}', self.post_norm, layers.LayerNorm)
@@ -44,14 +45,15 @@ class Block(Adapter):
     def qkv(self, attn: Any) -> Layer:
         return layer(attn, 'qkv')
 
-    def attention(self, attn: Any, windows: Windows) -> Attention:
+    def core(self, attn: Any, windows: Windows) -> Core:
         eligibility.unpatched(attn, '_get_rel_pos_bias')
         # With `fused_attn`, timm leaves the scale to torch, whatever `scale` says.
-        scale = (attn.proj.in_features // attn.num_heads) ** -0.5 if attn.fused_attn else attn.scale
-        return branches.dot_product(attn, scale, windows)
+        if attn.fused_attn and attn.scale != (attn.dim // attn.num_heads) ** -0.5:
+            raise NotFusable('it has fused_attn and an unusual scale or width of head')
+        return branches.dot_product(attn, attn.scale, windows)
 
     def windows(self, block: Any, x: Tensor) -> Windows:
-        """timm shifts and then pads. It has fitted window and shift to the size it was built for."""
+        """timm shifts and then pads. Its window and shift suit the size that it was built for."""
         size, shift = self.window(block), (block.shift_size[0], block.shift_size[1])
         windows = Windows(x.shape[1], x.shape[2], size, shift, shifts_first=True)
         if not block.dynamic_mask and not _has_mask_for(block, windows):
@@ -85,8 +87,32 @@ class BlockV2(Block):
 
         return Layer(read, lambda x: qkv.call(x).add_(bias))
 
-    def attention(self, attn: Any, windows: Windows) -> Attention:
+    def core(self, attn: Any, windows: Windows) -> Core:
         return branches.cosine(attn, attn.cpb_mlp, windows)
+
+
+class Stem(adapter.Stem):
+    convolution = 'proj'
+
+    def forward(self, stem: Any, x: Tensor) -> Tensor:
+        if stem.flatten or stem.output_fmt != 'NHWC':
+            raise NotFusable('its result is not a channels-last map')
+        if stem.img_size is not None and x.dim() == 4 and not _accepts(stem, *x.shape[2:]):
+            raise NotFusable('it refuses the size of its input')
+        if stem.patch_size != self.window(stem):
+            raise NotFusable('its patch_size is not that of its convolution')
+        norm = eligibility.norm(stem, 'norm', True, layers.LayerNorm)
+        return self.embed(stem, x, norm, pads=stem.dynamic_img_pad)
+
+    def arguments(self, stem: Any, x: Tensor) -> tuple[Any, ...]:
+        stem.img_size = None
+        return super().arguments(stem, x)
+
+
+def _accepts(stem: Any, height: int, width: int) -> bool:
+    if stem.strict_img_size:
+        return (height, width) == tuple(stem.img_size)
+    return stem.dynamic_img_pad or not (height % stem.patch_size[0] or width % stem.patch_size[1])
 
 
 def _has_mask_for(block: Any, windows: Windows) -> bool:

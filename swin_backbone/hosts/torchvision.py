@@ -6,26 +6,25 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torchvision.ops import MLP, StochasticDepth
+from torchvision.ops import MLP, Permute, StochasticDepth
 
-from ..backends import Attention, Windows
+from ..backends import Windows
 from ..backends.geometry import Pair
 from ..model import eligibility
 from ..model.eligibility import NotFusable
-from . import branches
+from . import adapter, branches
 from .adapter import Adapter, as_map
-from .branches import Half, layer, weights
+from .branches import Core, Half, layer, weights
 
 
 class Block(Adapter):
+    functions = ('shifted_window_attention', '_get_relative_position_bias')
     post_norm = False
     attention_class = 'ShiftedWindowAttention'
 
     def forward(self, block: Any, x: Tensor) -> Tensor:
         attn = eligibility.plain(block, 'attn', getattr(self.library, self.attention_class))
         eligibility.unpatched(attn, 'get_relative_position_bias')
-        if eligibility.is_replaced(self.library, 'shifted_window_attention'):
-            raise NotFusable('shifted_window_attention is patched')
         if attn.training and (attn.attention_dropout or attn.dropout):
             raise NotFusable('its attention has dropout')
         mlp = eligibility.sequence(block, 'mlp', 5, MLP)
@@ -38,13 +37,13 @@ class Block(Adapter):
             Half(norm1, qkv, weights(attn.proj.weight, attn.proj.bias), drop_path),
             Half(norm2, layer(mlp, '0'), layer(mlp, '3'), drop_path),
         )
-        attention = self.attention(attn, self.windows(block, as_map(x)), x.shape[3])
-        return branches.run_block(self.engine, x, attention, halves, flat_mlp=False)
+        core = self.core(attn, self.windows(block, as_map(x)), x.shape[3])
+        return branches.run_block(self.engine, x, core, halves, flat_mlp=False)
 
     def qkv_bias(self, attn: Any) -> Tensor | None:
         return attn.qkv.bias
 
-    def attention(self, attn: Any, windows: Windows, width: int) -> Attention:
+    def core(self, attn: Any, windows: Windows, width: int) -> Core:
         return branches.dot_product(attn, (width // attn.num_heads) ** -0.5, windows)
 
     def windows(self, block: Any, x: Tensor) -> Windows:
@@ -67,5 +66,14 @@ class BlockV2(Block):
         q, k, v = attn.qkv.bias.chunk(3)
         return torch.cat([q, torch.zeros_like(k), v])
 
-    def attention(self, attn: Any, windows: Windows, width: int) -> Attention:
+    def core(self, attn: Any, windows: Windows, width: int) -> Core:
         return branches.cosine(attn, attn.cpb_mlp, windows)
+
+
+class Stem(adapter.Stem):
+    convolution = '0'
+
+    def forward(self, stem: Any, input: Tensor) -> Tensor:
+        if len(stem) != 3 or list(eligibility.plain(stem, '1', Permute).dims) != [0, 2, 3, 1]:
+            raise NotFusable('it is not the usual stem')
+        return self.embed(stem, input, eligibility.norm(stem, '2', True), pads=False)

@@ -6,6 +6,7 @@ change their results silently, so each reader raises `NotFusable` unless its mod
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 from torch import nn
@@ -45,9 +46,10 @@ def is_patched(kind: type, method: str) -> bool:
     return True
 
 
-def is_replaced(library: Any, function: str) -> bool:
+@constant_when_compiled
+def is_replaced(library: str, function: str) -> bool:
     """Whether a function was written somewhere else than the Python module that holds it."""
-    return _home(getattr(library, function)) != library.__name__
+    return _home(getattr(sys.modules[library], function)) != library
 
 
 def unpatched(module: Any, *methods: str) -> None:

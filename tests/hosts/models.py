@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch import nn
 
-from swin_backbone.hosts import accelerate, known, switched
+from swin_backbone.hosts import accelerate, known
 
 from ..helpers import assert_steps_close, randomise, step
 
@@ -29,8 +29,7 @@ def timm(version=1, **options):
     models = pytest.importorskip('timm.models')
     kind = models.SwinTransformer if version == 1 else models.SwinTransformerV2
     usual = dict(img_size=64, window_size=4, strict_img_size=False, drop_path_rate=0.5)
-    model = kind(**{**SHAPE, **usual, **options}, global_pool='', num_classes=0)
-    return model
+    return kind(**{**SHAPE, **usual, **options}, global_pool='', num_classes=0)
 
 
 def torchvision(version=1, **options):
@@ -46,7 +45,8 @@ def transformers_config(family, **options):
     return getattr(library, f'{family}Config')(**{**SHAPE, **usual, **options})
 
 
-def transformers(family='Swin', head='Backbone', **options):
+def transformers(first, head='Backbone', family=None, **options):
+    family = family or first
     config = transformers_config(family, **options)
     return getattr(importlib.import_module('transformers'), family + head)(config)
 
@@ -81,7 +81,13 @@ def build(host, **options):
 
 
 def blocks(model):
-    return [m for m in model.modules() if known.full_name(switched.host_class(m)) in known.BLOCKS]
+    return list(filter(known.is_block, model.modules()))
+
+
+def all_fused(host):
+    """The steps of one call. transformers keeps its own stem."""
+    stem = [] if HOSTS[host][0] is transformers else ['Patches']
+    return stem + ['Branch'] * 4 + ['Patches'] + ['Branch'] * 4
 
 
 def images(height=36, width=44, batch=3):

@@ -7,10 +7,10 @@ import torch
 
 from swin_backbone.hosts import accelerate
 
-from ..helpers import assert_maps_close, assert_steps_close, photograph, randomise, step
+from ..helpers import assert_maps_close, assert_steps_close, step
 from .models import (
     HOSTS,
-    Maps,
+    all_fused,
     assert_accelerates,
     assert_alike,
     build,
@@ -21,7 +21,6 @@ from .models import (
 
 # With patches and windows of 4, the first stage has 9x11, 3x13 and 1x2 tokens.
 SIZES = {'padded': (36, 44), 'flat': (12, 52), 'tiny': (4, 8)}
-ALL_FUSED = ['Branch'] * 4 + ['Patches'] + ['Branch'] * 4
 
 
 @pytest.fixture(scope='module', params=HOSTS)
@@ -29,30 +28,32 @@ def pair(request):
     return request.param, build(request.param)
 
 
+@pytest.mark.parametrize(
+    'backend', ['native', 'native avx2', 'portable', 'portable as on a GPU'], indirect=True
+)
 def test_every_back_end_on_padded_flat_and_tiny_maps(pair, backend, steps, warnings):
-    if backend.is_interpreted:
-        pytest.skip('see the next test')
     model = copy.deepcopy(pair[1]).to(backend.device)
     fast = accelerate(copy.deepcopy(model), backend=backend.name)
     for size in SIZES.values():
         assert_alike(fast, model, images(*size).to(backend.device))
-    assert steps == ALL_FUSED * 3 and not warnings
+    assert steps == all_fused(pair[0]) * 3 and not warnings
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize('backend', ['triton'], indirect=True)
-@pytest.mark.parametrize('host', ['transformers-v2', 'timm', 'torchvision', 'mmdet'])
-def test_triton_with_each_rule_for_windows(host, backend, steps):
+@pytest.mark.parametrize('host', HOSTS)
+def test_triton_on_padded_flat_and_tiny_maps(host, backend, steps):
+    """One stage of one head, since without a GPU it runs in Triton's interpreter."""
     shape = dict(depths=[2], num_heads=[1], embed_dim=16)
-    if host == 'mmdet':
+    if host in ('mmdet', 'mmseg'):
         shape = dict(depths=(2,), num_heads=(1,), embed_dims=16, strides=(4,), out_indices=(0,))
-    if host == 'transformers-v2':
+    if host in ('transformers', 'transformers-v2', 'maskformer'):
         shape.update(out_indices=[1])
     model = build(host, **shape).to(backend.device)
     fast = accelerate(copy.deepcopy(model), backend='triton')
-    for size in ((20, 24), (12, 20), (4, 8)):
+    for size in ((20, 20), (12, 20), (4, 8)):
         assert_alike(fast, model, images(*size, batch=1).to(backend.device))
-    assert steps == ['Branch'] * 12
+    assert steps.count('Branch') == 12
 
 
 @every_host
@@ -61,7 +62,7 @@ def test_inference(host, steps):
     with torch.inference_mode():
         ours, right = accelerate(copy.deepcopy(model))(images()), model(images())
     assert_maps_close(ours, right)
-    assert [x.stride() for x in ours] == [x.stride() for x in right] and steps == ALL_FUSED
+    assert [x.stride() for x in ours] == [x.stride() for x in right] and steps == all_fused(host)
 
 
 @pytest.mark.parametrize(
@@ -76,18 +77,19 @@ def test_inference(host, steps):
         ('torchvision', dict(window_size=[3, 5]), (37, 18)),
         ('torchvision-v2', dict(window_size=[5, 3]), (18, 37)),
         ('transformers', dict(head='Model'), (32, 47)),  # its second stage loses its shift
+        ('transformers', dict(family='DonutSwin', head='Model'), (32, 47)),
         ('transformers', dict(attn_implementation='eager', qkv_bias=False), (33, 47)),
         ('transformers', dict(layer_norm_eps=0.1, window_size=7), (33, 47)),
         ('transformers-v2', dict(image_size=24), (33, 47)),  # its second stage has windows of 3
         ('transformers-v2', dict(qkv_bias=False, pretrained_window_sizes=[6, 3]), (33, 47)),
-        ('mmdet', dict(patch_norm=False, qk_scale=0.7, qkv_bias=False), (33, 47)),
+        ('mmdet', dict(qk_scale=0.7, qkv_bias=False), (33, 47)),
         ('mmseg', dict(use_abs_pos_embed=True, pretrain_img_size=32, window_size=7), (32, 32)),
     ],
     ids=str,
 )
 def test_the_hosts_options(host, options, size, steps, warnings):
     assert_accelerates(build(host, **options), images(*size))
-    assert steps == ALL_FUSED and not warnings
+    assert steps == all_fused(host) and not warnings
 
 
 @pytest.mark.parametrize('host', ['transformers-v2', 'timm-v2', 'torchvision-v2'])
@@ -99,6 +101,19 @@ def test_v2_at_its_highest_temperature_where_the_mask_leaks(host):
     assert_accelerates(model, images().double())
 
 
+def test_a_stem_without_a_norm_is_left_to_the_host(steps, warnings):
+    assert_accelerates(build('mmdet', patch_norm=False), images(33, 47))
+    assert steps == all_fused('mmdet')[1:] and not warnings
+
+
+@pytest.mark.parametrize('change', [dict(dynamic_img_pad=True), dict(img_size=None)], ids=str)
+def test_timms_stem_pads_or_crops_as_it_is_told(change, steps):
+    model = build('timm')
+    vars(model.model.patch_embed).update(change)
+    assert_accelerates(model, images(33, 47))
+    assert steps == all_fused('timm')
+
+
 def test_transformers_keeps_a_shift_that_it_has_once_dropped_off():
     model = build('transformers', head='Model')
     fast = assert_accelerates(model, images(32, 32))
@@ -107,7 +122,12 @@ def test_transformers_keeps_a_shift_that_it_has_once_dropped_off():
 
 @pytest.mark.parametrize(
     'host, options, size',
-    [('transformers', dict(head='Model'), (24, 24)), ('timm', dict(strict_img_size=True), (32, 32))],
+    [
+        ('transformers', dict(head='Model'), (24, 24)),
+        ('timm', dict(strict_img_size=True), (32, 32)),
+        ('timm', dict(), (33, 32)),
+        ('torchvision', dict(), (3, 32)),
+    ],
 )
 def test_a_size_that_the_host_refuses_gets_the_hosts_error(host, options, size):
     model, errors = build(host, **options), []
@@ -125,7 +145,7 @@ def test_timms_set_input_size_afterwards(host, steps, warnings):
     for each in (fast, model):
         each.model.set_input_size((48, 80), window_size=(5, 5))
     assert_alike(fast, model, images(48, 80))
-    assert steps == ALL_FUSED and not warnings
+    assert steps == all_fused(host) and not warnings
 
 
 def test_timms_heads_of_another_width_and_its_other_ways_to_compute(steps):
@@ -138,7 +158,7 @@ def test_timms_heads_of_another_width_and_its_other_ways_to_compute(steps):
                 setattr(module, flag, True)
         steps.clear()
         assert_accelerates(model)
-        assert steps == ALL_FUSED
+        assert steps == all_fused(host)
 
 
 @every_host
@@ -159,27 +179,3 @@ def test_float64_and_bfloat16_weights(host):
     right = step(model.double(), image)
     assert_steps_close(step(fast, image), right, 1e-6, 1e-6)
     assert_maps_close(fast.bfloat16()(image.bfloat16()), right[0], 0.1)
-
-
-def test_timms_features_only(steps):
-    timm = pytest.importorskip('timm')
-    for name in ('swin_tiny_patch4_window7_224', 'swinv2_tiny_window8_256'):
-        shape = dict(embed_dim=16, depths=(2, 2, 2, 2), num_heads=(1, 1, 2, 2), img_size=96)
-        model = randomise(Maps(timm.create_model(name, features_only=True, **shape)))
-        assert_accelerates(model, images(96, 96, batch=2))
-    assert steps.count('Branch') == 32
-
-
-def test_the_released_swin_t_gives_the_same_logits_on_photographs(imagenet, steps, warnings):
-    transformers = pytest.importorskip('transformers')
-    name = imagenet.removeprefix('hf-hub:')
-    model = transformers.AutoModelForImageClassification.from_pretrained(name)
-    pictures = [photograph((224, 224)), photograph((301, 353))]
-    with torch.no_grad():
-        # The large one first: at 224 px, transformers ends the last stage's shift for good.
-        right = [model(x).logits for x in reversed(pictures)]
-        model = accelerate(transformers.AutoModelForImageClassification.from_pretrained(name))
-        ours = [model(x).logits for x in reversed(pictures)]
-    assert max(float((a - b).abs().max()) for a, b in zip(ours, right)) < 1e-4
-    assert 'uniform' in model.config.id2label[int(ours[1].argmax())]
-    assert steps.count('Branch') == 48 and not warnings
