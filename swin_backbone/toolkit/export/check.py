@@ -12,37 +12,42 @@ from ...errors import UsageError
 from ..prediction.model import TrainedModel
 from ..prediction.results import Prediction, from_sample
 from .preparation import Preparation, graph_input
-from .runtime import run
+from .runtime import Runtime
 
 # Rounding can tip a score over a threshold, or NMS the other way, so a few answers may differ.
-LEAST_AGREEMENT = dict(objects=0.95, pixels=0.999)
+LEAST_AGREEMENT = {'objects': 0.95, 'foreground pixels': 0.99}
 BOX_TOLERANCE, SCORE_TOLERANCE, MASK_IOU = 0.1, 1e-3, 0.9
 
 
-def check(model: TrainedModel, session: Any, paths: Sequence[Any]) -> str:
-    """Compares with the toolbox's own prediction, and says how well they agree."""
-    images = [graph_input(model, path) for path in paths]
-    height, width = images[0].shape[:2]  # a data set may have one size, and the graph must not
-    images.append(images[0][: height * 5 // 6 + 1, : width * 2 // 3 + 1].copy())
-    same, total = np.sum([agreement(expected(model, x), run(session, x)) for x in images], 0)
-    unit = 'pixels' if model.is_segmenter else 'objects'
-    summary = (
-        f'{same:,} of {total:,} {unit}, in {len(paths)} image{"s" * (len(paths) > 1)} and a crop'
-    )
-    if not total:
-        raise UsageError(
-            'the model finds nothing in these images, so the export cannot be checked. '
-            'Give others with --images'
+class Check:
+    def __init__(self, model: TrainedModel, paths: Sequence[Any]) -> None:
+        self.images = [graph_input(model, path) for path in paths]
+        height, width = self.images[0].shape[:2]  # a data set may have one size; the graph must not
+        self.images.append(self.images[0][: height * 5 // 6 + 1, : width * 2 // 3 + 1].copy())
+        self.right = [_expected(model, image) for image in self.images]
+        self.unit = 'foreground pixels' if model.is_segmenter else 'objects'
+        if not any(map(_shows_something, self.right)):
+            raise UsageError(
+                'the model finds nothing in these images, so the export cannot be checked. '
+                'Give others with --images'
+            )
+
+    def __call__(self, runtime: Runtime) -> tuple[bool, str]:
+        """Whether the runtime agrees well enough, and on how much."""
+        same, total = np.sum(
+            [_agreement(a, runtime(b)) for a, b in zip(self.right, self.images)], 0
         )
-    if same < LEAST_AGREEMENT[unit] * total:
-        raise UsageError(
-            f'ONNX Runtime agrees with PyTorch on only {summary}, so no file was written'
-        )
-    return summary
+        where = f'{len(self.images) - 1} image{"s" * (len(self.images) > 2)} and a crop'
+        is_enough = same >= LEAST_AGREEMENT[self.unit] * total
+        return is_enough, f'{same:,} of {total:,} {self.unit}, in {where}'
+
+
+def _shows_something(found: Prediction) -> bool:
+    return bool(len(found.scores) if found.label_map is None else np.ptp(found.label_map))
 
 
 @torch.no_grad()
-def expected(model: TrainedModel, image: np.ndarray) -> Prediction:
+def _expected(model: TrainedModel, image: np.ndarray) -> Prediction:
     """OpenCV resizes in fixed point, to within a grey level of the graph.
 
     That is checked by itself, and the model is then given the graph's pixels, so that the rest
@@ -56,11 +61,10 @@ def expected(model: TrainedModel, image: np.ndarray) -> Prediction:
     return from_sample(sample, model.classes, image.shape[:2], -1)
 
 
-def agreement(right: Prediction, found: dict[str, np.ndarray]) -> tuple[int, int]:
+def _agreement(right: Prediction, found: dict[str, np.ndarray]) -> tuple[int, int]:
     """How many pixels or objects are the same in both, and how many there are."""
     if right.label_map is not None:
-        is_same = right.label_map.shape == found['label_map'].shape
-        return is_same and int((right.label_map == found['label_map']).sum()), right.label_map.size
+        return _same_pixels(right.label_map, found['label_map'])
     same = set()
     for i, (box, score, label) in enumerate(zip(right.boxes, right.scores, right.labels)):
         is_near = np.abs(found['boxes'] - box).max(1) <= BOX_TOLERANCE * max(
@@ -72,6 +76,15 @@ def agreement(right: Prediction, found: dict[str, np.ndarray]) -> tuple[int, int
                 same.add(j)
                 break
     return len(same), max(len(right.scores), len(found['scores']))
+
+
+def _same_pixels(right: np.ndarray, found: np.ndarray) -> tuple[int, int]:
+    """The commonest class is left out: where objects are few, a blank map would nearly agree."""
+    if right.shape != found.shape:
+        return 0, right.size
+    background = np.bincount(right.ravel()).argmax()
+    counted = (right != background) | (found != background)
+    return int((right == found)[counted].sum()), int(counted.sum())
 
 
 def _is_same_mask(a: np.ndarray, b: np.ndarray) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,14 +10,15 @@ from typing import Any
 import torch
 from mmengine.config import Config
 
+from ... import log
 from ...errors import UsageError, require
 from ...files import replacing
 from ..prediction.datasets import image_paths, spread
 from ..prediction.model import TrainedModel
-from .check import check
+from .check import Check
 from .int8 import quantize
 from .preparation import graph_input
-from .runtime import onnx_runtime, open_session
+from .runtime import in_onnxruntime, in_openvino, onnx_runtime
 from .scoring import Figures, compare
 from .support import require_supported
 from .whole import trace
@@ -33,24 +35,43 @@ def export_whole_model(
     onnx_runtime()
     model = TrainedModel(cfg, checkpoint, torch.device('cpu'))
     require_supported(model)
-    checked = _some_images(cfg, images, ('val', 'test', 'train'), CHECKED_IMAGES)
+    check = Check(model, _some_images(cfg, images, ('val', 'test', 'train'), CHECKED_IMAGES))
     with replacing(out) as partial:
         partial.touch()  # a folder that cannot be written is named before the work
         print('Exporting. This can take a few minutes.', flush=True)
-        content = trace(model, graph_input(model, checked[0]))
-        session = open_session(exact := content.SerializeToString())
-        print(f'ONNX Runtime agrees with PyTorch on {check(model, session, checked)}.', flush=True)
+        exact = trace(model, check.images[0])
+        agrees, amount = check(runtime := in_onnxruntime(exact))
+        if not agrees:
+            raise UsageError(
+                f'ONNX Runtime agrees with PyTorch on only {amount}, so no file was written'
+            )
+        print(f'ONNX Runtime agrees with PyTorch on {amount}.', flush=True)
         if precision == 'fp32':
             partial.write_bytes(exact)
+            if importlib.util.find_spec('openvino'):
+                _check_openvino(check, exact)
         else:
             # Not the validation images, on which the result is then scored.
             paths = _some_images(cfg, images, ('train', 'test', 'val'), CALIBRATION_IMAGES)
-            quantize(content, (graph_input(model, path) for path in paths), partial)
-            figures, where = compare(model, dict(fp32=session, int8=open_session(partial)), paths)
+            quantize(exact, (graph_input(model, path) for path in paths), partial)
+            figures, where = compare(model, dict(fp32=runtime, int8=in_onnxruntime(partial)), paths)
             figures['fp32']['MB'] = len(exact) / 1e6
             figures['int8']['MB'] = partial.stat().st_size / 1e6
             print(f'{where}, in ONNX Runtime on this processor:\n{_table(figures)}')
     print(f'Wrote {out}')
+
+
+def _check_openvino(check: Check, content: bytes) -> None:
+    """Only warns, since the file may never be meant for OpenVINO."""
+    try:
+        agrees, amount = check(in_openvino(content))
+    except (ImportError, RuntimeError) as error:
+        log.warning(f'This OpenVINO cannot run the file: {error}')
+        return
+    if agrees:
+        print(f'OpenVINO agrees on {amount}.')
+    else:
+        log.warning(f'This OpenVINO agrees on only {amount}. Run the file in ONNX Runtime')
 
 
 def _some_images(cfg: Config, given: Sequence[Path], splits: Sequence[str], most: int) -> list[Any]:

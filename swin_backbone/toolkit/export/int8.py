@@ -16,24 +16,25 @@ from typing import Any
 
 import numpy as np
 
+from ...errors import require
 from .runtime import onnx_runtime
 
 # The first and the last layers cost little, and rounding there moves boxes and edges directly.
 _EXACT_LAYERS = re.compile(r'/(patch_embed|rpn_cls|rpn_reg|fc_cls|fc_reg|conv_logits|conv_seg)\b')
 
 
-def quantize(content: Any, images: Iterable[np.ndarray], out: Path) -> None:
+def quantize(content: bytes, images: Iterable[np.ndarray], out: Path) -> None:
     """`images` fix the ranges for the convolutions."""
     tools = onnx_runtime('onnxruntime.quantization')
     inputs = (dict(image=image) for image in images)
     # Weights of 7 bits, since sums of 8-bit products overflow on processors without VNNI.
     weights = dict(per_channel=True, reduce_range=True, weight_type=tools.QuantType.QInt8)
-    kept = _exact_nodes(content.graph)
+    kept = _exact_nodes(require('onnx', 'export').load_from_string(content).graph)
     logging.disable(logging.WARNING)  # advice on the tools' own options
     try:
         with tempfile.TemporaryDirectory() as folder:
             half = Path(folder) / 'half.onnx'
-            half.write_bytes(content.SerializeToString())
+            half.write_bytes(content)
             tools.quantize_static(
                 half,
                 half,

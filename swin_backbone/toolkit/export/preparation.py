@@ -89,6 +89,12 @@ def _resized(size: Tensor, resize: Any) -> Tensor:
     else:
         target = (size * torch.tensor(resize.scale_factor[::-1], dtype=torch.double) + 0.5).floor()
     if resize.keep_ratio:
-        factor = torch.minimum(target.max() / size.max(), target.min() / size.min())
+        (long, short), (most, least) = _long_and_short(size), _long_and_short(target)
+        factor = torch.minimum(most / long, least / short)
         target = (size * factor + 0.5).floor()
     return target.clamp(min=1).long()
+
+
+def _long_and_short(size: Tensor) -> tuple[Tensor, Tensor]:
+    """Each of shape (1,): the exporter would compute with scalars in fp32."""
+    return torch.maximum(size[:1], size[1:]), torch.minimum(size[:1], size[1:])

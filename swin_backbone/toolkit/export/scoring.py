@@ -18,7 +18,7 @@ from ..config_tree import dicts_in
 from ..prediction.datasets import open_dataset, spread
 from ..prediction.model import TrainedModel, scope_of
 from .preparation import graph_input
-from .runtime import run
+from .runtime import Runtime
 
 MOST_IMAGES = 200
 _HEADLINES = ('bbox_mAP', 'segm_mAP', 'mAP', 'mIoU', 'mDice', 'mFscore')
@@ -28,28 +28,28 @@ Figures = dict[str, dict[str, float]]  # a file's name -> a figure's name -> its
 
 
 def compare(
-    model: TrainedModel, sessions: Mapping[str, Any], unlabelled: Sequence[Any]
+    model: TrainedModel, runtimes: Mapping[str, Runtime], unlabelled: Sequence[Any]
 ) -> tuple[Figures, str]:
     """Also says on which images. Without a validation set, only the speed is found."""
     dataset = open_dataset(model.cfg, 'val') if model.cfg.get('val_evaluator') else None
-    evaluators = {name: _evaluator(model, dataset) for name in sessions} if dataset else {}
+    evaluators = {name: _evaluator(model, dataset) for name in runtimes} if dataset else {}
     indices = spread(len(dataset or unlabelled), MOST_IMAGES)
-    seconds: dict[str, list[float]] = {name: [] for name in sessions}
+    seconds: dict[str, list[float]] = {name: [] for name in runtimes}
     ids = []
     for index in track(indices, 'Comparing', transient=True):
         sample = dataset[index]['data_samples'] if dataset else None
         image = graph_input(model, sample.img_path if dataset else unlabelled[index])
         ids.append(sample.get('img_id') if dataset else None)
-        for name, session in sessions.items():  # in turn, so that both meet the same load
+        for name, runtime in runtimes.items():  # in turn, so that both meet the same load
             if not seconds[name]:
-                run(session, image)  # the first call allocates
+                runtime(image)  # the first call allocates
             start = time.perf_counter()
-            found = run(session, image)
+            found = runtime(image)
             seconds[name].append(time.perf_counter() - start)
             if dataset:
                 evaluators[name].process([_with_prediction(sample, found)])
 
-    figures = {name: _scores(evaluators[name], ids) if dataset else {} for name in sessions}
+    figures = {name: _scores(evaluators[name], ids) if dataset else {} for name in runtimes}
     for name, times in seconds.items():
         figures[name]['ms/image'] = 1000 * statistics.median(times)
     if dataset:

@@ -19,7 +19,7 @@ from .segmenter import Segmenter
 OPSET = 17
 
 
-def trace(model: TrainedModel, example: np.ndarray) -> Any:
+def trace(model: TrainedModel, example: np.ndarray) -> bytes:
     """By the tracer, which follows sizes that depend on the data through mmdet's layers."""
     onnx = require('onnx', 'export')
     kind = Segmenter if model.is_segmenter else Detector
@@ -40,4 +40,4 @@ def trace(model: TrainedModel, example: np.ndarray) -> Any:
         )
     content = onnx.load_from_string(file.getvalue())
     onnx.helper.set_model_props(content, dict(classes=json.dumps(model.classes)))
-    return content
+    return content.SerializeToString()

@@ -8,12 +8,15 @@ import shutil
 import numpy as np
 import onnx
 import pytest
+import torch
 from PIL import Image
 
 from swin_backbone.toolkit import openvino_runtime
-from swin_backbone.toolkit.export import detector
-from swin_backbone.toolkit.export.runtime import open_session, run
+from swin_backbone.toolkit.export import deploy, detector
+from swin_backbone.toolkit.export.preparation import Preparation
+from swin_backbone.toolkit.export.runtime import in_onnxruntime, in_openvino, open_session
 from swin_backbone.toolkit.prediction import Predictor
+from swin_backbone.toolkit.prediction.model import TrainedModel
 from swin_backbone.toolkit.prediction.tiles import iou
 from swin_backbone.toolkit.runs.trained import open_trained
 
@@ -33,42 +36,24 @@ def exported(runs, kind):
     return file
 
 
-def in_onnxruntime(file):
-    return functools.partial(run, open_session(file))
-
-
-def in_openvino(file):
-    options = dict(INFERENCE_PRECISION_HINT='f32', INFERENCE_NUM_THREADS=1)
-    model = openvino_runtime.openvino_core().compile_model(file, 'CPU', options)
-    return lambda image: {port.any_name: value for port, value in model(image).items()}
-
-
-def assert_follows(runtime, predictor, images=IMAGES, exact=True):
-    """Where the pipeline resizes, OpenCV's rounding moves the answers a little."""
+def assert_follows(runtime, predictor, images=IMAGES):
     compared = 0
     for image in images:
         found, right = runtime(image), predictor(image)
         if right.label_map is not None:
             assert found.keys() == {'label_map'} and found['label_map'].shape == image.shape[:2]
-            assert (found['label_map'] == right.label_map).mean() >= (0.999 if exact else 0.99)
+            assert (found['label_map'] == right.label_map).mean() >= 0.999
             compared += right.label_map.any()
             continue
-        sure = found['scores'] > 0.3
-        assert sure.sum() == len(right.scores)
-        nearest = iou(right.boxes, found['boxes']).argmax(1) if sure.any() else right.labels
-        assert np.array_equal(found['labels'][nearest], right.labels)
-        np.testing.assert_allclose(
-            found['boxes'][nearest], right.boxes, atol=0.01 if exact else 0.3
-        )
-        np.testing.assert_allclose(
-            found['scores'][nearest], right.scores, atol=1e-4 if exact else 0.03
-        )
+        count = (found['scores'] > 0.3).sum()
+        assert np.array_equal(found['labels'][:count], right.labels)
+        np.testing.assert_allclose(found['boxes'][:count], right.boxes, atol=0.01)
+        np.testing.assert_allclose(found['scores'][:count], right.scores, atol=1e-4)
         assert ('masks' in found) == (right.masks is not None)
         if right.masks is not None:
-            assert found['masks'].shape == (len(sure), *image.shape[:2])
-            wrong = (found['masks'][nearest] != np.asarray(right.masks)).sum((1, 2))
-            assert (wrong <= (1 if exact else 8)).all()
-        compared += sure.any()
+            assert found['masks'].shape == (len(found['scores']), *image.shape[:2])
+            assert ((found['masks'][:count] != np.asarray(right.masks)).sum((1, 2)) <= 1).all()
+        compared += count
     assert compared
 
 
@@ -85,24 +70,17 @@ def test_the_file_is_standard_and_names_its_classes(runs):
     assert {p.key: json.loads(p.value) for p in content.metadata_props} == dict(classes=CLASSES)
 
 
-VARIANTS = {
-    'boxes alone, resized': (
-        'detector',
-        "model.update(type='FasterRCNN')\n"
-        "model['roi_head'].update(mask_head=None, mask_roi_extractor=None)\n"
-        "pipeline[1] = dict(type='Resize', scale=(90, 56), keep_ratio=True)",
-    ),
-    'masks, stretched': ('detector', "pipeline[1] = dict(type='Resize', scale_factor=(1.2, 0.9))"),
-    'sliding': (
-        'segmenter',
-        "model['test_cfg'].update(mode='slide', crop_size=(32, 40), stride=(20, 24))",
-    ),
-    'resized and padded': (
-        'segmenter',
-        "model['data_preprocessor'].update(test_cfg=dict(size_divisor=32))\n"
-        "pipeline.insert(1, dict(type='Resize', scale=(80, 80), keep_ratio=True))",
-    ),
-}
+BOXES_ALONE = """
+model.update(type='FasterRCNN')
+model['roi_head'].update(mask_head=None, mask_roi_extractor=None)
+pipeline[1] = dict(type='Resize', scale=(64, 64), keep_ratio=True)
+"""
+STRETCHED = "pipeline[1] = dict(type='Resize', scale_factor=(0.5, 1.0))"
+SLIDING = "model['test_cfg'].update(mode='slide', crop_size=(32, 40), stride=(20, 24))"
+PADDED = """
+model['data_preprocessor'].update(test_cfg=dict(size_divisor=32))
+pipeline.insert(1, dict(type='Resize', scale=(64, 64), keep_ratio=True))
+"""
 
 
 def amended(run, code, folder):
@@ -117,15 +95,37 @@ def amended(run, code, folder):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize('variant', VARIANTS)
-def test_other_models_and_pipelines(variant, runs, tmp_path):
-    kind, code = VARIANTS[variant]
+@pytest.mark.parametrize(
+    'kind, code, zoom',
+    [
+        ('detector', BOXES_ALONE, (2, 2)),
+        ('detector', STRETCHED, (1, 2)),
+        ('segmenter', SLIDING, (1, 1)),
+        ('segmenter', PADDED, (2, 2)),
+    ],
+    ids=['boxes alone', 'stretched', 'sliding', 'padded'],
+)
+def test_other_models_and_pipelines(kind, code, zoom, runs, tmp_path):
     source = amended(getattr(runs, kind), code, tmp_path)
     command('export', *source, tmp_path / 'a.onnx', '--whole-model', '--images', runs.images)
+    # Enlarged as the pipeline shrinks them, so that OpenCV has nothing to round.
+    images = [scene(3, size)[0] for size in [(64, 48), (64, 25), (37, 64)]]
+    images = [x.repeat(zoom[0], 0).repeat(zoom[1], 1) for x in images]
     for runtime in (in_onnxruntime, in_openvino):
-        assert_follows(
-            runtime(tmp_path / 'a.onnx'), Predictor(*source), IMAGES[:3], 'Resize' not in code
-        )
+        assert_follows(runtime(tmp_path / 'a.onnx'), Predictor(*source), images)
+
+
+@pytest.mark.parametrize('keep_ratio', [True, False])
+@pytest.mark.parametrize('size', ['scale=(133, 80)', 'scale=50', 'scale_factor=(1.5, 0.7)'])
+def test_any_image_is_resized_as_the_pipeline_does(size, keep_ratio, runs, tmp_path):
+    code = f"pipeline[1] = dict(type='Resize', {size}, keep_ratio={keep_ratio})"
+    model = TrainedModel(*open_trained(*amended(runs.detector, code, tmp_path)), 'cpu')
+    random, preparation = np.random.default_rng(0), Preparation(model, IMAGES[0])
+    for _ in range(40):
+        image = random.integers(0, 256, (*random.integers(5, 200, 2), 3), np.uint8)
+        (right,) = model.batch([model.read(image)])['inputs']
+        ours = preparation.pixels(torch.from_numpy(image))[0]
+        assert ours.shape == right.shape and (ours - right).abs().max() <= 1
 
 
 @pytest.mark.slow
@@ -164,12 +164,21 @@ def test_int8_is_scored_beside_fp32(kind, score, runs, tmp_path, capsys):
     assert rounded[score] == pytest.approx(exact[score], rel=0.08) and rounded['ms/image'] > 0
     content = onnx.load(file)
     assert {'MatMulInteger', 'QuantizeLinear'} <= {node.op_type for node in content.graph.node}
-    assert content.metadata_props[0].key == 'classes'
+    assert 'classes' in [entry.key for entry in content.metadata_props]
     ours, theirs = (runtime(file)(IMAGES[0]) for runtime in (in_onnxruntime, in_openvino))
     if kind == 'segmenter':
         assert (ours['label_map'] == theirs['label_map']).mean() > 0.99
     else:
         assert iou(ours['boxes'][ours['scores'] > 0.5], theirs['boxes']).max(1).min() > 0.9
+
+
+def test_a_second_runtime_that_differs_is_named(runs, tmp_path, monkeypatch, capsys):
+    def upside_down(content):
+        return lambda image: dict(label_map=in_onnxruntime(content)(image)['label_map'][::-1])
+
+    monkeypatch.setattr(deploy, 'in_openvino', upside_down)
+    command('export', runs.segmenter, tmp_path / 'a.onnx', '--whole-model')
+    assert 'OpenVINO agrees on only' in capsys.readouterr().out and (tmp_path / 'a.onnx').exists()
 
 
 def test_a_graph_that_fails_its_check_leaves_the_old_file(runs, tmp_path, monkeypatch):

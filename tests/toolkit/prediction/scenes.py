@@ -114,7 +114,14 @@ def segmenter():
     return 'upernet_nuclei', dict(
         data_preprocessor=dict(size=SIZE[::-1]),
         backbone=BACKBONE,
-        decode_head=dict(in_channels=[16, 32], in_index=[0, 1], channels=16),
+        decode_head=dict(
+            in_channels=[16, 32],
+            in_index=[0, 1],
+            channels=24,
+            # Else the first steps tie every feature to the background, and a short run stays there.
+            loss_decode=dict(class_weight=[0.15, 1, 1]),
+            norm_cfg=dict(_delete_=True, type='SyncBN'),
+        ),
         test_cfg=dict(mode='whole'),
     )
 
@@ -127,7 +134,7 @@ _base_ = {str(ROOT / 'configs/demo' / f'{base}.py')!r}
 model = {model}
 train_dataloader = dict(batch_size=2)
 train_cfg = dict(max_iters={steps}, val_interval={steps})
-optim_wrapper = dict(optimizer=dict(lr={5e-3 if kind is detector else 1e-2}))
+optim_wrapper = dict(optimizer=dict(lr=5e-3))
 param_scheduler = [dict(type='CosineAnnealingLR', by_epoch=False)]
 """)
     classes = ['background'] * (kind is segmenter) + CLASSES
@@ -156,23 +163,23 @@ class Runs:
 
     @functools.cached_property
     def segmenter(self):
-        return train(segmenter, self.data, self.root / 'segmenter', 100)
+        return train(segmenter, self.data, self.root / 'segmenter', 80)
 
     @functools.cached_property
     def six_bands(self):
         data = write_data(self.root / 'deep', save_six_deep_bands)
-        return train(segmenter, data, self.root / 'six_bands', 100)
+        return train(segmenter, data, self.root / 'six_bands', 80)
 
 
 @functools.cache
-def _runs(factory):
-    return Runs(factory.mktemp('scenes'))
+def _runs(root):
+    return Runs(root / 'scenes')
 
 
 @pytest.fixture
 def runs(tmp_path_factory):
     """Cached by hand, since pytest would make a session's fixture again for each importer."""
-    return _runs(tmp_path_factory)
+    return _runs(tmp_path_factory.getbasetemp())
 
 
 def snapshot(folder):
