@@ -22,6 +22,7 @@ _FOR_EIGHT_BITS = (  # these steps round, clip, or convert to a colour space
     'PhotoMetricDistortion YOLOXHSVRandomAug CLAHE AdjustGamma RGB2Gray RandomGrayscale Color '
     'Brightness Contrast Sharpness Solarize SolarizeAdd Posterize Equalize AutoContrast Invert'
 ).split()
+_FOR_THREE_BANDS = 'Mosaic CachedMosaic RandomMosaic MixUp CachedMixUp'.split()
 
 
 def fit_for_training(cfg: Config, data: Data, pipeline: list[Any], is_new_data: bool) -> None:
@@ -51,6 +52,7 @@ def fit_for_training(cfg: Config, data: Data, pipeline: list[Any], is_new_data: 
     if any(is_users(class_of(cfg, TRANSFORMS, kind)) for kind in later):
         log.info(f'The stem and the means stay, as your own steps may change the {bands} bands')
         return
+    _check_steps(cfg, bands)
     _fit_statistics(cfg, samples, may_replace=not has_own_loader, is_stale=is_stale)
     backbone = swin_part(cfg) or cfg.model.get('backbone')
     if backbone and backbone.get('in_channels', 3) != bands:
@@ -111,6 +113,19 @@ def _drop_colour_steps(cfg: Config) -> None:
             dropped |= found
     if dropped:
         log.warning(f'{", ".join(sorted(dropped))} is left out: it works only on 8-bit colour')
+
+
+def _check_steps(cfg: Config, bands: int) -> None:
+    """These fill with a colour of three values, or of OpenCV's four at most."""
+    for step in dicts_in([cfg.get(f'{split}_dataloader') for split in ('train', 'val', 'test')]):
+        kind = type_name(step)
+        is_unfit = kind in _FOR_THREE_BANDS or (kind == 'Pad' and bands > 4)
+        is_unfit |= kind.endswith('CutOut') and len(step.get('fill_in', (0, 0, 0))) != bands
+        if is_unfit and bands != 3:
+            raise UsageError(
+                f'the step {kind} of {cfg.filename} cannot fill images of {bands} bands. '
+                'Take it out of the pipeline'
+            )
 
 
 def _fit_statistics(cfg: Config, samples: np.ndarray, may_replace: bool, is_stale: bool) -> None:

@@ -37,7 +37,8 @@ def hold_out(data: Data, classes_in: Callable[[Item], set[str]]) -> None:
         classes.setdefault(item.path, set()).update(classes_in(item))
     left = Counter(name for names in classes.values() for name in names)
 
-    wanted, chosen = min(max(round(_SHARE * len(classes)), 1), _MOST), set()
+    wanted = min(max(round(_SHARE * len(classes)), 1), _MOST)
+    chosen: set[Path] = set()
     scored: set[str] = set()
     for needs_new_class in (True, False):
         for path, names in classes.items():

@@ -15,6 +15,7 @@ from . import limits
 
 _TIFF_SIGNATURES = (b'II*\0', b'MM\0*', b'II+\0', b'MM\0+')
 _BAND_PHOTOMETRICS = ('MINISBLACK', 'RGB')  # the others are colour spaces, which OpenCV converts
+_DAMAGED = 'it is cut short, damaged, or not an image'
 _TOO_LARGE = f'it has more than {limits.PIXELS:,} pixels, the limit. Cut it into pieces'
 
 
@@ -43,7 +44,7 @@ def decode(content: bytes, name: str | Path) -> tuple[np.ndarray, bool]:
         flags = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH
         pixels = cv2.imdecode(np.frombuffer(content, np.uint8), flags)
         if pixels is None:
-            raise ValueError('it is cut short, damaged, or not an image')
+            raise ValueError(_DAMAGED)
         return pixels, pixels.dtype == np.uint8
     except UsageError:
         raise
@@ -68,6 +69,8 @@ def _is_opaque(band: np.ndarray) -> bool:
 def _tiff_bands(content: bytes) -> np.ndarray | None:
     """None for an 8-bit grey or colour picture, which OpenCV reads rightly."""
     with require('tifffile', 'Reading a TIFF').TiffFile(io.BytesIO(content)) as file:
+        if not file.series:
+            raise ValueError(_DAMAGED)
         series = file.series[0]
         page, sides = series.keyframe, [side for side in series.shape if side > 1]
         if math.prod(sorted(sides)[-2:]) > limits.PIXELS:

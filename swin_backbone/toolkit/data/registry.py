@@ -30,7 +30,7 @@ class LoadImage:
 
     def __call__(self, source: Any) -> dict[str, Any]:
         key = 'img' if isinstance(source, np.ndarray) else 'img_path'
-        results = source if isinstance(source, dict) else {key: source}
+        results: Any = source if isinstance(source, dict) else {key: source}
         path, pixels = results.setdefault('img_path', None), results.get('img')
         if pixels is None and self.backend_args:
             pixels, _ = decode(fileio.get(path, self.backend_args), path)

@@ -96,6 +96,9 @@ def _object_classes(
     annotated = {shape.name for item in data.measured for shape in item.shapes}
     available = [name for name in data.classes if name in annotated]
     chosen = classes or (list(usual) if scoring or annotated & set(usual) else []) or available
+    if '' in chosen and '' in annotated:
+        file = next(i.source for i in data.measured if any(not shape.name for shape in i.shapes))
+        raise UsageError(f'{file} has an object whose class has no name')
     if task == 'semantic' and chosen[0] in annotated:
         chosen = list(dict.fromkeys(['background', *chosen]))
     wanted = chosen[task == 'semantic' :]

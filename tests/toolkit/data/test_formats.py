@@ -238,7 +238,7 @@ def test_labelmes_groups_circles_and_painted_masks(folder):
     assert data.classes == ['background', 'bar', 'disc', 'square']
     areas = np.bincount(data.sample_masks(1)[0].ravel())[1:]
     assert areas.tolist() == [32, pytest.approx(314, abs=5), 55]
-    assert data.notes.counts == {'shapes left out: a point with no area': 1}
+    assert data.notes.counts == {"shapes left out: of the type 'point', without an area": 1}
 
 
 @pytest.mark.parametrize(
@@ -311,6 +311,7 @@ def test_a_fault_is_named_and_nothing_is_written(fault, message, folder, work):
         (lambda r: (r / 'Annotations/4.xml').unlink(), r'4\.xml does not exist'),
         (written('Annotations/4.xml', '<annotation>'), r'4\.xml is not in Pascal VOC'),
         (lambda r: replace(r / 'Annotations/4.xml', 'xmin', 'left'), 'bndbox/xmin'),
+        (lambda r: replace(r / 'Annotations/4.xml', '>7<', '>nan<'), 'is no box'),
         (written('JPEGImages/4.png', ''), r'4\.xml could label any of .*4\.jpg, .*4\.png'),
     ],
 )

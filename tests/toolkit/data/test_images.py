@@ -81,6 +81,16 @@ def test_the_check_sees_a_turned_image_as_the_loader_does(folder, work):
         read_data(folder)
 
 
+def test_marks_for_no_data_do_not_spoil_the_scaling(folder, work):
+    pixels = noise(2, 'f4', 1)
+    pixels[:9], pixels[9:18] = -9999, np.finfo('f4').min
+    for file in folder.glob('images/*/*'):
+        tifffile.imwrite(file, pixels, planarconfig='contig', extratags=[(42113, 's', 0, '-9999')])
+    scaled = dataset_of(pointed(DETECTOR, folder, CLASSES, work), steps=2)[0]['img']
+    assert not scaled[:18].any()
+    np.testing.assert_allclose(scaled[18:], pixels[18:] * 255, atol=1.5)
+
+
 def test_every_damaged_image_is_named_at_once(voc):
     for name in ('1.jpg', '5.jpg'):
         file = voc / 'JPEGImages' / name
@@ -175,6 +185,13 @@ def test_a_step_that_would_ruin_deep_images_is_left_out(folder, work, log):
     cfg = pointed(ROOT / 'configs/mmseg/upernet_swin-t_160k_ade20k.py', folder, SEGMENTS, work)
     assert 'PhotoMetricDistortion is left out' in messages(log)
     assert dataset_of(cfg, 'train')[0]['inputs'].std() > 20
+
+
+def test_a_step_that_cannot_take_the_bands_is_named(folder, work):
+    deepen(folder, 'six bands')
+    options = {'val_dataloader.dataset.pipeline.1': dict(_delete_=True, type='Pad', size=(64, 64))}
+    with pytest.raises(UsageError, match='the step Pad .* cannot fill images of 6 bands'):
+        pointed(DETECTOR, folder, CLASSES, work, options)
 
 
 def test_a_users_own_loader_is_respected(folder, work):

@@ -40,7 +40,7 @@ def _item(image: Path, file: Path, notes: Notes) -> Item:
         for number, part in enumerate(content['shapes']):
             kind = part['shape_type'] = part.get('shape_type') or 'polygon'  # before labelme 3
             if kind not in _CORNERS or len(part['points']) < _CORNERS[kind]:
-                notes.add(f'shapes left out: a {kind} with no area', file)
+                notes.add(f'shapes left out: of the type {kind!r}, without an area', file)
                 continue
             name, group = str(part['label']).strip(), part.get('group_id')
             groups.setdefault((name, (number,) if group is None else group), []).append(part)

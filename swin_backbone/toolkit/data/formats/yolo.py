@@ -83,9 +83,9 @@ def _names(tree: Tree, settings: dict[str, Any]) -> dict[int, str]:
 
 
 def _listed(tree: Tree, settings: dict[str, Any]) -> dict[str, list[Path]]:
-    splits = {}
+    splits: dict[str, list[Path]] = {}
     for split, names in SPLITS.items():
-        entries = next((settings[name] for name in names if settings.get(name)), [])
+        entries: Any = next((settings[name] for name in names if settings.get(name)), [])
         for entry in [entries] if isinstance(entries, str) else entries:
             place = _place(tree.root, f'{settings.get("path", "")}/{entry}')
             if (place := place or _place(tree.root, entry)) is None:
