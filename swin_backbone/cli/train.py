@@ -49,7 +49,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar='CHECKPOINT',
         help='continue from this file, or from the latest in the work directory if there is one',
     )
-    add_job_options(parser)
+    add_job_options(
+        parser, 'for logs and checkpoints (default: work_dirs/CONFIG, or work_dirs/DATA_RECIPE)'
+    )
 
 
 def run(args: argparse.Namespace) -> None:
