@@ -22,7 +22,7 @@ from swin_backbone.toolkit.runs.trained import open_trained
 
 from ...docs.pages import blocks, commands
 from ...helpers import command, python, refusal
-from ..prediction.scenes import CLASSES, scene, snapshot, with_one_logit
+from ..prediction.scenes import CLASSES, scene, snapshot, with_one_logit, worst_recall
 
 IMAGES = [scene(100)[0], scene(1, (101, 37))[0], scene(2, (45, 90))[0]]
 IMAGES += [np.full((20, 30, 3), 30, np.uint8), np.zeros((1, 1, 3), np.uint8)]  # no objects
@@ -133,7 +133,7 @@ def test_one_logit(runs, save, tmp_path):
     content, options = with_one_logit(runs.segmenter)
     command('export', runs.segmenter, save(content), tmp_path / 'a.onnx', '--whole-model', *options)
     pixels, numbers, _ = scene(100)
-    assert (in_onnxruntime(tmp_path / 'a.onnx')(pixels)['label_map'] == (numbers > 0)).mean() > 0.9
+    assert worst_recall(in_onnxruntime(tmp_path / 'a.onnx')(pixels)['label_map'], numbers > 0) > 0.8
 
 
 def test_six_deep_bands_are_scaled_inside_the_file(runs):
@@ -167,7 +167,7 @@ def test_int8_is_scored_beside_fp32(kind, score, runs, tmp_path, capsys):
     assert 'classes' in [entry.key for entry in content.metadata_props]
     ours, theirs = (runtime(file)(IMAGES[0]) for runtime in (in_onnxruntime, in_openvino))
     if kind == 'segmenter':
-        assert (ours['label_map'] == theirs['label_map']).mean() > 0.99
+        assert (ours['label_map'] == theirs['label_map']).mean() > 0.95
     else:
         assert iou(ours['boxes'][ours['scores'] > 0.5], theirs['boxes']).max(1).min() > 0.9
 

@@ -195,3 +195,8 @@ def with_one_logit(run):
         content['state_dict'][key] = (three[1:].mean(0) - three[0])[None]
     options = ['model.decode_head.out_channels=1', 'model.decode_head.num_classes=2']
     return content, ['--cfg-options', *options, 'model.decode_head.threshold=0.3']
+
+
+def worst_recall(found, right):
+    """Of any class's pixels. The share of all pixels would be high for a blank map too."""
+    return min((found[right == label] == label).mean() for label in np.unique(right))

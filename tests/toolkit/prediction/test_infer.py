@@ -16,7 +16,7 @@ from swin_backbone.toolkit.runs.trained import open_trained
 
 from ...docs.pages import commands
 from ...helpers import command, refusal
-from .scenes import CLASSES, SIZE, label_map, scene, snapshot, with_one_logit
+from .scenes import CLASSES, SIZE, label_map, scene, snapshot, with_one_logit, worst_recall
 
 
 def read(path):
@@ -43,7 +43,7 @@ def test_a_segmenters_files(runs, work):
     command('infer', config.filename, '--out-dir', work, weights, runs.images)
     result = read(work / '100.json')
     labels = np.array(Image.open(work / result['mask']))
-    assert (labels == label_map(*scene(100)[1:])).mean() > 0.95
+    assert worst_recall(labels, label_map(*scene(100)[1:])) > 0.8
     assert result['segments'] == [
         dict(label=label, name=['background', *CLASSES][label], pixels=pixels)
         for label, pixels in zip(*np.unique(labels, return_counts=True))
@@ -112,7 +112,7 @@ def test_a_segmenter_with_one_logit(runs, save, work):
     pixels, numbers, labels = scene(100)
     found = np.array(Image.open(work / '100.mask.png'))
     assert np.array_equal(np.unique(found), [0, 1])
-    assert (found == (numbers > 0)).mean() > 0.9
+    assert worst_recall(found, numbers > 0) > 0.8
     assert [part['name'] for part in read(work / '100.json')['segments']] == ['background', 'thing']
 
 

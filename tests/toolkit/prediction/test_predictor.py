@@ -18,7 +18,7 @@ from swin_backbone.toolkit.runs.trained import open_trained
 
 from ...docs.pages import run_python
 from ...helpers import messages
-from .scenes import CLASSES, boxes_of, label_map, scene, snapshot
+from .scenes import CLASSES, boxes_of, label_map, scene, snapshot, worst_recall
 
 
 def assert_same(a, b, pixels=1e-3):
@@ -81,7 +81,7 @@ def test_a_run_on_six_deep_bands_predicts_from_files_and_arrays(runs):
 
     predictor, file = Predictor(runs.six_bands), runs.root / 'deep/images/val/100.tif'
     found = predictor(file)
-    assert (found.label_map == label_map(*scene(100)[1:])).mean() > 0.95
+    assert worst_recall(found.label_map, label_map(*scene(100)[1:])) > 0.8
     assert np.array_equal(predictor(tifffile.imread(file)).label_map, found.label_map)
     assert predictor.draw(file, found).size == (64, 48)
     with pytest.raises(UsageError, match='has 3 bands.*takes 6'):
@@ -119,7 +119,7 @@ def test_two_toolboxes_work_side_by_side(runs):
     detector, segmenter = map(Predictor, paths)
     pixels, numbers, labels = scene(101)
     assert found_share(detector(pixels), numbers, labels) == 1
-    assert (segmenter(pixels).label_map == label_map(numbers, labels)).mean() > 0.95
+    assert worst_recall(segmenter(pixels).label_map, label_map(numbers, labels)) > 0.8
     assert DefaultScope.get_current_instance().scope_name == 'mmengine'
 
 
@@ -138,7 +138,7 @@ def test_a_large_image_is_tiled_and_each_object_found_once(runs, log):
 def test_a_large_label_map_has_no_seams(runs):
     pixels, numbers, labels = scene(7, (300, 200))
     found = Predictor(runs.segmenter, batch_size=4)(pixels)
-    assert (found.label_map == label_map(numbers, labels)).mean() > 0.95
+    assert worst_recall(found.label_map, label_map(numbers, labels)) > 0.8
 
 
 def test_a_run_still_tiles_after_it_has_left_its_data(runs, tmp_path):
