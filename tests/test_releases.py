@@ -72,6 +72,7 @@ def test_half_a_run_is_finished(task, release, work):
     theirs, half = (checkpoint.load(work / f'iter_{step}.pth') for step in (2, 1))
     (work / 'iter_2.pth').unlink()
     (work / 'last_checkpoint').write_text(str(release / task / 'iter_1.pth'))
+    (work / 'best.pth').write_text('a copy that the user made')
     before = contents(work)
     faster = ('--cfg-options', 'optim_wrapper.optimizer.lr=0.5')
     assert 'optimizer.lr was' in refusal('train', work, '--resume', *faster)
@@ -80,6 +81,7 @@ def test_half_a_run_is_finished(task, release, work):
     # The command that began the run, or the config that it saved.
     first = [release / 'configs/demo' / CONFIGS[task], '--work-dir', work, *training(task, release)]
     command('train', *(first if task == 'detector' else [work / CONFIGS[task]]), '--resume')
+    assert (work / 'earlier-1/best.pth').read_bytes() == before['best.pth']
     whole = checkpoint.load(work / 'iter_2.pth')
     assert {int(state['step']) for state in whole['optimizer']['state'].values()} == {2}
     assert whole['optimizer']['param_groups'] == theirs['optimizer']['param_groups']
@@ -141,7 +143,9 @@ print(json.dumps([
 """
 
 
-def test_every_name_argument_flag_key_and_file_is_still_there(release):
+def test_every_name_argument_flag_key_and_file_is_still_there(release, monkeypatch, capsys):
     then = json.loads((release / 'surface.json').read_text())
-    now = json.loads(python('-c', SURFACE, cwd=ROOT).splitlines()[-1])
+    monkeypatch.chdir(ROOT)
+    exec(SURFACE, {})
+    now = json.loads(capsys.readouterr().out.splitlines()[-1])
     assert len(then) > 100 and not set(then) - set(now)

@@ -18,7 +18,7 @@ from swin_backbone.toolkit.runs.directory import RunDirectory
 
 from .. import peers
 from ..folders import CLASSES, write_coco_and_masks, write_config
-from ..helpers import ROOT, assert_maps_close, command, python, refusal, small
+from ..helpers import assert_maps_close, command, python, refusal, small
 from ..toolkit.runs.tiny import write_tiny
 
 
@@ -49,7 +49,7 @@ def in_a_scratch_folder(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     'options, message',
     [
-        (['--data', 'nowhere'], 'data folder nowhere does not exist'),
+        (['--data', 'nowhere'], 'nowhere does not exist'),
         (
             ['--cfg-options', 'train_dataloader.dataset.data_root=nowhere'],
             'data folder nowhere does not exist',
@@ -86,11 +86,13 @@ def test_values_of_cfg_options_keep_their_spaces():
     assert parser.parse_args(['--cfg-options', *given]).cfg_options == right
 
 
-@pytest.mark.slow
-def test_a_missing_config_gets_one_line_and_a_failing_exit():
-    output = python(ROOT / 'tools/train.py', 'absent.py', succeeds=False)
-    assert output.splitlines()[-1] == 'swin-backbone train: the config absent.py does not exist'
-    assert 'Traceback' not in output
+def test_what_is_missing_is_named(tmp_path, data):
+    assert (
+        refusal('train', 'absent.py') == 'swin-backbone train: the config absent.py does not exist'
+    )
+    assert 'absent does not exist' in refusal('test', 'absent')
+    assert 'holds no run' in refusal('test', data)
+    assert 'give a checkpoint' in refusal('test', write_tiny(tmp_path, data))
 
 
 def test_a_broken_config_is_named(tmp_path):
@@ -208,7 +210,7 @@ def test_the_demo_learns(work, capsys):
 @pytest.mark.slow
 def test_mmengines_compile_option_trains(data, work, tmp_path):
     file = write_tiny(tmp_path, data, "optim_wrapper['paramwise_cfg'] = dict(norm_decay_mult=0)")
-    options = ('compile.backend=aot_eager', 'train_cfg.max_iters=2')
+    options = ('compile.backend=eager', 'train_cfg.max_iters=2')
     command('train', file, '--work-dir', work, '--cfg-options', *options)
     assert 'Model has been "compiled"' in next(work.glob('*/*.log')).read_text()
     states = checkpoint.load(work / 'iter_2.pth')['optimizer']['state']

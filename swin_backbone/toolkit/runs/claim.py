@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import filecmp
 import json
+import os
 import shutil
 from collections.abc import Iterable, Iterator
-from itertools import chain, count
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -56,7 +57,7 @@ class Claim:
 
     def new_annotations(self) -> Path:
         """Under a name that is free, since `annotations` may be the user's, or an earlier run's."""
-        self.annotations = self._free('annotations')
+        self.annotations = self._free(_numbered('annotations'))
         self._unfinished.append(self.annotations)
         return self.annotations
 
@@ -76,41 +77,45 @@ class Claim:
 
     def begin(self, cfg: Config, resumed: str | None) -> Path:
         """Set aside what the run would replace, and save its config. Returns that file."""
-        run, aside = self.run, self._free('earlier', first=1)
-        is_same_run = bool(resumed) and self._holds(str(resumed))
-        saved, annotations = run.config, run.annotations
-        if is_same_run:
-            doomed = self._later_than(Path(str(resumed)))
-        else:  # the index goes last, so that a kill leaves a run that opens
-            doomed = [*run.results(), *filter(None, [annotations]), *run.own_files()]
-        doomed = [path for path in dict.fromkeys(doomed) if not _is_being_logged_to(path)]
-        for path in doomed:
-            if path.suffix == '.pth':  # such as this run's `load_from`
-                _follow(cfg, path, aside / path.name)
-        text = to_text(cfg.to_dict())
-        is_unchanged = is_same_run and saved and _says(saved, text)
-        if is_same_run and not is_unchanged:
-            doomed += filter(None, [saved, annotations != self.annotations and annotations])
+        run, saved = self.run, self.run.config
+        if not (resumed and self._holds(resumed)):
+            # Checkpoints first, so that after a kill none is resumed under another config.
+            self._set_aside([*run.results(), *run.own_files()], cfg, 'the earlier run')
+            return self._save(cfg)
 
+        doomed, is_indexed = self._later_than(Path(resumed)), (run.path / INDEX).exists()
+        if not is_indexed and (run.path / BEST).exists():  # then the user made it
+            doomed.append(run.path / BEST)
+        kept = saved if is_indexed and saved and _says(saved, cfg) else None
+        if not kept:
+            doomed += filter(None, [saved, run.annotations != self.annotations and run.annotations])
+        self._set_aside(doomed, cfg)
+        if os.path.exists(resumed):
+            _write(run.path / POINTER, os.path.abspath(resumed))
+        return kept or self._save(cfg)
+
+    def _set_aside(self, paths: list[Path], cfg: Config, what: str = '') -> None:
         self._has_begun = True
-        for path in doomed:
-            aside.mkdir(exist_ok=True)
+        paths = [path for path in dict.fromkeys(paths) if not _is_being_logged_to(path)]
+        if not paths:
+            return
+        aside = self._free(f'earlier-{number}' for number in count(1))
+        aside.mkdir()
+        for path in paths:
             if path.is_dir() and (path == self.annotations or self._holds_input(path)):
                 shutil.copytree(path, aside / path.name)
-            else:
-                shutil.move(path, aside / path.name)
-        if doomed:
-            what = ', '.join(path.name for path in doomed) if is_same_run else 'the earlier run'
-            log.info(f'Set aside in {typed(aside)}: {what}')
+                continue
+            if path.suffix == '.pth':
+                _follow(cfg, path, aside / path.name)
+            shutil.move(path, aside / path.name)
+        log.info(f'Set aside in {typed(aside)}: {what or ", ".join(path.name for path in paths)}')
 
-        file = saved if saved and is_unchanged else self._free(Path(cfg.filename).stem, '.py')
-        if not is_unchanged:
-            _write(file, text)
-        index = dict(config=file.name, annotations=self.annotations and self.annotations.name)
-        if not is_unchanged or not (run.path / INDEX).exists():
-            _write(run.path / INDEX, json.dumps(dict(index, work_dir=cfg.work_dir), indent=2))
-        if is_same_run and '://' not in str(resumed):
-            _write(run.path / POINTER, str(Path(str(resumed)).absolute()))
+    def _save(self, cfg: Config) -> Path:
+        file = self._free(_numbered(Path(cfg.filename).stem, '.py'))
+        _write(file, to_text(cfg.to_dict()))
+        annotations = self.annotations and self.annotations.name
+        index = dict(config=file.name, annotations=annotations, work_dir=cfg.work_dir)
+        _write(self.run.path / INDEX, json.dumps(index, indent=2))
         return file
 
     def _holds(self, location: str) -> bool:
@@ -134,12 +139,13 @@ class Claim:
         step = _step(resumed)
         return later + [f for f in singles if f.is_file() and (damage(f) or _step(f) > step)]
 
-    def _free(self, stem: str, suffix: str = '', first: int = 0) -> Path:
-        names: Iterator[str] = chain(
-            [] if first else [stem], (f'{stem}-{n}' for n in count(first or 2))
-        )
-        paths = (self.run.path / f'{name}{suffix}' for name in names)
-        return next(path for path in paths if not (path.exists() or path.is_symlink()))
+    def _free(self, names: Iterable[str]) -> Path:
+        return next(self.run.path / n for n in names if not os.path.lexists(self.run.path / n))
+
+
+def _numbered(stem: str, suffix: str = '') -> Iterator[str]:
+    yield stem + suffix
+    yield from (f'{stem}-{number}{suffix}' for number in count(2))
 
 
 def _is_being_logged_to(folder: Path) -> bool:
@@ -151,8 +157,9 @@ def _step(file: Path) -> int:
 
 
 def _follow(cfg: Config, old: Path, new: Path) -> None:
+    """A run may start from the weights of the one that it sets aside."""
     for text in {text for text in paths_in(cfg) if text.endswith(old.name)}:
-        if Path(text).expanduser().resolve() == old.resolve():
+        if os.path.realpath(os.path.expanduser(text)) == os.path.realpath(old):
             move_paths(cfg, text, new)
 
 
@@ -160,10 +167,10 @@ def _is_used(folder: Path | None, cfg: Config) -> Any:
     return folder and any(Path(text).is_relative_to(folder) for text in paths_in(cfg))
 
 
-def _says(file: Path, text: str) -> bool:
+def _says(file: Path, cfg: Config) -> bool:
     """Then it is left as it is, with any comments that the user has added."""
     settings = from_text(file.read_text('utf-8-sig'))
-    return settings is not None and to_text(settings) == text
+    return settings is not None and to_text(settings) == to_text(cfg.to_dict())
 
 
 def _have_same_files(first: Path, second: Path) -> bool:

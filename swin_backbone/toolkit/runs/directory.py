@@ -45,7 +45,7 @@ class RunDirectory:
         """The folder of what `--data` prepared."""
         if (index := self._index()) is not None:
             return self._entry(index.get('annotations'))
-        settings = self.config and from_text(self.config.read_text('utf-8'))
+        settings = self.config and from_text(self.config.read_text('utf-8-sig', 'replace'))
         written = settings and self.annotations_as_saved(settings)
         return self._entry(written.name) if written else None
 
@@ -143,7 +143,7 @@ class RunDirectory:
             file
             for file in sorted(self.path.glob('*.py'))
             if {'model', 'work_dir', 'launcher'}
-            <= set(from_text(file.read_text('utf-8', 'replace')) or ())
+            <= set(from_text(file.read_text('utf-8-sig', 'replace')) or ())
         ]
         if len(saved) > 1 and (files := self.checkpoints()):
             name = checkpoint.load(files[-1]).get('meta', {}).get('experiment_name', '')

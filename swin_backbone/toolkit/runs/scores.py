@@ -53,7 +53,7 @@ class TabulatingEvaluator(Evaluator):
 def _can_tabulate(metric: Any) -> bool:
     """mmdet would put scores beside the wrong names if the categories were not in order of id."""
     ids = list(getattr(getattr(metric, '_coco_api', None), 'cats', ()))
-    return getattr(metric, 'classwise', None) is False and ids == sorted(ids)
+    return type(metric).__name__ == 'CocoMetric' and not metric.classwise and ids == sorted(ids)
 
 
 def _tables(messages: list[str]) -> list[str]:

@@ -29,7 +29,7 @@ def damage(file: str | Path) -> str | None:
                 with archive.open(member) as stream:
                     while stream.read(2**20):
                         pass
-    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, NotImplementedError) as error:
+    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError) as error:
         return f'{file} is damaged or cut short ({error})'
     return None
 

@@ -48,6 +48,12 @@ def test_what_is_not_plain_data_is_named_or_spelled_out():
     assert from_text("a = print('code')") is None
 
 
+def test_a_saved_config_that_notepad_has_rewritten_is_read(finished):
+    file, before = finished / 'tiny config.py', load_config(str(finished)).to_dict()
+    file.write_bytes(f'\ufeff# my note\n{file.read_text()}'.replace('\n', '\r\n').encode())
+    assert load_config(str(file)).to_dict() == before
+
+
 def test_names_and_paths_survive_a_run_and_are_never_run(tmp_path, folder):
     names = ['a{{ fileBasename }}', "{{$X:'+str(open('ran','w'))+'", '}}']
     data = folder.rename(tmp_path / "{{ fileExtname }} it's 细胞")

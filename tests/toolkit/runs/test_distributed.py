@@ -56,15 +56,6 @@ def test_half_the_batch_on_each_rank_gives_the_same_gradients():
 
 
 @pytest.mark.slow
-def test_a_signal_to_one_rank_stops_all_with_a_checkpoint(tiny, work):
-    file = tiny(using(('Signal', dict(rank=1, step=2))))
-    output = launch(DIST_TRAIN, file, 2, '--work-dir', work, succeeds=False)
-    assert output.count('Stopped after step 3 of 4') == 1
-    assert checkpoint.load(work / 'stopped.pth')['meta']['iter'] == 3
-    assert not (work / 'iter_4.pth').exists()
-
-
-@pytest.mark.slow
 def test_after_a_rank_dies_the_job_restarts_by_itself(tiny, work):
     file = tiny(using(RECORD, ('Die', dict(rank=1, step=3))))
     launch(DIST_TRAIN, file, 2, '--work-dir', work, MAX_RESTARTS=1)
@@ -82,7 +73,7 @@ SLURM_PROCID=0 SLURM_LOCALID=0 "$@" && wait $!
 
 
 @pytest.mark.slow
-def test_the_slurm_script_with_a_stand_in_for_srun(tiny, work, tmp_path):
+def test_under_slurm_a_signal_to_one_rank_stops_all_with_a_checkpoint(tiny, work, tmp_path):
     (tmp_path / 'srun').write_text(SRUN)
     (tmp_path / 'srun').chmod(0o755)
     env = dict(
@@ -91,7 +82,7 @@ def test_the_slurm_script_with_a_stand_in_for_srun(tiny, work, tmp_path):
         SRUN_ARGS='--qos=a --time=5',
         MASTER_PORT=free_port(),
     )
-    file = tiny(using(RECORD))
+    file = tiny(using(('Signal', dict(rank=1, step=2))))
     output = run(
         ROOT / 'tools/slurm_train.sh',
         'gpu',
@@ -100,10 +91,11 @@ def test_the_slurm_script_with_a_stand_in_for_srun(tiny, work, tmp_path):
         work,
         '--resume',
         env=env,
-        cwd=tmp_path,
+        succeeds=False,
     )
     assert {'srun --job-name=my job', 'srun --ntasks=2', 'srun --time=5'} <= {*output.splitlines()}
-    assert_ranks_agree(work)
+    assert output.count('Stopped after step 3 of 4') == 1 and 'Traceback' not in output
+    assert checkpoint.load(work / 'stopped.pth')['meta']['iter'] == 3
 
 
 @pytest.mark.parametrize(

@@ -48,7 +48,7 @@ train_dataloader, val_dataloader, test_dataloader = (
 val_evaluator = test_evaluator = dict(type='IoUMetric')
 train_cfg = dict(type='IterBasedTrainLoop', max_iters=4, val_interval=100)
 val_cfg, test_cfg = dict(), dict()
-optim_wrapper = dict(type='OptimWrapper', optimizer=dict(type='AdamW', lr=0.01))
+optim_wrapper = dict(type='OptimWrapper', optimizer=dict(type='AdamW', lr=0.01, weight_decay=0))
 param_scheduler = [
     dict(type='LinearLR', start_factor=0.5, by_epoch=False, end=2),
     dict(type='CosineAnnealingLR', by_epoch=False),
