@@ -94,7 +94,7 @@ def _is_point(part: Any) -> bool:
 def _flat(polygon: list[Any]) -> array:
     if isinstance(polygon[0], list):
         polygon = [value for x, y in polygon for value in (x, y)]
-    return array('d', list(map(float, polygon)))
+    return array('d', list(map(float, polygon)) if isinstance(polygon[0], str) else polygon)
 
 
 def _coco() -> Any:

@@ -63,9 +63,10 @@ def prepare(
         checks.check_batch(cfg, len(data.measured))
         if fit_images:
             bands.fit_for_training(cfg, data, pipeline, is_new_data=is_given)
-        sizes = data.image_sizes
-        median = tuple(np.median(sizes, 0).astype(int).tolist())
-        cfg.image_sizes = dict(median=median, largest=tuple(sizes.max(0).tolist()))
+        if is_given or 'image_sizes' not in cfg:
+            sizes = data.image_sizes
+            median = tuple(np.median(sizes, 0).astype(int).tolist())
+            cfg.image_sizes = dict(median=median, largest=tuple(sizes.max(0).tolist()))
     elif fit_images and is_usual_loader(pipeline[0]):
         bands.fit_for_scoring(cfg, data)
     report(data)

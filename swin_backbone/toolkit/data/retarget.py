@@ -102,7 +102,8 @@ def set_class_count(model: Any, classes: Sequence[str]) -> None:
     count = len(classes)
     counts = dict(num_classes=count, num_things_classes=count, num_stuff_classes=0)
     for part in dicts_in(model):
-        if 'num_classes' in part and part.get('out_channels') == part['num_classes']:
+        widths = (part.get('num_classes'), 1 if count > 2 else -1)  # one output serves two classes
+        if 'num_classes' in part and part.get('out_channels', 0) in widths:
             part['out_channels'] = count
         part.update({key: value for key, value in counts.items() if key in part})
         for loss in dicts_in([part.get('loss_cls'), part.get('loss_decode')]):

@@ -36,6 +36,12 @@ def test_one_file_is_split_alike_wherever_it_is(one_file, work, tmp_path, log):
     assert sorted(item.path.name for item in read_data(moved).splits['val']) == val
 
 
+def test_one_file_takes_the_images_of_the_split_that_it_names(folder):
+    move(folder, 'val.json', 'my_val.json')
+    data = read_data(folder / 'my_val.json', scoring=True)
+    assert {item.path.parent for item in data.items} == {folder / 'images/val'}
+
+
 def test_every_class_stays_in_train(one_file):
     def one_class_an_image(content):
         content['categories'] += [dict(id=10 + n, name=f'rare {n}') for n in range(7)]

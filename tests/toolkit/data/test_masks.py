@@ -108,6 +108,11 @@ def test_a_data_sets_own_reduce_zero_label_holds(folder, labels, work):
     assert cfg.model.decode_head.num_classes == 2
 
 
+def test_one_output_gives_way_to_one_for_each_of_three_classes(folder, work):
+    cfg = pointed(SEGMENTER, folder, SEGMENTS, work, {'model.decode_head.out_channels': 1})
+    assert cfg.model.decode_head.out_channels == 3
+
+
 def test_scoring_matches_classes_by_name(folder, labels, work):
     trained = ['background', *CLASSES[::-1]]
     cfg = pointed(SEGMENTER, folder, SEGMENTS, work, training=False, trained_classes=trained)

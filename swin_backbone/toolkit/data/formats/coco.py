@@ -103,7 +103,7 @@ def _shape(entry: dict[str, Any]) -> Any:
         outline=compact(entry.get('segmentation')),
         area=float(entry.get('area') or 0),
         is_crowd=flag(entry.get('iscrowd')) or flag(entry.get('ignore')),
-        extra={key: entry[key] for key in sorted(entry.keys() - _USUAL)} or None,
+        extra=None if entry.keys() <= _USUAL else {k: entry[k] for k in entry if k not in _USUAL},
     )
 
 
@@ -114,6 +114,7 @@ def _id(given: Any) -> str:
 
 def _locate(tree: Tree, file: Path, split: str, items: list[Item]) -> Path:
     """Gives each item its whole path, and returns the folder that the names start from."""
+    split = split_named(file.name) or split  # a file given alone may be of any split
     root, own_names = tree.root, (file.stem.removeprefix('instances_'), *SPLITS[split])
     folders = [parent / name for name in own_names for parent in (root / 'images', root)]
     folders += [file.parent / 'images', file.parent, root / 'images', root]
@@ -123,7 +124,7 @@ def _locate(tree: Tree, file: Path, split: str, items: list[Item]) -> Path:
     for item in items:
         name, item.path = item.path, Path(os.path.normpath(folder / item.path))
         if not os.path.isfile(item.path):
-            splits = (None, split, split_named(*name.parts[-2:-1]), split_named(file.name))
+            splits = (None, split, split_named(*name.parts[-2:-1]))
             found = [path for path in tree.named(str(name)) if tree.split_of(path) in splits]
             if len(found) > 1:
                 raise UsageError(f'{file} lists {name}, which could be any of {some(found)}')

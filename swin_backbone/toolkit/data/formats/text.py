@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import math
 import re
@@ -54,7 +55,13 @@ def json_of(file: Path, object_hook: Any = None) -> Any:
         raise ValueError(f'it is nested more than {limits.NESTING} levels deep, the limit')
     text = content.decode(json.detect_encoding(content))
     del content
-    return json.loads(text, object_hook=object_hook)
+    was_collecting = gc.isenabled()
+    gc.disable()  # it would search millions of new objects again and again, and find no garbage
+    try:
+        return json.loads(text, object_hook=object_hook)
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 def check_count(annotations: int, source: Path) -> None:
