@@ -30,7 +30,7 @@ class _Help(argparse.RawDescriptionHelpFormatter):
         return f'{text} (default: {shown.replace("%", "%%")})'
 
 
-def main(argv: Sequence[str] | None = None) -> None:
+def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog='swin-backbone')
     parser.add_argument('--version', action='version', version=__version__)
     commands = parser.add_subparsers(dest='command', required=True, metavar='COMMAND')
@@ -40,13 +40,16 @@ def main(argv: Sequence[str] | None = None) -> None:
             name,
             help=module.__doc__,
             description=module.__doc__,
-            epilog=f'example:\n  {getattr(module, "EXAMPLE", "")}',
+            epilog=f'example:\n  {module.EXAMPLE}',
             formatter_class=_Help,
         )
         command.set_defaults(run=module.run)
         module.add_arguments(command)
-    args = parser.parse_args(argv)
+    return parser
 
+
+def main(argv: Sequence[str] | None = None) -> None:
+    args = build_parser().parse_args(argv)
     # What OpenMMLab does with newer libraries is nothing that a user can change.
     warnings.filterwarnings('ignore', category=FutureWarning)
     warnings.filterwarnings('ignore', 'pkg_resources is deprecated')
