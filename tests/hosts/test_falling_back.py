@@ -57,14 +57,18 @@ def test_a_version_whose_block_computes_something_else(host, monkeypatch, steps,
 def test_the_probe_sees_small_differences_in_a_new_model(how, monkeypatch, steps, warnings):
     """Zero biases and unit norms, as a model has before it is trained or loaded, hide some."""
     library = pytest.importorskip('timm.models.swin_transformer')
-    block, mask, attn = (b := library.SwinTransformerBlock), b.get_attn_mask, b._attn
-    pad, rand = nn.functional.pad, torch.rand
+    block, rand = library.SwinTransformerBlock, torch.rand
+    mask, attn = block.get_attn_mask, block._attn
+
+    def pad(x):
+        return nn.functional.pad(x, (0, 0, 0, -x.shape[2] % 4))
+
     name, new = {
         'mask': ('get_attn_mask', lambda s, x: None if (m := mask(s, x)) is None else m / 20),
         'gradient': ('_attn', lambda s, x: attn(s, x.detach())),
         'draw': ('_attn', lambda s, x: attn(s, x) + 0 * rand(1)),
-        'padding': ('_attn', lambda s, x: attn(s, pad(x, (0, 0, 0, -x.shape[2] % 4)))[:, :, : x.shape[2]]),
-    }[how]  # fmt: skip
+        'padding': ('_attn', lambda s, x: attn(s, pad(x))[:, :, : x.shape[2]]),
+    }[how]
     monkeypatch.setattr(block, name, as_released(library, new))
     model = accelerate(block(32, (16, 16), window_size=4, shift_size=2, dynamic_mask=True))
     model(torch.randn(1, 5, 5, 32))
