@@ -134,11 +134,12 @@ def with_lora(model, targets='all-linear'):
 
 
 @pytest.mark.parametrize(
-    'host, is_first',
+    'host, accelerates_first',
     [*((host, False) for host in HOSTS), ('transformers', True), ('timm-v2', True)],
 )
-def test_lora_with_dropout_on_every_linear_layer(host, is_first, steps):
-    fast = with_lora(accelerate(build(host))) if is_first else accelerate(with_lora(build(host)))
+def test_lora_with_dropout_on_every_linear_layer(host, accelerates_first, steps):
+    first, second = (accelerate, with_lora) if accelerates_first else (with_lora, accelerate)
+    fast = second(first(build(host)))
     right = with_lora(build(host))
     assert_alike(fast, right)
     # torchvision reads the weights of qkv and proj without calling them, and so their adapters.
