@@ -45,6 +45,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from ..toolkit.runs.terminal import quiet_terminal
+
+    with quiet_terminal():
+        _export(args)
+
+
+def _export(args: argparse.Namespace) -> None:
     from ..toolkit.config import load_config
     from ..toolkit.runs.outputs import check_outputs
     from ..toolkit.runs.trained import open_trained

@@ -47,6 +47,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from ..toolkit.runs.terminal import quiet_terminal
+
+    with quiet_terminal():
+        _infer(args)
+
+
+def _infer(args: argparse.Namespace) -> None:
     from ..toolkit.prediction import Predictor
     from ..toolkit.prediction.folder import write_predictions
 

@@ -12,11 +12,12 @@ import numpy as np
 import torch
 from mmengine.evaluator import Evaluator
 from mmengine.structures import InstanceData, PixelData
-from rich.progress import track
+from tqdm import tqdm
 
 from ..config_tree import dicts_in
 from ..prediction.datasets import open_dataset, spread
 from ..prediction.model import TrainedModel, scope_of
+from ..runs.terminal import prints_to_log
 from .preparation import graph_input
 from .runtime import Runtime
 
@@ -36,7 +37,7 @@ def compare(
     indices = spread(len(dataset or unlabelled), MOST_IMAGES)
     seconds: dict[str, list[float]] = {name: [] for name in runtimes}
     ids = []
-    for index in track(indices, 'Comparing', transient=True):
+    for index in tqdm(indices, 'Comparing', leave=False, disable=None):
         sample = dataset[index]['data_samples'] if dataset else None
         image = graph_input(model, sample.img_path if dataset else unlabelled[index])
         ids.append(sample.get('img_id') if dataset else None)
@@ -65,7 +66,7 @@ def _evaluator(model: TrainedModel, dataset: Any) -> Evaluator:
     for part in dicts_in(settings):
         for option in _WRITING_OPTIONS:  # they would write over the run's own results
             part.pop(option, None)
-    with scope_of(model.cfg):
+    with scope_of(model.cfg), prints_to_log():
         evaluator = Evaluator(settings['metrics'] if 'metrics' in settings else settings)
     evaluator.dataset_meta = dataset.metainfo
     return evaluator
@@ -84,7 +85,7 @@ def _scores(evaluator: Evaluator, ids: list[Any]) -> dict[str, float]:
     for metric in evaluator.metrics:
         if hasattr(metric, 'img_ids'):  # COCO's would count the images left out as missed
             metric.img_ids = ids
-    scores = {
-        key.rpartition('/')[2]: float(value) for key, value in evaluator.evaluate(len(ids)).items()
-    }
+    with prints_to_log():
+        found = evaluator.evaluate(len(ids))
+    scores = {key.rpartition('/')[2]: float(value) for key, value in found.items()}
     return {name: scores[name] for name in _HEADLINES if name in scores} or scores

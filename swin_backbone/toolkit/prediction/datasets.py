@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import io
 import os
+from contextlib import redirect_stdout
 from typing import Any
 
 from mmengine.config import Config
@@ -15,7 +17,7 @@ from .model import scope_of
 def open_dataset(cfg: Config, split: str, **overrides: Any) -> Any:
     """None if the config has no such split, or its files cannot be opened."""
     try:
-        with scope_of(cfg):
+        with scope_of(cfg), redirect_stdout(io.StringIO()):  # pycocotools prints
             part = leaf_datasets(cfg[f'{split}_dataloader'].dataset)[0]
             dataset = DATASETS.build(dict(part, **overrides))
         return dataset if os.path.isfile(dataset.get_data_info(0)['img_path']) else None

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
-from rich.progress import track
+from tqdm import tqdm
 
 from ... import log
 from ...errors import UsageError
@@ -44,7 +44,7 @@ def write_predictions(
     results = CocoResults(images, predictor.classes, coco_ids) if coco else None
 
     failures = []
-    for image in track(images, 'Predicting'):
+    for image in tqdm(images, 'Predicting', leave=False, disable=None):
         try:
             pixels = model.read(image)
             layout = tiles.layout(pixels.shape[:2], predictor._tiling(pixels.shape[:2]))
