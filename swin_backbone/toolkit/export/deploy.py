@@ -90,5 +90,5 @@ def _table(figures: Figures) -> str:
     """A score that is absent is 0: COCO's evaluator gives none to a model that finds nothing."""
     columns = list(figures['fp32'])
     rows = [['', *columns]]
-    rows += [[name, *(f'{row.get(c, 0):.4g}' for c in columns)] for name, row in figures.items()]
+    rows += [[name, *(f'{row.get(c, 0):#.4g}' for c in columns)] for name, row in figures.items()]
     return '\n'.join(f'{name:6}' + ''.join(f'{x:>11}' for x in cells) for name, *cells in rows)
