@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 from mmengine.config import Config
 from mmengine.utils import digit_version
@@ -72,10 +71,8 @@ def fit_schedule(cfg: Config, plan: Plan, steps: int, lr: float, device: Device)
         cfg[f'{split}_dataloader'].num_workers = 4 if device.is_gpu else 0
     cfg.train_cfg.update(max_iters=steps, val_interval=math.ceil(steps / device.validations))
     cfg.default_hooks.checkpoint.interval = 1000 if device.is_gpu else 200
-    warm_up: Any = cfg.param_scheduler[0]
-    warm_up.end = min(steps // 15, 500)
-    if warm_up.end < 2:
-        del cfg.param_scheduler[0]
+    warm_up = min(steps // 15, 500)
+    cfg.param_scheduler[0].update(dict(end=warm_up) if warm_up > 1 else dict(start_factor=1.0))
     cfg.optim_wrapper.optimizer.lr = lr
     if not device.is_gpu and digit_version(torch_version) >= digit_version('2.4'):
         cfg.optim_wrapper.optimizer.fused = True

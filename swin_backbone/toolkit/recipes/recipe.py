@@ -15,7 +15,7 @@ from .fit import fit_images, fit_model, fit_schedule
 from .flags import Amendment, Flags
 from .measure import Measures, measure_boxes, measure_regions
 from .plan import NARROW, WIDE, Device, Plan, make_plan, this_device
-from .schedule import warm_up_end
+from .schedule import warm_up_end, warn_of_long_warm_up
 from .weights import Weights, match_backbone, set_weights
 
 RECIPES = dict(boxes='faster-rcnn', instances='mask-rcnn', semantic='upernet')
@@ -68,6 +68,7 @@ def fit_recipe(
         )
         table = ''.join(f'\n  {name + ":":12}{text}' for name, text in lines.items())
         log.info(f'Chosen for this data, on a {"GPU" if device.is_gpu else "CPU"}:{table}')
+        warn_of_long_warm_up(cfg)
         if plan.small < _LEAST_VISIBLE and plan.size:
             log.warning(
                 f'At this size the small objects are {plan.small:.0f} px across, and may be '

@@ -1,5 +1,8 @@
 """`swin-backbone train` without a config, and its flags with one, on real models."""
 
+import json
+import shutil
+
 import pytest
 import torch
 
@@ -11,7 +14,7 @@ from swin_backbone.toolkit.recipes.recipe import fit_recipe, recipe_file
 from swin_backbone.toolkit.runs.trained import open_trained
 
 from ...docs.pages import commands
-from ...helpers import command, refusal, small
+from ...helpers import ROOT, command, free_port, python, refusal, small
 from ...openmmlab.models import build, labelled_batch
 
 BRIEFLY = ('--epochs', 1, '--batch', 4)
@@ -100,6 +103,32 @@ def test_flags_and_options_win_over_the_plan(folder):
         assert [step.scale for step in steps if 'Resize' in step.type] == [(96, 96)]
 
 
+def test_the_cap_on_detections_follows_the_data(folder):
+    content = json.loads((folder / 'train.json').read_text())
+    first = content['annotations'][0]
+    for i in range(190):
+        box = [2 * (i % 20), 3 * (i // 20), 16, 16]
+        content['annotations'].append(dict(first, id=100 + i, bbox=box))
+    (folder / 'train.json').write_text(json.dumps(content))
+    testing = fitted(folder, 'boxes').model.test_cfg
+    assert testing.rcnn.max_per_img == 300 < testing.rpn.max_per_img
+
+
+def test_outlines_alone_serve_a_segmenter(folder):
+    from_masks = fitted(folder, 'semantic')
+    shutil.rmtree(folder / 'labels')
+    assert fitted(folder, 'semantic').test_pipeline == from_masks.test_pipeline
+
+
+@pytest.mark.slow
+def test_two_processes_share_an_epoch(folder, weights, work):
+    launch = ('-m', 'torch.distributed.run', '--nproc-per-node=2', f'--master-port={free_port()}')
+    options = ('--weights', weights, '--work-dir', work, '--epochs', 1, '--launcher', 'pytorch')
+    output = python(*launch, '-m', 'swin_backbone', 'train', '--data', folder, *options)
+    assert output.count('2 steps of 2 images (1.0 epochs)') == 1
+    assert trained(work)[0].train_cfg.max_iters == 2
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize('task', ['instances', 'semantic'])
 def test_the_model_for_a_gpu_computes_a_loss(task, folder, weights):
@@ -146,3 +175,13 @@ def test_the_manuals_example(imagenet, voc, tmp_path, monkeypatch, capsys):
     assert f'tensors loaded from {imagenet}' in printed(capsys)
     command(*test)
     assert 'square' in printed(capsys)
+
+
+@pytest.mark.slow
+def test_the_manuals_example_with_a_config(imagenet, folder, work, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    few = ['model.train_cfg.rcnn.sampler.num=8', 'model.test_cfg.rpn.max_per_img=8']
+    shorter = ('--weights', imagenet, '--size', 64, '--epochs', 1, '--cfg-options', *few)
+    command(*commands('finetune.md', 'sh')[-1], '--data', folder, '--work-dir', work, *shorter)
+    cfg, _ = trained(work)
+    assert cfg.train_cfg.max_epochs == 1 and cfg.test_pipeline[1].scale == (64, 64)

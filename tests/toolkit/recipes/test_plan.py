@@ -17,7 +17,9 @@ AERIAL = Measures(300, 4000, 3000, 4000, small=0.005, large=0.03)
 def test_boxes_are_measured_against_their_own_image():
     images = np.array([[100, 50], [400, 800], [400, 300]])
     found = measure_boxes(images, np.array([[5.0, 20], [160, 40]]), np.array([0, 1]), 1)
-    assert found == Measures(3, 400, 300, 800, 0.1, 0.1, elongation=4, most_objects=1, empty_images=1)
+    assert found == Measures(
+        3, 400, 300, 800, 0.1, 0.1, elongation=4, most_objects=1, empty_images=1
+    )
 
 
 def test_a_regions_size_is_its_side():
