@@ -64,10 +64,11 @@ class Claim:
     def settle_annotations(self, cfg: Config) -> None:
         """Once they are written. A run has its own, and keeps those it has if they are the same."""
         new, old = self.annotations, self.run.annotations
-        source = cfg.filename and RunDirectory.of_config(cfg.filename)
-        if new and not new.exists() and source and _is_used(source.annotations, cfg):
-            shutil.copytree(source.annotations, new)
-            move_paths(cfg, source.annotations, new)
+        source = RunDirectory.of_config(cfg.filename)
+        theirs = source.annotations if source and source.path != self.run.path else None
+        if new and theirs and not new.exists() and _is_used(theirs, cfg):
+            shutil.copytree(theirs, new)
+            move_paths(cfg, theirs, new)
         if new is None or not new.exists():
             self.annotations = old if _is_used(old, cfg) else None
         elif old and _have_same_files(old, new):
@@ -88,7 +89,8 @@ class Claim:
             doomed.append(run.path / BEST)
         kept = saved if is_indexed and saved and _says(saved, cfg) else None
         if not kept:
-            doomed += filter(None, [saved, run.annotations != self.annotations and run.annotations])
+            replaced = run.annotations if run.annotations != self.annotations else None
+            doomed += filter(None, [saved, replaced])
         self._set_aside(doomed, cfg)
         if os.path.exists(resumed):
             _write(run.path / POINTER, os.path.abspath(resumed))

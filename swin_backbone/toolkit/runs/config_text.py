@@ -27,7 +27,7 @@ class ExactConfig(Config):
     @classmethod
     def of(cls, cfg: Config, filename: str | None = None) -> ExactConfig:
         exact = cls.__new__(cls)
-        vars(exact).update(vars(cfg.copy()), _filename=filename or cfg.filename)
+        exact.__dict__.update(vars(cfg.copy()), _filename=filename or cfg.filename)
         return exact
 
     @property

@@ -69,7 +69,9 @@ def train(
         live.resume = resumption is not None
 
         def begin() -> Path:
-            return on_first_rank(lambda: claim.begin(saved, resumption and resumption.file))
+            return on_first_rank(
+                lambda: claim.begin(saved, resumption.file if resumption else None)
+            )
 
         if 'runner_type' in live:  # it saves its config as it is built
             runner = _build_runner(live, str(begin()))

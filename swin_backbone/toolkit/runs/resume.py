@@ -71,7 +71,7 @@ def _latest(run: RunDirectory) -> str | None:
     found = first_whole(run.checkpoints())
     if found is None and run.pointer:
         raise CheckpointError(f'{run.path / POINTER} names {run.pointer!r}, which does not exist')
-    return found and str(found)
+    return str(found) if found else None
 
 
 def read_meta(file: str) -> dict[str, Any]:

@@ -132,7 +132,9 @@ def _shortened(text: str) -> str:
     return text if len(text) <= _MOST_LETTERS else f'{text[:_MOST_LETTERS]}... (more in the log)'
 
 
-def _log_warning(message: Any, category: type, filename: str, lineno: int, *_: Any) -> None:
+def _log_warning(
+    message: Any, category: type, filename: str, lineno: int, file: Any = None, line: Any = None
+) -> None:
     is_routine = _LIBRARIES.intersection(Path(filename).parts)
     text = f'{message} ({category.__name__} at {filename}:{lineno})'
     print_log(text, 'current', logging.INFO if is_routine else logging.WARNING)
