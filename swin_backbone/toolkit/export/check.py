@@ -65,7 +65,7 @@ def _agreement(right: Prediction, found: dict[str, np.ndarray]) -> tuple[int, in
     """How many pixels or objects are the same in both, and how many there are."""
     if right.label_map is not None:
         return _same_pixels(right.label_map, found['label_map'])
-    same = set()
+    same: set[int] = set()
     for i, (box, score, label) in enumerate(zip(right.boxes, right.scores, right.labels)):
         is_near = np.abs(found['boxes'] - box).max(1) <= BOX_TOLERANCE * max(
             1, max(right.shape) / 1000

@@ -135,7 +135,8 @@ def _pool(extractor: Any, maps: Sequence[Tensor], boxes: Tensor) -> Tensor:
         options = layer.output_size, layer.spatial_scale, layer.sampling_ratio, layer.aligned
         pooled.append(roi_align(x, rois[F.pad(rows, (0, 1))], *options))
         places.append(F.pad(rows.float(), (0, 1), value=2.0**24))  # spares sort last
-    order = torch.cat(places).topk(size_of(boxes, (0,))[0], largest=False)[1]
+    count: Any = size_of(boxes, (0,))[0]
+    order = torch.cat(places).topk(count, largest=False)[1]
     return torch.cat(pooled)[order]
 
 

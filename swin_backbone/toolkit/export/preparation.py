@@ -62,8 +62,8 @@ class Preparation(nn.Module):
             low, high = torch.tensor([self.scaling.low, self.scaling.high])[..., None, None]
             x = ((x - low) * (255 / (high - low))).nan_to_num(0.0, 255.0, 0.0)
         for resize in self.resizes:
-            height, width = _resized(size_of(x), resize).unbind()
-            x = F.interpolate(x, (height, width), mode='bilinear', align_corners=False)
+            size: Any = _resized(size_of(x), resize).unbind()
+            x = F.interpolate(x, size, mode='bilinear', align_corners=False)
             x = (x + 0.5).floor() if self.rounds else x
         return x
 

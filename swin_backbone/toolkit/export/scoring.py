@@ -38,7 +38,7 @@ def compare(
     seconds: dict[str, list[float]] = {name: [] for name in runtimes}
     ids = []
     for index in tqdm(indices, 'Comparing', leave=False, disable=None):
-        sample = dataset[index]['data_samples'] if dataset else None
+        sample: Any = dataset[index]['data_samples'] if dataset else None
         image = graph_input(model, sample.img_path if dataset else unlabelled[index])
         ids.append(sample.get('img_id') if dataset else None)
         for name, runtime in runtimes.items():  # in turn, so that both meet the same load

@@ -26,7 +26,8 @@ def open_dataset(cfg: Config, split: str, **overrides: Any) -> Any:
 
 
 def image_paths(cfg: Config, split: str, most: int) -> list[str]:
-    dataset = open_dataset(cfg, split, pipeline=[]) or []
+    if (dataset := open_dataset(cfg, split, pipeline=[])) is None:
+        return []
     return [dataset.get_data_info(i)['img_path'] for i in spread(len(dataset), most)]
 
 

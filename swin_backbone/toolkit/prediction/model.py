@@ -123,7 +123,8 @@ def _classes(content: dict, dataset: Any, module: Any, source: str) -> tuple[str
     names = classes_of(content)
     if not names:
         log.once(logging.WARNING, f"{source} does not name its classes, so the config's are used")
-        names = classes_of(dict(meta=DATASETS.build(dict(dataset, lazy_init=True)).metainfo))
+        unopened = DATASETS.build(dict(dataset, pipeline=[], lazy_init=True))
+        names = classes_of(dict(meta=unopened.metainfo))
     counts = [getattr(part, 'num_classes', None) for part in module.modules()]
     count = max([n for n in counts if isinstance(n, int)], default=0)
     if getattr(module, 'out_channels', None) == 1:  # one logit, for label 1 against label 0

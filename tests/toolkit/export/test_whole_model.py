@@ -205,6 +205,7 @@ def test_what_cannot_be_exported_is_named(options, message, runs, tmp_path):
     assert not snapshot(tmp_path)
 
 
+@pytest.mark.slow
 def test_without_its_data_a_run_needs_images(runs, tmp_path, capsys):
     arguments = ('export', runs.segmenter, tmp_path / 'a.onnx', '--precision', 'int8')
     assert '--whole-model' in refusal(*arguments)

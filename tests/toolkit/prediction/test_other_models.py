@@ -41,7 +41,9 @@ def test_infer_lists_what_mmdet_finds(file, save, tmp_path, work):
 
     command('infer', config, weights, image, '--out-dir', work, '--score-thr', 0, '--features')
     objects = json.loads((work / 'a.json').read_text())['objects']
-    right = inference_detector(init_detector(config, weights, device='cpu'), str(image))
+    model = init_detector(config, weights, palette='random', device='cpu')
+    del model.cfg.test_dataloader.dataset.pipeline[2]  # loads labels, and may need panopticapi
+    right = inference_detector(model, str(image))
     right = right.pred_instances[right.pred_instances.scores > 0]
     assert len(objects) == len(right) > 0 and ('mask' in objects[0]) == ('masks' in right)
     assert [found['score'] for found in objects] == pytest.approx(
