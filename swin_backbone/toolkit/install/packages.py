@@ -19,7 +19,7 @@ _PACKAGES = {
     'tqdm': 'tqdm',  # our own commands show progress, and read images and labels, with these four
     'tifffile': 'tifffile',
     'imagecodecs': 'imagecodecs',
-    'supervision': 'supervision',
+    'supervision': 'supervision==0.34.1',
     'huggingface_hub': 'huggingface_hub',  # and `train --data` fetches its weights with these two
     'safetensors': 'safetensors',
     'wheel': 'wheel',
