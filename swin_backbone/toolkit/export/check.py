@@ -71,7 +71,7 @@ def _agreement(right: Prediction, found: dict[str, np.ndarray]) -> tuple[int, in
             1, max(right.shape) / 1000
         )
         is_near &= (np.abs(found['scores'] - score) <= SCORE_TOLERANCE) & (found['labels'] == label)
-        for j in set(np.flatnonzero(is_near)) - same:
+        for j in set(np.flatnonzero(is_near).tolist()) - same:
             if right.masks is None or _is_same_mask(right.masks[i], found['masks'][j]):
                 same.add(j)
                 break

@@ -50,7 +50,7 @@ def draw(pixels: np.ndarray, found: Prediction) -> Image.Image:
 
 def colour(index: int) -> Colour:
     """Steps of the golden angle keep neighbouring indices far apart in hue."""
-    return tuple(round(255 * c) for c in colorsys.hsv_to_rgb((0.3 + index * 0.382) % 1, 0.85, 1))
+    return tuple(round(255 * c) for c in colorsys.hsv_to_rgb((0.5 - index * 0.382) % 1, 0.85, 1))
 
 
 def _outline(canvas: np.ndarray, found: Prediction, line: int) -> None:

@@ -1,5 +1,6 @@
 """`export --whole-model`: one file from pixels to answers, in two runtimes."""
 
+import copy
 import functools
 import json
 import re
@@ -9,6 +10,7 @@ import numpy as np
 import onnx
 import pytest
 import torch
+from mmengine.config import Config
 from PIL import Image
 
 from swin_backbone.toolkit import openvino_runtime
@@ -21,7 +23,8 @@ from swin_backbone.toolkit.prediction.tiles import iou
 from swin_backbone.toolkit.runs.trained import open_trained
 
 from ...docs.pages import blocks, commands
-from ...helpers import command, python, refusal
+from ...helpers import ROOT, command, python, randomise, refusal
+from ...openmmlab.models import build, narrow
 from ..prediction.scenes import CLASSES, scene, snapshot, with_one_logit, worst_recall
 
 IMAGES = [scene(100)[0], scene(1, (101, 37))[0], scene(2, (45, 90))[0]]
@@ -113,6 +116,24 @@ def test_other_models_and_pipelines(kind, code, zoom, runs, tmp_path):
     images = [x.repeat(zoom[0], 0).repeat(zoom[1], 1) for x in images]
     for runtime in (in_onnxruntime, in_openvino):
         assert_follows(runtime(tmp_path / 'a.onnx'), Predictor(*source), images)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    'name', ['mmdet/mask-rcnn_swinv2-t_1x_coco', 'mmseg/upernet_swin-t_160k_ade20k']
+)
+def test_shipped_configs_of_four_stages(name, runs, save, tmp_path, capsys):
+    cfg = narrow(Config.fromfile(ROOT / f'configs/{name}.py'))
+    cfg.test_dataloader.dataset.pipeline[1].scale = (160, 120)
+    if 'roi_head' in cfg.model:
+        cfg.model.test_cfg.rpn.max_per_img = 20
+        cfg.model.test_cfg.rcnn.update(score_thr=0, max_per_img=5)
+    weights = save(dict(state_dict=randomise(build(copy.deepcopy(cfg))).state_dict()))
+    cfg.dump(config := str(tmp_path / 'config.py'))
+    command(
+        'export', config, weights, tmp_path / 'a.onnx', '--whole-model', '--images', runs.images
+    )
+    assert re.search(r'OpenVINO agrees on [1-9]', capsys.readouterr().out)
 
 
 @pytest.mark.parametrize('keep_ratio', [True, False])
