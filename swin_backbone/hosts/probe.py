@@ -121,7 +121,7 @@ def _agree(ours: Any, right: Any) -> bool:
 
 
 def _twin(module: nn.Module, window: Pair) -> Any:
-    twin = object.__new__(host_class(module))
+    twin: nn.Module = object.__new__(host_class(module))
     nn.Module.__init__(twin)
     for name, child in members(module).items():
         twin.add_module(name, None if child is None else _twin(child, window))

@@ -47,7 +47,8 @@ class _Layer(Adapter):
                 is_maps = name == 'output_attentions'
                 raise NotFusable(_ASKED_FOR_MAPS if is_maps else f'it is given {name}')
         x, shift = as_map(hidden_states, input_dimensions), int(block.shift_size)
-        windows = Windows(*x.shape[1:3], self.window(block), (shift, shift), masked=self.masked)
+        size, masked = self.window(block), self.masked
+        windows = Windows(x.shape[1], x.shape[2], size, (shift, shift), masked=masked)
         x = branches.run_block(self.engine, x, *self.read(block, windows))
         return x.flatten(1, 2), *self.other_results
 

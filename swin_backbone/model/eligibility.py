@@ -24,7 +24,7 @@ class NotFusable(Exception):
 
 def plain(parent: Any, name: str, *kinds: type) -> Any:
     """The submodule `name`, if it is exactly one of `kinds`, unwatched and unpatched."""
-    module = members(parent).get(name)
+    module: Any = members(parent).get(name)
     if type(module) not in kinds:
         raise NotFusable(f'{_label(parent, name)} is a {_class_name(module, kinds)}')
     if has_hooks(module):

@@ -1,13 +1,16 @@
 """The models that are built on a host's Swin, each small, and one with released weights."""
 
 import copy
+from pathlib import Path
 
 import pytest
 import torch
+from mmengine.config import Config
+from mmengine.optim import build_optim_wrapper
 
 from swin_backbone import accelerate
 
-from ..helpers import assert_steps_close, photograph, randomise, step
+from ..helpers import assert_steps_close, photograph, randomise, relative_error, step
 from .models import Maps, assert_accelerates, images, transformers_config
 
 FOUR_STAGES = dict(embed_dim=16, depths=[2, 2, 2, 2], num_heads=[1, 1, 2, 2])
@@ -110,6 +113,28 @@ def test_torchvisions_classifiers(name, steps, warnings):
         right = model(image[..., :150, :200])
         torch.testing.assert_close(accelerate(model)(image[..., :150, :200]), right)
     assert steps.count('Branch') == 24 and steps.count('Patches') == 4 and not warnings
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    'toolbox, name',
+    [
+        ('mmdet', 'mask-rcnn_swin-t-p4-w7_fpn_1x_coco'),
+        ('mmseg', 'swin-tiny-patch4-window7-in1k-pre_upernet_8xb2-160k_ade20k-512x512'),
+    ],
+)
+def test_a_training_step_of_a_config_that_openmmlab_ships(toolbox, name, steps, warnings):
+    folder = Path(pytest.importorskip(toolbox).__file__).parent / '.mim/configs/swin'
+    from ..openmmlab import models
+
+    cfg, results = models.narrow(Config.fromfile(folder / f'{name}.py')), []
+    for model in (accelerate(models.build(cfg)), models.build(cfg)):
+        optimizer = build_optim_wrapper(model, cfg.optim_wrapper)
+        results.append(models.training_step(model, optimizer, models.labelled_batch(cfg)))
+    (our_losses, our_gradient), (losses, gradient) = results
+    assert our_losses == pytest.approx(losses, rel=1e-4, abs=1e-5)
+    assert gradient.any() and relative_error(our_gradient, gradient) < 1e-2
+    assert steps.count('Branch') == 16 and steps.count('Patches') == 4 and not warnings
 
 
 def test_the_released_swin_t_gives_the_same_logits_on_a_photograph(imagenet, steps, warnings):
