@@ -123,7 +123,7 @@ def _rescale(pipelines: Any, size: int, factor: float, zoom: float) -> None:
 
 
 def _zoom(pipelines: Any) -> float:
-    zooms = [step.get('scale_factor') or 1 for step in _resizes(pipelines)]
+    zooms: list[Any] = [step.get('scale_factor') or 1 for step in _resizes(pipelines)]
     return max((max(zoom) if _is_pair(zoom) else zoom for zoom in zooms), default=1)
 
 

@@ -103,6 +103,22 @@ def test_flags_and_options_win_over_the_plan(folder):
         assert [step.scale for step in steps if 'Resize' in step.type] == [(96, 96)]
 
 
+def test_the_backbone_takes_the_architecture_of_the_weights(voc, save):
+    start = small(version=2, depths=(1, 1, 3, 1), window_size=4)
+    cfg = fitted(voc, weights=save(start.state_dict()))
+    backbone = build(cfg).backbone
+    assert cfg.model.backbone.version == 2 and cfg.model.backbone.window_size == 4
+    assert [len(stage.blocks) for stage in backbone.stages] == [1, 1, 3, 1]
+
+
+@pytest.mark.slow
+def test_a_copy_of_a_runs_config_trains(voc, weights, work, tmp_path):
+    command('train', '--data', voc, '--weights', weights, '--work-dir', work, *BRIEFLY)
+    copy = shutil.copy(work / 'faster-rcnn.py', tmp_path / 'mine.py')
+    command('train', copy, '--data', voc, '--work-dir', tmp_path / 'next', '--epochs', 2)
+    assert trained(tmp_path / 'next')[0].train_cfg.max_iters == 2
+
+
 def test_the_cap_on_detections_follows_the_data(folder):
     content = json.loads((folder / 'train.json').read_text())
     first = content['annotations'][0]

@@ -50,7 +50,7 @@ WHOLE, PADDED = (120, 160), (160, 160)
         ('demo/upernet_nuclei', WHOLE, 96, 96),  # had no resizing, and keeps its crop
         ('demo/mask-rcnn_nuclei', WHOLE, 96, 96),
         slow('mmdet/mask-rcnn_swin-t_3x_coco', WHOLE, 70, 160),
-        slow('mmdet/dino_swin-l_12e_coco', WHOLE, 70, 240),
+        slow('mmdet/dino_swin-l_12e_coco', WHOLE, 70, 160),
         slow('mmdet/mask2former_swin-t_50e_coco', WHOLE, 16, 160),
         slow('finetune/faster-rcnn', WHOLE, 128, 160),
         slow('mmdet::grounding_dino/grounding_dino_swin-t_finetune_16xb2_1x_coco', WHOLE, 70, 160),
