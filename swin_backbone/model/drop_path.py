@@ -24,5 +24,5 @@ class DropPath(nn.Module):
         if not (self.training and self.drop_prob):
             return None
         keep = 1 - self.drop_prob
-        kept = (keep + torch.rand(x.shape[:1], dtype=dtype, device=x.device)).floor()
+        kept = torch.rand(x.shape[:1], dtype=dtype, device=x.device).add_(keep).floor_()
         return backends.DropPath(kept, 1 / (keep or 1))

@@ -14,7 +14,13 @@ from torch import Tensor
 
 # Since 3.3, a compiled kernel is called with its constants too.
 _CAN_REUSE = tuple(map(int, triton.__version__.split('.')[:2])) >= (3, 3)
-_forced = threading.local()
+
+
+class _Forced(threading.local):
+    shares = 0
+
+
+_forced = _Forced()
 
 
 class Launcher:
@@ -50,7 +56,7 @@ class Launcher:
 
 def shares(jobs: int, programs_each: int, per_processor: int, device: torch.device) -> int:
     """Into how many shares `jobs` go, if each takes `programs_each`. A program loops over one."""
-    wanted = getattr(_forced, 'shares', 0) or per_processor * processors(device) // programs_each
+    wanted = _forced.shares or per_processor * processors(device) // programs_each
     return -(-jobs // -(-jobs // max(wanted, 1)))
 
 

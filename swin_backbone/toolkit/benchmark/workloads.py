@@ -8,11 +8,13 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
 
 Workload = Callable[[Any, int], None]
+_listed: WeakKeyDictionary[nn.Module, list[nn.Parameter]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,15 @@ class Case:
                 [x.mean(dtype=torch.float32) for x in model(self.images(round_))]
             ).sum()
         loss.backward()
-        model.zero_grad()
+        for parameter in _parameters(model):
+            parameter.grad = None
+
+
+def _parameters(model: nn.Module) -> list[nn.Parameter]:
+    """Listed once, as an optimizer lists them. `model.zero_grad()` walks every module anew."""
+    if model not in _listed:
+        _listed[model] = list(model.parameters())
+    return _listed[model]
 
 
 @lru_cache(maxsize=1)
