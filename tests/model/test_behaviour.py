@@ -8,6 +8,7 @@ import torch
 
 from swin_backbone import SwinBackbone
 from swin_backbone.backends.portable import chunk_attention, chunks
+from swin_backbone.errors import UsageError
 from swin_backbone.toolkit.benchmark.memory import saved_bytes
 from swin_backbone.toolkit.benchmark.workloads import Case
 
@@ -125,7 +126,7 @@ def test_later_stages_are_kept_but_not_run():
 
 
 @pytest.mark.parametrize('version', [1, 2])
-@pytest.mark.parametrize('backend', CPU_PATHS)
+@pytest.mark.parametrize('backend', ['auto', 'portable', 'reference'])
 @pytest.mark.parametrize(
     'dtype, tolerance', [(torch.float16, 0.02), (torch.bfloat16, 0.15), (torch.float64, 1e-4)]
 )
@@ -137,6 +138,12 @@ def test_other_dtypes(dtype, tolerance, backend, version):
     result = step(model.to(dtype), image.to(dtype))
     assert all(x.dtype == dtype for x in result[0])
     assert_steps_close(result, expected, tolerance, 5 * tolerance)
+
+
+@pytest.mark.parametrize('dtype', [torch.float16, torch.float64])
+def test_a_back_end_that_is_named_refuses_a_dtype_that_it_lacks(dtype):
+    with pytest.raises(UsageError, match=f'do not cover {dtype}'):
+        small(backend='native').to(dtype)(torch.randn(1, 3, 32, 32).to(dtype))
 
 
 @pytest.mark.parametrize('backend', CPU_PATHS)
