@@ -24,6 +24,7 @@ is_exporting: Callable[[], bool] = getattr(torch.compiler, 'is_exporting', is_co
 autocast_off = torch._C._DisableAutocast  # on every device, and far quicker than torch.autocast
 softmax_backward = torch._softmax_backward_data
 validate_sparse_tensors = torch._utils._validate_loaded_sparse_tensors
+efficient_attention = torch.ops.aten._scaled_dot_product_efficient_attention  # CUDA's, with a bias
 copy_each = torch._foreach_copy_
 TorchDispatchMode: Any = _python_dispatch.TorchDispatchMode
 _HAS_PRECISIONS = hasattr(torch._C, '_get_fp32_precision_getter')  # since torch 2.9

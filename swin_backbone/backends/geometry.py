@@ -33,7 +33,8 @@ class Windows(NamedTuple):
     size: Pair
     shift: Pair = (0, 0)
     shifts_first: bool = False
-    masked: float = -100.0
+    # An int: torch.compile makes a float symbolic, and then fails to share it among checkpoints.
+    masked: float = -100
 
 
 def ceil_div(length: int, size: int) -> int:

@@ -27,7 +27,7 @@ class _Layer(Adapter):
     methods = ('get_attn_mask', 'maybe_pad', 'cyclic_shift')
     functions = ('window_partition', 'window_reverse', 'eager_attention_forward')
     takes_tokens = True
-    post_norm, masked = False, -100.0
+    post_norm, masked = False, -100
     other_results: tuple[None, ...] = ()
 
     def __init__(self, host: Any, engine: Engine) -> None:
@@ -131,7 +131,7 @@ class NestedLayer(_Layer):
 
 
 class NestedLayerV2(NestedLayer):
-    post_norm, masked = True, -200.0  # it adds its mask twice
+    post_norm, masked = True, -200  # it adds its mask twice
 
     def core(self, inner: Any, windows: Windows) -> Core:
         return branches.cosine(inner, inner.continuous_position_bias_mlp, windows)

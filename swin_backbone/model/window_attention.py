@@ -22,7 +22,7 @@ class WindowAttention(nn.Module):
     average of checkpoints, or `to_empty`, leaves nonsense in a buffer.
     """
 
-    scale = 1.0
+    scale: float = 1  # an int, for the reason that `Windows.masked` is one
 
     def __init__(
         self, *, width: int, heads: int, window: int, qkv_bias: bool, attn_drop: float, drop: float

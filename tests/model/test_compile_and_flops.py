@@ -22,6 +22,7 @@ def fresh_compiler():
     'options, compiler',
     [
         (dict(drop_path_rate=0.3), 'aot_eager'),
+        pytest.param(dict(with_cp=True), 'aot_eager', marks=pytest.mark.slow),
         pytest.param(
             dict(version=2, with_cp=True, qkv_bias=False), 'aot_eager', marks=pytest.mark.slow
         ),

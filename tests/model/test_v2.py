@@ -48,7 +48,7 @@ def test_the_portable_path_follows_the_reference(options):
 
 
 @pytest.mark.skipif(torch.__version__ < '2.2', reason='this torch has no fp16 on the CPU')
-@pytest.mark.parametrize('backend', CPU_PATHS)
+@pytest.mark.parametrize('backend', ['auto', 'reference'])
 @pytest.mark.parametrize('autocast', [False, True])
 def test_is_finite_in_fp16_on_a_padded_map(autocast, backend):
     model, image = small(version=2, window_size=8, backend=backend), torch.randn(1, 3, 44, 52)

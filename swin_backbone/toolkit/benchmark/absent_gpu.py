@@ -16,6 +16,7 @@ from ... import backends
 from ...backends import dispatch, selection, triton
 from ...backends.portable import branch, chunk_attention, chunks
 from ...model import block
+from ...torch_internals import efficient_attention
 
 MULTIPROCESSORS = 108  # an A100's
 _IN_16_BITS = {'linear', 'matmul', '__matmul__', 'bmm', 'conv2d', 'scaled_dot_product_attention'}
@@ -101,8 +102,7 @@ class _CudaRules(TorchFunctionMode):
             if bias is not None:  # its rows must be aligned to eight values
                 bias = F.pad(bias, (0, -bias.shape[-1] % 8))[..., : bias.shape[-1]]
                 bias = bias.expand(*q.shape[:3], -1)
-            fused = torch.ops.aten._scaled_dot_product_efficient_attention
-            return fused(q, k, v, bias, torch.is_grad_enabled())[0]
+            return efficient_attention(q, k, v, bias, torch.is_grad_enabled())[0]
         return function(*args, **kwargs)
 
 

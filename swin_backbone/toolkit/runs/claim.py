@@ -6,6 +6,7 @@ import filecmp
 import json
 import os
 import shutil
+import time
 from collections.abc import Iterable, Iterator
 from itertools import count
 from pathlib import Path
@@ -46,6 +47,8 @@ class Claim:
                 'Wait for it, or give another --work-dir'
             ) from error
         self._earlier_logs = self.run.logs()
+        while self.run.path / time.strftime('%Y%m%d_%H%M%S') in self._earlier_logs:
+            time.sleep(0.1)  # mmengine names a log by the second, and two runs must not share one
         return self
 
     def __exit__(self, *error: Any) -> None:

@@ -120,6 +120,6 @@ print(fastest_path())
 """
     output = python('-c', code, env=dict(PYTHONPATH=tmp_path / 'site', CUDA_VISIBLE_DEVICES=''))
     if compiler:
-        assert 'runs the portable path' in output and 'Install a C++ compiler' in output
+        assert 'works=False' in output and 'Install a C++ compiler' in output
     else:
-        assert 'runs the native path' in output and 'works=True' in output
+        assert 'native on cpu' in output and 'works=True' in output

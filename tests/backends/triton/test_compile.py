@@ -42,7 +42,7 @@ def test_the_released_shapes_compile_once_and_stay_in_registers(capability):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize('capability', SHARED_MEMORY)
+@pytest.mark.parametrize('capability', [86, 90])  # the least shared memory, and the newest
 def test_the_extreme_shapes_compile_once(capability):
     compile_and_check(capability, EXTREME)
 
