@@ -7,8 +7,8 @@ version=${1:?give a version of torch, such as 2.1.2}
 environment=work_dirs/torch-$version
 
 companions=(transformers onnxscript)
-if [[ $version == 2.[12].* ]]; then
-  companions=('numpy<2' 'opencv-python<4.12' 'transformers<4.50')
+if [[ $version == 2.[1-5].* ]]; then
+  companions=('numpy<2' 'opencv-python<4.12' 'transformers<4.50')  # what these can run with
 fi
 "${PYTHON:-python3}" -m venv "$environment"
 "$environment/bin/pip" install --quiet "torch==$version" torchvision "${companions[@]}" \

@@ -85,11 +85,18 @@ def _roll(x: Tensor, windows: Windows, sign: int) -> Tensor:
     return x.roll((sign * down, sign * across), (1, 2)) if is_shifted(windows) else x
 
 
+def _arange(start: int, end: int, device: Any) -> Tensor:
+    return torch.arange(start, end, device=device)
+
+
+torch.fx.wrap('_arange')  # older versions of torch take no traced value for a device
+
+
 def regions(windows: Windows, device: Any) -> Tensor:
     """(windows, N): 2 for a token that the shift carried over the top edge, plus 1 for the left."""
 
     def wrapped(count: int, size: int, shift: int) -> Tensor:
-        is_over = torch.arange(count * size, device=device) >= count * size - shift
+        is_over = _arange(0, count * size, device) >= count * size - shift
         return is_over.long().view(-1, size)
 
     down, across = (wrapped(*axis) for axis in zip(grid(windows), windows.size, windows.shift))
@@ -115,7 +122,7 @@ def table_rows(size: Pair) -> int:
 
 def relative_index(size: Pair, device: Any) -> Tensor:
     """(N, N): for each query and key, the row of their offset in a bias table."""
-    down, across = (torch.arange(side, device=device) for side in size)
+    down, across = (_arange(0, side, device) for side in size)
     flat = (down[:, None] * (2 * size[1] - 1) + across[None, :]).reshape(-1)
     return flat[:, None] - flat[None, :] + table_rows(size) // 2
 
@@ -123,7 +130,7 @@ def relative_index(size: Pair, device: Any) -> Tensor:
 def log_offsets(window: int, pretrained_window: int, device: Any) -> Tensor:
     """(1, 2M - 1, 2M - 1, 2): the log-spaced (dy, dx) that V2's bias MLP reads."""
     reach, side = max((pretrained_window or window) - 1, 1), 2 * window - 1
-    steps = torch.arange(1 - window, window, device=device).float() / reach * 8
+    steps = _arange(1 - window, window, device).float() / reach * 8
     steps = steps.sign() * torch.log2(steps.abs() + 1) / 3
     return torch.stack([steps[:, None].expand(side, side), steps.expand(side, side)], 2)[None]
 
