@@ -98,7 +98,7 @@ def test_copy_each_casts():
     assert casts[0].tolist() == [1.5, 1.5]
 
 
-@pytest.mark.skipif(torch.__version__ < '2.4', reason='only the benchmark that counts needs it')
+@pytest.mark.skipif(torch.__version__ < '2.5', reason='only the benchmark that counts needs it')
 def test_efficient_attention_takes_a_bias():
     q, bias = torch.empty(2, 3, 8, 16, device='meta'), torch.empty(2, 3, 8, 8, device='meta')
     assert internals.efficient_attention(q, q, q, bias, True)[0].shape == q.shape

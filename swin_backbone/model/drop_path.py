@@ -24,5 +24,12 @@ class DropPath(nn.Module):
         if not (self.training and self.drop_prob):
             return None
         keep = 1 - self.drop_prob
-        kept = torch.rand(x.shape[:1], dtype=dtype, device=x.device).add_(keep).floor_()
+        kept = _uniform(x, dtype).add_(keep).floor_()
         return backends.DropPath(kept, 1 / (keep or 1))
+
+
+def _uniform(x: Tensor, dtype: torch.dtype) -> Tensor:
+    return torch.rand(x.shape[:1], dtype=dtype, device=x.device)
+
+
+torch.fx.wrap('_uniform')  # older versions of torch take no traced value for a device
