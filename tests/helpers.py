@@ -168,3 +168,8 @@ def free_port():
     with socket.socket() as listener:
         listener.bind(('127.0.0.1', 0))
         return listener.getsockname()[1]
+
+
+def require_triton():
+    """Triton 3.0's interpreter lacks a type that the kernels use."""
+    pytest.importorskip('triton', minversion='3.0' if torch.cuda.is_available() else '3.1')

@@ -6,6 +6,7 @@ import torch
 from swin_backbone.backends.native import library
 from swin_backbone.backends.portable import branch, chunk_attention, chunks
 
+from ..helpers import require_triton
 from .samples import assert_like_reference
 
 GPU = torch.cuda.is_available()
@@ -40,7 +41,7 @@ def backend(request, monkeypatch):
         monkeypatch.setattr(library, 'load', lambda: chosen)
         monkeypatch.setattr('swin_backbone.processor.has', lambda flag: False)
     if name == 'triton':
-        pytest.importorskip('triton', minversion='3.0')
+        require_triton()
         if not GPU:  # it has tests of its own, and takes the interpreter seconds for each shape
             monkeypatch.setattr('swin_backbone.backends.triton.self_check.check', lambda case: None)
     if way == 'as on a GPU' and not GPU:

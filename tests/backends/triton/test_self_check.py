@@ -12,9 +12,9 @@ from swin_backbone.backends import Attention, Branch, selection
 from swin_backbone.backends.interface import Case
 from swin_backbone.errors import UsageError
 
-from ...helpers import messages, small
+from ...helpers import messages, require_triton, small
 
-pytest.importorskip('triton', minversion='3.0')
+require_triton()
 from swin_backbone.backends.triton import attention, launch, rows, self_check  # noqa: E402
 
 DEVICE = torch.device('cuda' if torch.cuda.is_available() else 'cpu')
