@@ -57,6 +57,8 @@ def gpu_paths(on_launch: Callable[..., None]) -> Iterator[None]:
         # oneDNN would take longer to start a tiny product than a GPU's host takes to launch it.
         stack.callback(setattr, torch.backends.mkldnn, 'enabled', torch.backends.mkldnn.enabled)
         torch.backends.mkldnn.enabled = False  # type: ignore[assignment]
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(1)  # a GPU's host waits for no other thread
         stack.callback(_forget_launchers)
         _forget_launchers()
         yield

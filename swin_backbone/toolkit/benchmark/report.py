@@ -34,7 +34,8 @@ def baseline_of(result: Result, results: Sequence[Result]) -> Result:
     library, _, variant = result.name.partition(', ')
     twins = {'with_cp': 'mmdet, with_cp', 'accelerated': library}
     if variant in twins:
-        return next((other for other in results if other.name == twins[variant]), result)
+        absent = Result(result.case, twins[variant])  # which gives no gain
+        return next((other for other in results if other.name == absent.name), absent)
     return results[0]
 
 
