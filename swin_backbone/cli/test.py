@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import UsageError
-from ..toolkit.config_tree import is_segmenter, leaf_datasets
+from ..toolkit.config_tree import is_segmenter, leaf_datasets, type_name
 from .options import add_job_options, job_data, place_job
 
 EXAMPLE = 'swin-backbone test work_dirs/cells --data data/more-cells'
@@ -84,6 +84,12 @@ def _save_predictions(cfg: Any, out: str) -> None:
 
 
 def _draw(cfg: Any, args: argparse.Namespace) -> None:
+    steps = leaf_datasets(cfg.test_dataloader.dataset)[0].get('pipeline', ())
+    if any(type_name(step) == 'ScaleBands' and 'low' in step for step in steps):
+        raise UsageError(
+            f'--show{"-dir" * bool(args.show_dir)}: mmdet and mmseg draw only on 8-bit grey or '
+            'colour images, and this model takes others. Draw them with: swin-backbone infer'
+        )
     kind = 'SegVisualizationHook' if is_segmenter(cfg) else 'DetVisualizationHook'
     hook = cfg.setdefault('default_hooks', {}).get('visualization') or dict(type=kind)
     hook.update(draw=True, show=args.show, wait_time=args.wait_time)

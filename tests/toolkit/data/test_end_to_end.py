@@ -90,6 +90,8 @@ def test_six_bands_train_and_predict_in_a_new_process(folder, work):
         command('train', config, *data, '--work-dir', run.path, *SHORT, *options)
         assert_trained(run.path, score)
         command('test', run.path)
+        with pytest.raises(SystemExit, match='--show-dir: .* swin-backbone infer'):
+            command('test', run.path, '--show-dir', work / 'pictures')
         files += [run.config, run.checkpoints()[0]]
     python('-c', WITH_THEIR_TOOLS, folder / 'images/val/0.png', *files)
 
