@@ -28,6 +28,7 @@ def fresh_state():
     selection.select.cache_clear()
     selection._failed.clear()
     messages_of_ours._said.clear()
+    messages_of_ours.redirect(logging.getLogger('swin_backbone').log)
 
 
 @pytest.fixture
