@@ -14,8 +14,10 @@ from ..prediction.results import Prediction, from_sample
 from .preparation import Preparation, graph_input
 from .runtime import Runtime
 
-# Rounding can tip a score over a threshold, or NMS the other way, so a few answers may differ.
+# Rounding or a tie can tip a score over a threshold, or NMS the other way, so a few answers may
+# differ. That happens among few objects too: one may always differ, if this many agree.
 LEAST_AGREEMENT = {'objects': 0.95, 'foreground pixels': 0.99}
+LEAST_BESIDE_ONE = 5
 BOX_TOLERANCE, SCORE_TOLERANCE, MASK_IOU = 0.1, 1e-3, 0.9
 
 
@@ -39,6 +41,7 @@ class Check:
         )
         where = f'{len(self.images) - 1} image{"s" * (len(self.images) > 2)} and a crop'
         is_enough = same >= LEAST_AGREEMENT[self.unit] * total
+        is_enough |= same >= max(total - 1, LEAST_BESIDE_ONE)
         return is_enough, f'{same:,} of {total:,} {self.unit}, in {where}'
 
 

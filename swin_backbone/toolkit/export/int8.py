@@ -20,7 +20,9 @@ from ...errors import require
 from .runtime import onnx_runtime
 
 # The first and the last layers cost little, and rounding there moves boxes and edges directly.
-_EXACT_LAYERS = re.compile(r'/(patch_embed|rpn_cls|rpn_reg|fc_cls|fc_reg|conv_logits|conv_seg)\b')
+_ENDS = 'patch_embed|rpn_cls|rpn_reg|fc_cls|fc_reg|conv_logits|conv_seg'
+# OpenVINO 2026.5 adds UPerNet's upsampled map wrongly to a quantized lateral one.
+_EXACT_LAYERS = re.compile(rf'/({_ENDS}|head/lateral_convs)\b')
 
 
 def quantize(content: bytes, images: Iterable[np.ndarray], out: Path) -> None:

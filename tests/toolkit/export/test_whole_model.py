@@ -15,6 +15,7 @@ from PIL import Image
 
 from swin_backbone.toolkit import openvino_runtime
 from swin_backbone.toolkit.export import deploy, detector
+from swin_backbone.toolkit.export.check import Check
 from swin_backbone.toolkit.export.preparation import Preparation
 from swin_backbone.toolkit.export.runtime import in_onnxruntime, in_openvino, open_session
 from swin_backbone.toolkit.prediction import Predictor
@@ -186,9 +187,10 @@ def test_int8_is_scored_beside_fp32(kind, score, runs, tmp_path, capsys):
     content = onnx.load(file)
     assert {'MatMulInteger', 'QuantizeLinear'} <= {node.op_type for node in content.graph.node}
     assert 'classes' in [entry.key for entry in content.metadata_props]
-    ours, theirs = (runtime(file)(IMAGES[0]) for runtime in (in_onnxruntime, in_openvino))
+    image = scene(2, (200, 150))[0] if kind == 'segmenter' else IMAGES[0]
+    ours, theirs = (runtime(file)(image) for runtime in (in_onnxruntime, in_openvino))
     if kind == 'segmenter':
-        assert (ours['label_map'] == theirs['label_map']).mean() > 0.95
+        assert (ours['label_map'] == theirs['label_map']).mean() > 0.995
     else:
         assert iou(ours['boxes'][ours['scores'] > 0.5], theirs['boxes']).max(1).min() > 0.9
 
@@ -200,6 +202,21 @@ def test_a_second_runtime_that_differs_is_named(runs, tmp_path, monkeypatch, cap
     monkeypatch.setattr(deploy, 'in_openvino', upside_down)
     command('export', runs.segmenter, tmp_path / 'a.onnx', '--whole-model')
     assert 'OpenVINO agrees on only' in capsys.readouterr().out and (tmp_path / 'a.onnx').exists()
+
+
+@pytest.mark.parametrize('moved, agrees', [(1, True), (2, False)])
+def test_one_object_among_few_may_differ(moved, agrees, runs):
+    model = TrainedModel(*open_trained(runs.detector), 'cpu')
+    check = Check(model, [runs.images / f'{seed}.png' for seed in (101, 102)])
+
+    def runtime(image):
+        found = next(b for a, b in zip(check.images, check.right) if a is image)
+        boxes = found.boxes.copy()
+        boxes[: moved * (image is check.images[0])] += 1
+        return dict(boxes=boxes, scores=found.scores, labels=found.labels, masks=found.masks)
+
+    assert 6 <= sum(len(found.scores) for found in check.right) < 40
+    assert check(runtime)[0] == agrees
 
 
 def test_a_graph_that_fails_its_check_leaves_the_old_file(runs, tmp_path, monkeypatch):

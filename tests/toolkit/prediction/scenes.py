@@ -159,7 +159,7 @@ class Runs:
 
     @functools.cached_property
     def detector(self):
-        return train(detector, self.data, self.root / 'detector', 120)
+        return train(detector, self.data, self.root / 'detector', 200)
 
     @functools.cached_property
     def segmenter(self):
