@@ -12,7 +12,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from .. import log, torch_internals
+from .. import log, processor, torch_internals
 from ..errors import UsageError
 from .interface import Backend, Case
 from .steps import Attention, Branch, Patches, Step
@@ -69,7 +69,7 @@ def _attention_shape(attention: Attention | None, x: Tensor, dtype: torch.dtype)
 def select(requested: str, case: Case) -> str:
     """The name of the back end for a case. One that was asked for by name runs, or raises."""
     name = FASTEST.get(case.device.type, 'portable') if requested == 'auto' else requested
-    limit = backend(name).limit(case)
+    limit = backend(name).limit(case) or (_why_slower(name, case) if requested == 'auto' else None)
     fault = None if limit else _fault(name, case)
     if requested != 'auto' and (limit or fault):
         raise UsageError(f'backend={name!r} cannot run on {case.device}: {limit or fault}')
@@ -87,6 +87,14 @@ def select(requested: str, case: Case) -> str:
 @cache
 def backend(name: str) -> Backend:
     return cast(Backend, importlib.import_module(f'{__package__}.{name}'))
+
+
+def _why_slower(name: str, case: Case) -> str | None:
+    """Why the portable path is the better choice for a case that `name` covers, if it is."""
+    has_bf16_products = case.dtype is torch.bfloat16 and case.kind in (Branch, Patches)
+    if name == 'native' and has_bf16_products and processor.has('amx_bf16'):
+        return "torch's products use this processor's AMX for bf16, and ours do not"
+    return None
 
 
 def _fault(name: str, case: Case) -> str | None:

@@ -39,7 +39,6 @@ def backend(request, monkeypatch):
             pytest.skip(library.obstacle() or f'{way} is the default here, or absent')
         chosen = library.load(way or None)
         monkeypatch.setattr(library, 'load', lambda: chosen)
-        monkeypatch.setattr('swin_backbone.processor.has', lambda flag: False)
     if name == 'triton':
         require_triton()
         if not GPU:  # it has tests of its own, and takes the interpreter seconds for each shape

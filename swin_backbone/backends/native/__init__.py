@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import torch
 
-from ... import processor
 from ..interface import Case
 from ..steps import Attention, Branch, OutputNorm, Patches
 from . import kernels, library
@@ -23,12 +22,6 @@ def limit(case: Case) -> str | None:
     for dtype in (case.dtype, case.input_dtype):
         if dtype not in (torch.float32, torch.bfloat16):
             return f'the kernels do not cover {dtype}'
-    if (
-        case.dtype is torch.bfloat16
-        and case.kind in (Branch, Patches)
-        and processor.has('amx_bf16')
-    ):
-        return "torch's products use this processor's AMX for bf16, and ours do not"
     return library.obstacle()
 
 

@@ -58,7 +58,6 @@ def replayed(request, tmp_path, monkeypatch):
 
     with subprocess.Popen([*emulator, program], env=env, **pipes) as process:
         monkeypatch.setattr(library, 'run', run)
-        monkeypatch.setattr('swin_backbone.processor.has', lambda flag: False)
         yield request.param
     assert process.returncode == 0
 
