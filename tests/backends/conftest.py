@@ -30,6 +30,14 @@ class Setting(NamedTuple):
         assert_like_reference(self.name, x, step, dtype, self.device, **options)
 
 
+def pytest_itemcollected(item):
+    """In fp32 the kernels' tiles are small and many, and the interpreter takes long over them."""
+    options = item.callspec.params if hasattr(item, 'callspec') else {}
+    is_long = options.get('dtype') == torch.float32 or item.originalname == 'test_random_steps'
+    if options.get('backend') == 'triton' and is_long and not GPU:
+        item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(params=['native', 'native avx2', 'portable', 'portable as on a GPU', 'triton'])
 def backend(request, monkeypatch):
     """Every back end, in every way that this machine can run it."""

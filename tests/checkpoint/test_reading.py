@@ -170,6 +170,7 @@ def server(tmp_path, monkeypatch):
     httpd.shutdown()
 
 
+@pytest.mark.slow
 def test_ranks_that_start_together_download_once(server, save):
     save(small().state_dict())
     code = 'import sys; from swin_backbone.checkpoint import load; print(len(load(sys.argv[1])))'

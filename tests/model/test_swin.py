@@ -177,6 +177,7 @@ def test_foreign_keys_load_within_a_larger_model():
 
 @pytest.mark.parametrize('version', [1, 2])
 @pytest.mark.parametrize('backend', CPU_PATHS)
+@pytest.mark.slow
 def test_geometry_never_comes_from_a_file_or_from_memory(backend, version):
     source, image = swin(version=version), torch.randn(1, 3, 40, 50)
     state = source.state_dict()

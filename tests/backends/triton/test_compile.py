@@ -47,7 +47,8 @@ def test_the_extreme_shapes_compile_once(capability):
     compile_and_check(capability, EXTREME)
 
 
-@pytest.mark.parametrize('capability', [80, pytest.param(90, marks=pytest.mark.slow)])
+@pytest.mark.parametrize('capability', [80, 90])
+@pytest.mark.slow
 def test_fp32_does_not_spill_and_takes_one_product_where_tf32_is_allowed(capability):
     kernels = compile_and_check(capability, FP32)
     assert not any(kernel['spilled'] for kernel in kernels)

@@ -32,6 +32,7 @@ def benchmark(tmp_path, capsys):
 
 
 @pytest.mark.parametrize('mode', ['fixed', 'multiscale'])
+@pytest.mark.slow
 def test_every_peer_runs(mode, benchmark):
     output, results = benchmark('--mode', mode, '--no-peaks')
     trained = [*contenders.PEERS, 'ours', 'mmdet, with_cp', 'ours, with_cp', 'the limit']
@@ -69,6 +70,7 @@ def test_a_whole_mask2former(benchmark):
     assert [*results] == ['transformers', 'transformers, accelerated'] and 'Skipped' not in output
 
 
+@pytest.mark.slow
 def test_a_whole_detector(benchmark, log):
     _, results = benchmark('--mode', 'detector', '--sizes', '64x64', '--repeats', 1)
     assert 'init_weights' not in messages(log)

@@ -39,14 +39,12 @@ def files(tmp_path, options):
     'options',
     [
         TWO_STAGES,
-        pytest.param(dict(TWO_STAGES, version=2, window_size=(8, 4)), marks=pytest.mark.slow),
-        pytest.param(
-            dict(TWO_STAGES, use_abs_pos_embed=True, strides=(4, 1), with_cp=True),
-            marks=pytest.mark.slow,
-        ),
+        dict(TWO_STAGES, version=2, window_size=(8, 4)),
+        dict(TWO_STAGES, use_abs_pos_embed=True, strides=(4, 1), with_cp=True),
     ],
     ids=['v1', 'v2', 'unusual'],
 )
+@pytest.mark.slow
 def test_the_command_writes_one_file(options, tmp_path):
     model, arguments = files(tmp_path, options)
     command('export', *arguments)

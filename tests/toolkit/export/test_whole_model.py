@@ -158,6 +158,7 @@ def test_one_logit(runs, save, tmp_path):
     assert worst_recall(in_onnxruntime(tmp_path / 'a.onnx')(pixels)['label_map'], numbers > 0) > 0.8
 
 
+@pytest.mark.slow
 def test_six_deep_bands_are_scaled_inside_the_file(runs):
     import tifffile
 

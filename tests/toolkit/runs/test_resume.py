@@ -60,6 +60,7 @@ train_dataloader['num_workers'] = {workers}
     [('', 'train_cfg.max_iters=8', 4), (BY_EPOCH, 'train_cfg.max_epochs=3', 8)],
     ids=['iterations', 'epochs'],
 )
+@pytest.mark.slow
 def test_a_longer_run_is_named_and_gets_the_longer_schedule(
     loop, option, done, tiny, work, tmp_path, capsys
 ):
