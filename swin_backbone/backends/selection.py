@@ -15,6 +15,7 @@ from torch import Tensor
 from .. import log, processor, torch_internals
 from ..errors import UsageError
 from .interface import Backend, Case
+from .native import library
 from .steps import Attention, Branch, Patches, Step
 
 NAMES = ('auto', 'native', 'triton', 'portable', 'reference')
@@ -69,10 +70,12 @@ def _attention_shape(attention: Attention | None, x: Tensor, dtype: torch.dtype)
 def select(requested: str, case: Case) -> str:
     """The name of the back end for a case. One that was asked for by name runs, or raises."""
     name = FASTEST.get(case.device.type, 'portable') if requested == 'auto' else requested
-    limit = backend(name).limit(case) or (_why_slower(name, case) if requested == 'auto' else None)
+    limit = backend(name).limit(case)
     fault = None if limit else _fault(name, case)
     if requested != 'auto' and (limit or fault):
         raise UsageError(f'backend={name!r} cannot run on {case.device}: {limit or fault}')
+    if requested == 'auto' and name == 'native' and not (limit or fault):
+        limit = _why_not_native(case)
     if limit or fault:
         rank, level = _rank(), logging.WARNING if fault else logging.INFO
         place = f'{case.device} of rank {rank}' if rank else case.device
@@ -89,11 +92,11 @@ def backend(name: str) -> Backend:
     return cast(Backend, importlib.import_module(f'{__package__}.{name}'))
 
 
-def _why_slower(name: str, case: Case) -> str | None:
-    """Why the portable path is the better choice for a case that `name` covers, if it is."""
+def _why_not_native(case: Case) -> str | None:
+    """Why the portable path is the faster for a case that the native one covers, if it is."""
     has_bf16_products = case.dtype is torch.bfloat16 and case.kind in (Branch, Patches)
-    if name == 'native' and has_bf16_products and processor.has('amx_bf16'):
-        return "torch's products use this processor's AMX for bf16, and ours do not"
+    if has_bf16_products and processor.has('amx_bf16') and not library.uses_amx():
+        return "torch's products use this processor's AMX for bf16, and this build of ours cannot"
     return None
 
 

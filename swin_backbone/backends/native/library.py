@@ -70,6 +70,11 @@ def load(name: str | None = None) -> Any:
     return library
 
 
+def uses_amx() -> bool:
+    """It takes the AVX-512 library, a compiler that knows AMX, and Linux's permission."""
+    return bool(load().swin_uses_amx())
+
+
 def run(tensors: dict[str, torch.Tensor], numbers: dict[str, Any], threads: int) -> None:
     """The caller has checked that the tensors are what the numbers say."""
     pointers = {name: tensor.data_ptr() for name, tensor in tensors.items()}

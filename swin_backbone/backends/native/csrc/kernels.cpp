@@ -17,6 +17,8 @@ void run_step(const Call& call) {
 
 EXPORT Index swin_call_size() { return sizeof(Call); }
 
+EXPORT int swin_uses_amx() { return has_amx() ? 1 : 0; }
+
 EXPORT void swin_prefer_huge_pages(void* data, Index bytes) { prefer_huge_pages(data, bytes); }
 
 // Returns 0, or 1 if there was not enough memory.

@@ -1,8 +1,8 @@
 // Matrix products of any size, by one thread or by a team.
 #pragma once
 
+#include "amx.h"
 #include "memory.h"
-#include "packing.h"
 #include "team.h"
 
 // A block of the right operand is at most this large, and stays in the second cache.
@@ -16,7 +16,12 @@ struct Right {
     Floats packed{};
 
     Index panels() const { return ceil_div(columns, kTileColumns); }
-    Index panel_size() const { return steps_of(depth, pairs) * kTileColumns; }
+    bool is_for_amx() const { return kMayHaveAmx && pairs && has_amx(); }
+    // Of a panel that is `part` deep. For AMX, zeros fill it up to whole registers.
+    Index steps(Index part) const {
+        return round_up(steps_of(part, pairs), is_for_amx() ? kAmxRows : 1);
+    }
+    Index panel_size() const { return steps(depth) * kTileColumns; }
 
     void make_room() { packed = Floats(panels() * panel_size()); }
 
@@ -31,9 +36,13 @@ struct Right {
         const Index count = std::min(some.end * kTileColumns, columns) - first;
         if (count <= 0) return;
         const View part = view.from(depths.begin, first);
-        if (kMayHavePairs && pairs)
-            return pack_panels<kMayHavePairs>(part, depths.size(), count, to, size);
-        pack_panels<false>(part, depths.size(), count, to, size);
+        if (!kMayHavePairs || !pairs)
+            return pack_panels<false>(part, depths.size(), count, to, size);
+        pack_panels<kMayHavePairs>(part, depths.size(), count, to, size);
+        for (Index panel = 0; panel < some.size(); ++panel, to += size) {
+            std::fill(to + steps_of(depths.size(), true) * kTileColumns,
+                      to + steps(depths.size()) * kTileColumns, 0.0F);
+        }
     }
 };
 
@@ -64,7 +73,9 @@ class Multiplier {
             Result to = result;
             for (Index k = 0; k < b.depth; k += each) {
                 const Range depths = {k, std::min(k + each, b.depth)};
-                if (kMayHavePairs && b.pairs) {
+                if (b.is_for_amx()) {
+                    block_on_amx(a, own_rows, b, some, depths, to, finish);
+                } else if (kMayHavePairs && b.pairs) {
                     block<kMayHavePairs>(a, own_rows, b, some, depths, to, finish);
                 } else {
                     block<false>(a, own_rows, b, some, depths, to, finish);
@@ -93,21 +104,63 @@ class Multiplier {
                 part_of(panels, team.index % best, best)};
     }
 
+    struct Block {
+        const float* first;
+        Index panel_size;
+        Range columns;
+    };
+
+    // A part of `b`, which is packed now unless it was packed ahead.
+    Block packed(const Right& b, Range panels, Range depths) const {
+        const Range columns = {panels.begin * kTileColumns,
+                               std::min(panels.end * kTileColumns, b.columns)};
+        if (b.packed != nullptr) {
+            const Index skipped = b.steps(depths.begin) * kTileColumns;
+            return {b.packed + panels.begin * b.panel_size() + skipped, b.panel_size(), columns};
+        }
+        const Index panel_size = b.steps(depths.size()) * kTileColumns;
+        b.pack(panels, depths, panels_, panel_size);
+        return {panels_, panel_size, columns};
+    }
+
+    template <class Finish>
+    void block_on_amx(View a, Range rows, const Right& b, Range panels, Range depths, Result result,
+                      Finish finish) {
+        const Block right = packed(b, panels, depths);
+        const Index steps = b.steps(depths.size());
+        const Index vectors = ceil_div(right.columns.size(), kLanes);
+        const auto vector = [&](Index v) {
+            return right.first + v / kTileVectors * right.panel_size + v % kTileVectors * kLanes;
+        };
+        float *upper = rows_, *lower = upper + steps * kLanes;
+        const AmxInUse in_use;
+        for (Index row = rows.begin; row < rows.end; row += 2 * kAmxRows) {
+            const Index count = std::min(2 * kAmxRows, rows.end - row);
+            pack_for_amx(a.from(row, depths.begin), count, depths.size(), upper);
+            if (count > kAmxRows) {
+                pack_for_amx(a.from(row + kAmxRows, depths.begin), count - kAmxRows, depths.size(),
+                             lower);
+            }
+            for (Index v = 0; v < vectors; v += 2) {
+                const Index at = right.columns.begin + v * kLanes;
+                const Index last = std::min(v + 1, vectors - 1);
+                const float* start = result.start;
+                if (start != nullptr) start += row * result.start_stride + at;
+                float* out = result.data + row * result.stride + at;
+                const AmxProduct product = {
+                    {upper, lower}, {vector(v), vector(last)}, steps, out, result.stride,
+                    start,          result.start_stride};
+                multiply_on_amx(product, count, last - v + 1);
+            }
+            if (depths.end == b.depth) finish(Range{row, row + count}, right.columns);
+        }
+    }
+
     template <bool kPairs, class Finish>
     void block(View a, Range rows, const Right& b, Range panels, Range depths, Result result,
                Finish finish) {
         const Index steps = steps_of(depths.size(), kPairs);
-        const bool is_packed = b.packed != nullptr;
-        const Index panel_size = is_packed ? b.panel_size() : steps * kTileColumns;
-        const float* first = panels_;
-        if (is_packed) {
-            first = b.packed + panels.begin * panel_size +
-                    steps_of(depths.begin, kPairs) * kTileColumns;
-        } else {
-            b.pack(panels, depths, panels_, panel_size);
-        }
-        const Range columns = {panels.begin * kTileColumns,
-                               std::min(panels.end * kTileColumns, b.columns)};
+        const auto [first, panel_size, columns] = packed(b, panels, depths);
         for (Index row = rows.begin; row < rows.end; row += kTileRows) {
             const Index count = std::min<Index>(kTileRows, rows.end - row);
             View left = a.from(row, depths.begin);
@@ -135,5 +188,5 @@ class Multiplier {
     }
 
     Floats panels_{kBlockSteps * kBlockPanels * kTileColumns};
-    Floats rows_{kBlockSteps * kTileRows + kLanes};
+    Floats rows_{kBlockSteps * (kMayHaveAmx ? 2 * kAmxRows : kTileRows) + kLanes};
 };
