@@ -133,3 +133,22 @@ def assert_like_reference(
     errors = [relative_error(a, b) for a, b in zip(ours, right)]
     assert errors[0] <= TOLERANCES[dtype][0], errors
     assert all(error <= TOLERANCES[dtype][1] for error in errors), errors
+
+
+def assert_exact_bf16_products(rows, inputs, outputs):
+    """Small integers multiply and add without rounding, so one term astray shows."""
+    x, weight, bias, grad = (
+        torch.randint(-3, 4, shape).float()
+        for shape in [(1, 1, rows, inputs), (outputs, inputs), (outputs,), (1, 1, rows, outputs)]
+    )
+    leaves = [tensor.requires_grad_() for tensor in (x, weight, bias)]
+    right = torch.nn.functional.linear(*leaves)
+    with torch.autocast('cpu', torch.bfloat16):
+        ours = backends.run('native', x, Patches(None, Linear(weight, bias), (1, 1)))
+    assert torch.equal(ours, right.to(ours.dtype))
+    grads = (torch.autograd.grad(out, leaves, grad.to(out)) for out in (ours, right))
+    assert all(map(torch.equal, *grads))
+
+
+# Rows, inputs and outputs: under, at and over a register, a panel and a block of depth.
+PRODUCTS = [(1, 1, 1), (16, 32, 16), (17, 33, 49), (47, 801, 210), (900, 95, 97), (803, 530, 790)]

@@ -43,6 +43,13 @@ def test_threads_give_the_right_result_and_the_same_bits(threads, heads, hidden,
     assert max(map(samples.relative_error, first, alone)) < 1e-5
 
 
+@pytest.mark.parametrize('threads', [1, 2, 3])
+@pytest.mark.parametrize('shape', samples.PRODUCTS, ids=str)
+def test_bf16_products_are_exact_on_integers(shape, threads, set_threads):
+    set_threads(threads)
+    samples.assert_exact_bf16_products(*shape)
+
+
 @pytest.mark.skipif(not os.path.isdir('/proc/self/task'), reason='it counts threads in /proc')
 def test_it_runs_on_torchs_threads_and_in_a_forked_child():
     code = """
