@@ -64,6 +64,7 @@ def imagenet():
     location = 'hf-hub:microsoft/swin-tiny-patch4-window7-224'
     try:
         checkpoint.load(location)
+        checkpoint.load_config(location)
     except UsageError as error:
         pytest.skip(str(error))
     return location

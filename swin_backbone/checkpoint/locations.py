@@ -13,6 +13,7 @@ import torch
 from filelock import FileLock
 
 from ..errors import CheckpointError, require
+from . import hub
 from .read import FOLDER_FILES, read
 
 HTTP, HUB = ('http://', 'https://'), ('hf-hub:', 'hf_hub:')
@@ -38,12 +39,13 @@ def load(location: str | os.PathLike[str]) -> Any:
 def load_config(location: str | os.PathLike[str]) -> dict[str, Any]:
     """The `config.json` that transformers and timm keep beside their weights, if there is one."""
     location = os.fspath(location)
-    path = Path(location).expanduser()
     if location.startswith(HUB):
-        path = _download_from_hub(location, 'config.json')
-    file = (path.parent if path.name in FOLDER_FILES else path) / 'config.json'
+        file = hub.download_first(location, ('config.json',))
+    else:
+        path = Path(location).expanduser()
+        file = (path.parent if path.name in FOLDER_FILES else path) / 'config.json'
     try:
-        return dict(json.loads(file.read_bytes())) if file.is_file() else {}
+        return dict(json.loads(file.read_bytes())) if file and file.is_file() else {}
     except (ValueError, TypeError) as error:
         raise CheckpointError(f'{file} cannot be read: {error}') from error
 
@@ -79,21 +81,4 @@ def load_http(location: str, map_location: Any = None) -> Any:
 
 
 def load_hub(location: str, map_location: Any = None) -> Any:
-    for patterns in ('model*.safetensors*', 'pytorch_model*.bin*'):
-        folder = _download_from_hub(location, patterns)
-        if any((folder / file).exists() for file in FOLDER_FILES):
-            break
-    return read(folder, location, map_location)
-
-
-def _download_from_hub(location: str, patterns: str) -> Path:
-    """`hf-hub:owner/name` or `hf-hub:owner/name@revision`. The hub's client locks its cache."""
-    hub = require('huggingface_hub', f'Reading {location}')
-    repository, _, revision = location.partition(':')[2].lstrip('/').partition('@')
-    try:
-        return Path(
-            hub.snapshot_download(repository, revision=revision or None, allow_patterns=patterns)
-        )
-    except Exception as error:  # its errors share no base class
-        cause = str(error).strip().partition('\n\nPlease')[0]
-        raise CheckpointError(f'{location} cannot be downloaded: {cause}') from error
+    return read(hub.download_weights(location), location, map_location)

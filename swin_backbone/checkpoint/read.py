@@ -103,10 +103,18 @@ def _read_folder(folder: Path, name: str, map_location: Any) -> Any:
     file = next((folder / file for file in FOLDER_FILES if (folder / file).is_file()), None)
     if file is None:
         raise CheckpointError(f'{name} is a folder with none of {", ".join(FOLDER_FILES)}')
-    shards = {file.name}
-    if file.suffix == '.json':
-        shards = set(json.loads(file.read_bytes())['weight_map'].values())
     tensors = {}
-    for shard in sorted(shards):
-        tensors.update(read(folder / Path(shard).name, f'{name}/{shard}', map_location))
+    for shard in shard_names(file, name):
+        tensors.update(read(folder / shard, f'{name}/{shard}', map_location))
     return tensors
+
+
+def shard_names(file: Path, folder_name: str) -> list[str]:
+    """The files that hold the weights, given one of `FOLDER_FILES`."""
+    if file.suffix != '.json':
+        return [file.name]
+    try:
+        shards = json.loads(file.read_bytes())['weight_map'].values()
+        return sorted({Path(shard).name for shard in shards})
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise CheckpointError(f'{folder_name}/{file.name} cannot be read: {error!r}') from error
