@@ -13,6 +13,7 @@ from mmengine.logging import MMLogger
 from swin_backbone import checkpoint
 from swin_backbone import log as messages_of_ours
 from swin_backbone.backends import selection
+from swin_backbone.checkpoint import hub
 from swin_backbone.errors import UsageError
 from swin_backbone.openmmlab.backbone import log_through_mmengine
 
@@ -68,3 +69,9 @@ def imagenet():
     except UsageError as error:
         pytest.skip(str(error))
     return location
+
+
+@pytest.fixture(scope='session')
+def imagenet_folder(imagenet):
+    """The same files for transformers. By name, it would need the hub's answer at every load."""
+    return hub.download_weights(imagenet)

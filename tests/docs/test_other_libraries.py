@@ -16,9 +16,12 @@ from .pages import blocks, run_python
 
 
 @pytest.fixture(autouse=True)
-def in_an_empty_folder(imagenet, tmp_path, monkeypatch):
+def in_a_new_folder(imagenet, imagenet_folder, tmp_path, monkeypatch):
     pytest.importorskip('transformers')
     monkeypatch.chdir(tmp_path)
+    name = tmp_path / imagenet.removeprefix('hf-hub:')  # transformers takes a folder by this name
+    name.parent.mkdir()
+    name.symlink_to(imagenet_folder)
 
 
 def test_accelerate(steps, warnings):  # noqa: F811

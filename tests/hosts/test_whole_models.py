@@ -137,10 +137,11 @@ def test_a_training_step_of_a_config_that_openmmlab_ships(toolbox, name, steps, 
     assert steps.count('Branch') == 16 and steps.count('Patches') == 4 and not warnings
 
 
-def test_the_released_swin_t_gives_the_same_logits_on_a_photograph(imagenet, steps, warnings):
+def test_the_released_swin_t_gives_the_same_logits_on_a_photograph(
+    imagenet_folder, steps, warnings
+):
     transformers = pytest.importorskip('transformers')
-    name = imagenet.removeprefix('hf-hub:')
-    model = transformers.AutoModelForImageClassification.from_pretrained(name)
+    model = transformers.AutoModelForImageClassification.from_pretrained(imagenet_folder)
     # The large one first: at 224 px, transformers ends the last stage's shift for good.
     pictures, fast = [photograph((301, 353)), photograph((224, 224))], copy.deepcopy(model)
     accelerate(fast)

@@ -12,8 +12,6 @@ from .. import peers
 from ..checkpoint.loading import assert_same_weights
 from ..helpers import CPU_PATHS, ROOT, SMALL, assert_maps_close, photograph, python, randomise
 
-IMAGENET = 'microsoft/swin-tiny-patch4-window7-224'
-
 
 def swin(**options):
     return randomise(Swin(**{**SMALL, **options})).eval()
@@ -129,9 +127,9 @@ def test_from_pretrained_reads_v2s_windows_from_timms_name(save, tmp_path):
     assert [(p.window, p.pretrained_window) for p in parts] == [(16, 12)] * 3 + [(8, 6)]
 
 
-def test_the_released_weights_give_transformers_last_map(imagenet):
+def test_the_released_weights_give_transformers_last_map(imagenet, imagenet_folder):
     image = photograph()  # at 224 px, a classifier would drop the last stage's shift
-    theirs = pytest.importorskip('transformers').SwinModel.from_pretrained(IMAGENET)
+    theirs = pytest.importorskip('transformers').SwinModel.from_pretrained(imagenet_folder)
     with torch.no_grad():
         ours = Swin.from_pretrained(imagenet)(image)[3].flatten(2).mT
         assert (ours - theirs(image).last_hidden_state).abs().max() < 1e-4
