@@ -21,10 +21,10 @@ from ...helpers import messages
 from .scenes import CLASSES, boxes_of, label_map, scene, snapshot, worst_recall
 
 
-def assert_same(a, b, pixels=1e-3):
+def assert_same(a, b):
     assert a.names == b.names and len(a.names)
-    np.testing.assert_allclose(a.boxes, b.boxes, atol=pixels)
-    assert (np.asarray(a.masks) != np.asarray(b.masks)).mean() <= pixels / 100
+    np.testing.assert_allclose(a.boxes, b.boxes, atol=1e-3)
+    assert (np.asarray(a.masks) != np.asarray(b.masks)).sum() <= 1  # one may lie on the threshold
 
 
 def found_share(found, numbers, labels):
@@ -69,10 +69,11 @@ def test_paths_arrays_pictures_and_batches_agree(runs, tmp_path):
 
 
 def test_deep_images_keep_their_contrast_for_a_model_of_eight_bits(runs, tmp_path, log):
-    predictor, pixels = Predictor(runs.detector), scene(100)[0]
-    cv2.imwrite(str(tmp_path / 'twelve.png'), pixels[..., ::-1].astype(np.uint16) * 16)
-    for image in (tmp_path / 'twelve.png', pixels / 255):
-        assert_same(predictor(image), predictor(pixels), pixels=0.3)
+    # Fifteenths are exact at every depth. One grey level less can let another box win NMS.
+    predictor, fifteenths = Predictor(runs.detector), scene(100)[0] // 17
+    cv2.imwrite(str(tmp_path / 'twelve.png'), fifteenths[..., ::-1].astype(np.uint16) * 273)
+    for image in (tmp_path / 'twelve.png', fifteenths / 15):
+        assert_same(predictor(image), predictor(fifteenths * 17))
     assert '0 to 4095' in messages(log)
 
 
