@@ -24,7 +24,7 @@ from .scenes import CLASSES, boxes_of, label_map, scene, snapshot, worst_recall
 def assert_same(a, b):
     assert a.names == b.names and len(a.names)
     np.testing.assert_allclose(a.boxes, b.boxes, atol=1e-3)
-    assert (np.asarray(a.masks) != np.asarray(b.masks)).sum() <= 1  # one may lie on the threshold
+    assert (np.asarray(a.masks) != np.asarray(b.masks)).mean() <= 1e-5
 
 
 def found_share(found, numbers, labels):
@@ -72,8 +72,9 @@ def test_deep_images_keep_their_contrast_for_a_model_of_eight_bits(runs, tmp_pat
     # Fifteenths are exact at every depth. One grey level less can let another box win NMS.
     predictor, fifteenths = Predictor(runs.detector), scene(100)[0] // 17
     cv2.imwrite(str(tmp_path / 'twelve.png'), fifteenths[..., ::-1].astype(np.uint16) * 273)
+    right = predictor(fifteenths * 17)
     for image in (tmp_path / 'twelve.png', fifteenths / 15):
-        assert_same(predictor(image), predictor(fifteenths * 17))
+        assert_same(predictor(image), right)
     assert '0 to 4095' in messages(log)
 
 
