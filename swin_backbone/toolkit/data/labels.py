@@ -38,7 +38,7 @@ class Item:
     extra: dict[str, Any] | None = None
     # What decoding finds:
     size: tuple[int, int] = (0, 0)
-    samples: Any = None  # (N, bands) of its pixels
+    samples: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))  # (N, bands) pixels
     is_stock_image: bool = True  # whether the toolboxes' own loaders read the files rightly
     is_stock_mask: bool = True
     mask_values: frozenset[int] = frozenset()
@@ -103,9 +103,3 @@ class Data:
     @property
     def most_objects(self) -> int:
         return int(np.bincount(self.object_images).max(initial=0))
-
-    def sample_masks(self, count: int) -> list[np.ndarray]:
-        from .masks import label_map  # which imports this module
-
-        step = -(-len(self.measured) // count)
-        return [label_map(self, item) for item in self.measured[::step]]

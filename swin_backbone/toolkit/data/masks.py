@@ -89,6 +89,11 @@ def label_map(data: Data, item: Item) -> np.ndarray:
     return labels
 
 
+def sample_maps(data: Data, count: int) -> list[np.ndarray]:
+    """Return up to `count` label maps, spread evenly over the first split."""
+    return [label_map(data, item) for item in data.measured[:: -(-len(data.measured) // count)]]
+
+
 def _read(mask: Path, item: Item) -> tuple[np.ndarray, bool]:
     """The values, and whether mmseg reads the same from the file."""
     try:

@@ -28,6 +28,7 @@ def read_data(
     scoring: bool = False,
     held_out_from: str | None = None,
     may_be_binary: bool = True,
+    cache: Path | None = None,
 ) -> Data:
     """Without a `task`, the labels decide. `usual_classes` serve where no `classes` are given.
 
@@ -55,7 +56,7 @@ def read_data(
     if not has_masks:
         names = _object_classes(data, classes, usual_classes, task, scoring)
 
-    survey(data.items, own_loader)
+    survey(data.items, own_loader, cache)
     if has_masks:
         masks.name_values(data, classes or usual_classes or data.classes, may_be_binary)
         data.task = 'semantic'

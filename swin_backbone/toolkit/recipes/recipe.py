@@ -11,6 +11,7 @@ from mmengine.config import Config
 
 from ... import log
 from ..config import shipped_configs
+from ..data.masks import sample_maps
 from .fit import fit_images, fit_model, fit_schedule
 from .flags import Amendment, Flags
 from .measure import Measures, measure_boxes, measure_regions
@@ -85,7 +86,7 @@ def _start(cfg: Config) -> str:
 
 def _measure(data: Any) -> Measures:
     if data.task == 'semantic':
-        return measure_regions(data.image_sizes, data.sample_masks(_MEASURED_MASKS))
+        return measure_regions(data.image_sizes, sample_maps(data, _MEASURED_MASKS))
     return measure_boxes(data.image_sizes, data.object_sizes, data.object_images, data.most_objects)
 
 

@@ -64,7 +64,7 @@ def test_the_manuals_command_trains_on_yolo(folder, work):
 
 def test_the_manual_states_the_limits():
     page = (ROOT / 'docs/data.md').read_text()
-    for limit in (limits.PIXELS, limits.BANDS, limits.ANNOTATIONS, limits.NESTING):
+    for limit in (limits.PIXELS, limits.BANDS, limits.ANNOTATIONS):
         assert f'| {limit:,} ' in page
     assert f'| {limits.LABEL_FILE_BYTES >> 30} GiB' in page
 

@@ -13,6 +13,7 @@ from PIL import Image
 
 from swin_backbone.errors import UsageError
 from swin_backbone.toolkit.data import limits
+from swin_backbone.toolkit.data.masks import sample_maps
 from swin_backbone.toolkit.data.source import read_data
 
 from ...folders import BOXES, CLASSES, SIZE
@@ -236,7 +237,7 @@ def test_labelmes_groups_circles_and_painted_masks(folder):
     boxes = [shape.box for shape in data.measured[0].shapes]
     assert boxes == [(0, 0, 14, 4), (30, 10, 20, 20), (2, 30, 10, 10)]
     assert data.classes == ['background', 'bar', 'disc', 'square']
-    areas = np.bincount(data.sample_masks(1)[0].ravel())[1:]
+    areas = np.bincount(sample_maps(data, 1)[0].ravel())[1:]
     assert areas.tolist() == [32, pytest.approx(314, abs=5), 55]
     assert data.notes.counts == {"shapes left out: of the type 'point', without an area": 1}
 

@@ -1,5 +1,6 @@
 """One reader for the check, training, scoring and prediction."""
 
+import os
 import struct
 import zlib
 
@@ -211,3 +212,38 @@ def test_a_users_own_loader_is_respected(folder, work):
     np.testing.assert_equal(dataset_of(cfg, 'train', steps=2)[0]['img'], noise(5, 'f4', 2))
     assert cfg.model.backbone.in_channels == 5
     np.testing.assert_allclose(cfg.model.data_preprocessor.mean, [1] * 5, atol=0.05)
+
+
+def findings(data):
+    return [dict(vars(item), samples=item.samples.tolist()) for item in data.items]
+
+
+def test_unchanged_files_are_not_decoded_again(folder, work):
+    deepen(folder, 'floats')
+    first, file = read_data(folder, task='semantic', cache=work), folder / 'labels/val/1.png'
+    for changed in (file, folder / 'images/val/0.png'):  # only decoding would notice
+        before = changed.stat()
+        changed.write_bytes(bytes(before.st_size))
+        os.utime(changed, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert findings(read_data(folder, task='semantic', cache=work)) == findings(first)
+    os.utime(file, (1, 1))
+    with pytest.raises(UsageError, match=r'^the mask .*1\.png cannot be read'):
+        read_data(folder, task='semantic', cache=work)
+
+
+def test_a_cache_that_is_damaged_or_cannot_be_written_does_no_harm(folder, work):
+    right = findings(read_data(folder, cache=work))
+    [file] = work.iterdir()
+    whole = file.read_bytes()
+    for content in (b'', whole[:-9], whole[:99] + b'?!' + whole[101:]):
+        file.write_bytes(content)
+        assert findings(read_data(folder, cache=work)) == right
+    assert findings(read_data(folder, cache=file / 'below a file')) == right
+
+
+def test_a_users_own_loader_is_always_called(folder, work):
+    for value in (1, 2):
+        pixels = np.full((48, 64), value)
+        data = read_data(folder, own_loader=lambda _, pixels=pixels: pixels, cache=work)
+        assert data.items[0].samples.max() == value
+    assert not work.exists()

@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 from swin_backbone.errors import UsageError
+from swin_backbone.toolkit.data.masks import sample_maps
 from swin_backbone.toolkit.data.source import read_data
 
 from ...folders import CLASSES
@@ -84,7 +85,7 @@ def test_black_and_white_masks_have_two_classes(white, name, mode, folder, label
     save_masks(folder, (labels > 0) * white, name, mode)
     cfg = pointed(SEGMENTER, folder, None, work)
     np.testing.assert_equal(maps_of(cfg), [labels > 0] * 2)
-    np.testing.assert_equal(read_data(folder, task='semantic').sample_masks(1), [labels > 0])
+    np.testing.assert_equal(sample_maps(read_data(folder, task='semantic'), 1), [labels > 0])
 
 
 def test_255_beside_class_numbers_is_ignored_and_said_to_be(folder, labels, work, log):
