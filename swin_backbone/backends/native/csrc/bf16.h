@@ -58,7 +58,8 @@ INLINE void prefetch(Row row, Index length) {
 }
 
 // A lane of a "pair" holds two bf16 that follow each other along a product's inner axis. These
-// are written in assembly so that one library serves processors with and without them.
+// are written in assembly so that one library serves processors with and without them. It is
+// volatile, or the compiler may move it out of a loop and ahead of the check that guards it.
 #if defined(__AVX512F__)
 constexpr bool kMayHavePairs = true;
 
@@ -67,7 +68,7 @@ inline bool has_pairs() { return __builtin_cpu_supports("avx512bf16") != 0; }
 // Of neighbours: those in `low`, then those in `high`.
 INLINE Vec pairs_along(Vec low, Vec high) {
     Vec pairs;
-    asm("vcvtne2ps2bf16 %1, %2, %0" : "=v"(pairs) : "v"(low), "v"(high));
+    asm volatile("vcvtne2ps2bf16 %1, %2, %0" : "=v"(pairs) : "v"(low), "v"(high));
     return pairs;
 }
 
@@ -80,7 +81,7 @@ INLINE Vec pairs_between(Vec even, Vec odd) {
 }
 
 INLINE Vec add_pair_products(Vec total, Vec a, Vec b) {
-    asm("vdpbf16ps %1, %2, %0" : "+v"(total) : "v"(a), "v"(b));
+    asm volatile("vdpbf16ps %1, %2, %0" : "+v"(total) : "v"(a), "v"(b));
     return total;
 }
 #else
