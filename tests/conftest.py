@@ -15,7 +15,7 @@ from swin_backbone import log as messages_of_ours
 from swin_backbone.backends import selection
 from swin_backbone.checkpoint import hub
 from swin_backbone.errors import UsageError
-from swin_backbone.openmmlab.backbone import log_through_mmengine
+from swin_backbone.openmmlab.logs import log_through_mmengine
 
 from .folders import config, folder, real_data, voc, work  # noqa: F401
 from .helpers import forget_mmengines_globals
@@ -29,7 +29,9 @@ def fresh_state():
     selection.select.cache_clear()
     selection._failed.clear()
     messages_of_ours._said.clear()
-    messages_of_ours.redirect(logging.getLogger('swin_backbone').log)
+    messages_of_ours.logger.handlers.clear()
+    messages_of_ours.logger.propagate = True
+    messages_of_ours.logger.setLevel(logging.NOTSET)
 
 
 @pytest.fixture

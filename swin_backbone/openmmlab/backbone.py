@@ -7,7 +7,6 @@ import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from mmengine.logging import MMLogger
 from mmengine.model import BaseModule
 from mmengine.registry import MODELS
 from torch import Tensor
@@ -16,11 +15,7 @@ from .. import checkpoint, log
 from ..errors import CheckpointError
 from ..model import Swin, arguments, loading
 from . import loaders
-
-
-def log_through_mmengine() -> None:
-    mark = dict(is_ours=True)  # by which `train` and `test` choose what the terminal shows
-    log.redirect(lambda level, text: MMLogger.get_current_instance().log(level, text, extra=mark))
+from .logs import log_through_mmengine
 
 
 @MODELS.register_module()
@@ -95,11 +90,11 @@ class SwinBackbone(Swin, BaseModule):
         loading.load_backbone(self, found)
 
     def _first_weights(self) -> None:
-        """Stock draws none before `init_weights`, and one seed must give both the same."""
+        """Draw none: stock draws none before `init_weights`, and one seed must serve both."""
 
     def _adapted(self, given: dict[str, Any], prefix: str) -> Mapping[str, Any]:
-        """A file that mmengine loads, as for `load_from`, must fit. It would only warn."""
-        source = loaders.file_being_loaded()
+        """Fit `given` to this model. A file that mmengine loads must fit: it would only warn."""
+        source = loaders.FILE_BEING_LOADED.get()
         has_stem = any(key.endswith(tuple(checkpoint.STEMS)) for key in given)
         if source and not has_stem:
             self._check_part(given, prefix, source)

@@ -12,7 +12,6 @@ from torch import nn
 from ..model import Swin
 
 _NO_DECAY = ('relative_position_bias_table', 'absolute_pos_embed', 'logit_scale', 'cpb_mlp')
-_NORMS = (nn.LayerNorm, nn.GroupNorm, nn.modules.batchnorm._NormBase)
 
 
 @OPTIM_WRAPPER_CONSTRUCTORS.register_module()
@@ -45,7 +44,7 @@ class SwinLayerDecay(DefaultOptimWrapperConstructor):
         if not backbones:
             raise ValueError(f'SwinLayerDecay found no SwinBackbone in {type(module).__name__}')
         steps = {p: step for backbone in backbones for p, step in _steps_from_top(backbone)}
-        exempt = {p for m in module.modules() if isinstance(m, _NORMS) for p in m.parameters()}
+        exempt = {p for m in module.modules() if _is_norm(m) for p in m.parameters()}
         exempt |= {p for name, p in module.named_parameters() if {*name.split('.')} & {*_NO_DECAY}}
         for group in params:
             (parameter,) = group['params']
@@ -54,7 +53,12 @@ class SwinLayerDecay(DefaultOptimWrapperConstructor):
                 group['weight_decay'] = 0.0
 
 
+def _is_norm(module: nn.Module) -> bool:
+    return isinstance(module, (nn.LayerNorm, nn.GroupNorm)) or hasattr(module, 'running_mean')
+
+
 def _steps_from_top(backbone: Swin) -> Iterator[tuple[nn.Parameter, int]]:
+    """Yield each parameter, with the number of times that its rate decays."""
     step = 1
     for stage in reversed(backbone.stages[: max(backbone.out_indices) + 1]):
         if stage.downsample is not None:

@@ -6,9 +6,11 @@ They replace mmengine's own, which fail on current torch or run code from the fi
 
 from __future__ import annotations
 
-import inspect
 import logging
 import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -23,9 +25,12 @@ from torch.utils.weak import WeakIdKeyDictionary
 from ..checkpoint import locations, unpickle
 from ..checkpoint.read import read
 from ..errors import CheckpointError
+from . import internals
 
 # mmengine shows a model only the tensors. For messages: tensor -> the file it came from.
 _ORIGINS = WeakIdKeyDictionary()
+# The file that mmengine is putting into a model now. None in a user's own `load_state_dict`.
+FILE_BEING_LOADED: ContextVar[str | None] = ContextVar('file_being_loaded', default=None)
 
 
 class _History(HistoryBuffer):
@@ -49,6 +54,7 @@ class _Config(dict):
 
 
 def register_loaders() -> None:
+    """Make mmengine read every checkpoint with our reader."""
     for kind, stand_in in ((HistoryBuffer, _History), (ConfigDict, _Config)):
         unpickle.STAND_INS[f'{kind.__module__}.{kind.__name__}'] = stand_in
     # mmengine logs a loader's name without its first ten letters.
@@ -63,26 +69,23 @@ def register_loaders() -> None:
         ((r'(\S+\:)?s3://', r'(\S+\:)?petrel://'), load_from_storage),
     ):
         CheckpointLoader.register_scheme(prefixes, loader, force=True)
+    internals.around_each_load(_naming_the_file)
 
 
 def load(location: str | os.PathLike[str], map_location: Any = 'cpu') -> Any:
-    """Whatever is saved at `location`. Schemes that others have registered work too."""
+    """Return whatever is saved at `location`. Schemes that others have registered work too."""
     location = os.fspath(location)
-    return CheckpointLoader._get_checkpoint_loader(location)(location, map_location)
+    return internals.loader_for(location)(location, map_location)
 
 
-def file_being_loaded() -> str | None:
-    """The checkpoint that mmengine is putting into a model now; None in a `load_state_dict`.
-
-    A module sees the same call in both cases, so this looks at who made it.
-    """
-    frame = inspect.currentframe()
-    while frame and frame.f_code is not mmengine_checkpoint._load_checkpoint_to_model.__code__:
-        frame = frame.f_back
-    if frame is None:
-        return None
-    names = map(_ORIGINS.get, _weights(frame.f_locals['checkpoint']))
-    return next(filter(None, names), 'the checkpoint')
+@contextmanager
+def _naming_the_file(state_dict: Mapping[str, Any]) -> Iterator[None]:
+    names = map(_ORIGINS.get, _weights(state_dict))
+    token = FILE_BEING_LOADED.set(next(filter(None, names), 'the checkpoint'))
+    try:
+        yield
+    finally:
+        FILE_BEING_LOADED.reset(token)
 
 
 def load_from_local(location: str, map_location: Any = None) -> Any:
@@ -109,9 +112,9 @@ def load_from_zoo(location: str, map_location: Any = None) -> Any:
     if address is None:
         raise CheckpointError(f'{location}: mmengine knows no model of that name')
     if not address.startswith(('http://', 'https://')):
-        address = os.path.join(mmengine_checkpoint._get_mmengine_home(), address)
+        address = os.path.join(internals.zoo_folder(), address)
     content = load(address, map_location)
-    return mmengine_checkpoint._process_mmcls_checkpoint(content) if scheme == 'mmcls' else content
+    return internals.backbone_of_classifier(content) if scheme == 'mmcls' else content
 
 
 def load_from_storage(location: str, map_location: Any = None) -> Any:

@@ -9,11 +9,12 @@ from ..backends.conftest import backend  # noqa: F401
 
 
 @pytest.fixture
-def warnings(monkeypatch):
+def warnings():
     """The lines that tell the user of a slower path."""
     lines = []
-    write = lambda level, line: lines.append(line) if level >= logging.WARNING else None  # noqa: E731
-    monkeypatch.setattr(messages, '_write', write)
+    handler = logging.Handler(logging.WARNING)
+    handler.emit = lambda record: lines.append(record.getMessage())
+    messages.logger.addHandler(handler)  # which `fresh_state` removes
     return lines
 
 

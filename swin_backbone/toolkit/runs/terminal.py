@@ -16,7 +16,7 @@ from mmengine.dist import get_rank
 from mmengine.logging import MMLogger, print_log
 from tqdm import tqdm
 
-from ...openmmlab.backbone import log_through_mmengine
+from ...openmmlab.logs import log_through_mmengine
 
 # What OpenMMLab warns of in a sound run.
 _ROUTINE = (
@@ -55,7 +55,7 @@ class _Terminal(logging.Handler):
                 return
             self.warned.add(text)
             text = f'{record.levelname.capitalize()}: {_shortened(text)}'
-        elif not getattr(record, 'is_ours', False):
+        elif record.name != 'swin_backbone':
             return
         encoding = sys.stdout.encoding or 'utf-8'
         tqdm.write(text.encode(encoding, 'backslashreplace').decode(encoding), sys.stdout)
