@@ -4,16 +4,19 @@ BIN := .venv/bin
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
 CSRC := swin_backbone/backends/native/csrc
 KERNELS := $(wildcard $(CSRC)/*)
+PACKAGE := setup.cfg setup.py $(KERNELS)
 WARNINGS := -std=c++17 -Wall -Wextra -Werror
 VECTORS := $(if $(filter x86_64,$(shell uname -m)),-mavx2 -mfma)
 # uv is several times quicker. It does not read pip's settings, so pip serves those who need them.
-install = $(BIN)/uv pip install --python $(BIN)/python -r $(1) || $(BIN)/pip install -r $(1)
+# Given this package with the others, it compiles the kernels while it downloads torch.
+install = $(BIN)/uv pip install --python $(BIN)/python --reinstall-package swin-backbone -r $(1) -e . \
+	|| $(BIN)/pip install -r $(1) -e .
 # uv compiles no bytecode. Without any, each process would spend seconds compiling torch.
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-full test-gpu test-install test-torch lint setup
 
-demo: .venv/swin-backbone .venv/mmcv
+demo: .venv/demo-packages .venv/mmcv
 	$(BIN)/swin-backbone demo
 
 test: setup
@@ -22,11 +25,12 @@ test: setup
 test-full: setup
 	$(PYTEST)
 
-# Needs no compiled mmcv. To use an environment of your own: make test-gpu GPU_PYTHON=python
+# To use an environment of your own: make test-gpu GPU_PYTHON=python
 GPU_PYTHON ?= $(BIN)/python
-test-gpu: $(if $(filter $(BIN)/python,$(GPU_PYTHON)),.venv/gpu-peers)
+test-gpu: $(if $(filter $(BIN)/python,$(GPU_PYTHON)),setup)
 	$(GPU_PYTHON) -c 'import sys, torch; torch.cuda.is_available() or sys.exit("torch finds no GPU")'
 	$(GPU_PYTHON) -m pytest tests/backends --ignore tests/backends/triton/test_compile.py
+	$(GPU_PYTHON) -m pytest tests/ops/test_parity.py
 	$(GPU_PYTHON) -m swin_backbone doctor --speed
 	$(GPU_PYTHON) -m swin_backbone benchmark --compile timm ours
 	$(GPU_PYTHON) -m swin_backbone benchmark --model L --window 12 --compile none --out work_dirs/benchmark-L
@@ -52,22 +56,14 @@ $(BIN)/uv:
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet uv
 
-.venv/demo-packages: requirements-demo.txt | $(BIN)/uv
+.venv/demo-packages: requirements-demo.txt $(PACKAGE) | $(BIN)/uv
 	$(call install,$<)
 	touch $@
 
-.venv/packages: requirements.txt .venv/swin-backbone
+.venv/packages: requirements.txt requirements-demo.txt $(PACKAGE) | $(BIN)/uv
 	$(call install,$<)
-	touch $@
+	touch .venv/demo-packages $@
 
-.venv/swin-backbone: .venv/demo-packages setup.cfg setup.py $(KERNELS)
-	$(BIN)/pip install --quiet --no-deps --no-build-isolation -e .
-	touch $@
-
-.venv/mmcv: .venv/demo-packages | .venv/swin-backbone
+.venv/mmcv: requirements-demo.txt | .venv/demo-packages
 	$(BIN)/swin-backbone setup
-	touch $@
-
-.venv/gpu-peers: .venv/packages
-	$(BIN)/pip show -q mmcv || $(BIN)/pip install --no-deps mmcv-lite==2.1.0
 	touch $@

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import argparse
-import os
 from pathlib import Path
 from typing import Any
 
 from ..errors import require
 from ..files import replacing
-from ..toolkit.install.diagnosis import mmcv_ops, probe
 from .options import add_cfg_options
 
 EXAMPLE = 'swin-backbone demo --work-dir first-run'
-_HAS_GPU = 'import torch; assert torch.cuda.is_available()'
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,7 +21,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    _avoid_a_gpu_without_ops()
     from ..toolkit.config import load_config, shipped_configs
     from ..toolkit.data import micrograph
     from ..toolkit.runs import jobs
@@ -43,13 +39,6 @@ def run(args: argparse.Namespace) -> None:
         f'mask AP50 {scores.get("coco/segm_mAP_50", 0):.3f}'
         f'\nPicture: {args.work_dir / "predictions.png"}'
     )
-
-
-def _avoid_a_gpu_without_ops() -> None:
-    """The GPU is hidden before this process first uses it, so other processes do the asking."""
-    if probe(_HAS_GPU)[0] and not mmcv_ops()[0] and mmcv_ops(with_cuda=False)[0]:
-        print('mmcv has no ops for this GPU, so the demo runs on the CPU. See: swin-backbone setup')
-        os.environ['CUDA_VISIBLE_DEVICES'] = ''
 
 
 def _draw(runner: Any, path: Path) -> None:

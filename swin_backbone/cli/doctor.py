@@ -30,14 +30,10 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _check_packages() -> bool:
-    print(f'swin-backbone {__version__}')
-    is_sound = True
-    for subject, works, detail, remedy in examine():
-        print(f'{"ok" if works else "FAULT":6}{subject}{": " * bool(detail)}{detail}', flush=True)
-        if not works:
-            is_sound = False
-            print(f'      remedy: {remedy}')
-    return is_sound
+    print(f'swin-backbone {__version__}, Python {sys.version.split()[0]}: {sys.executable}')
+    findings = examine()
+    print(*findings, sep='\n')
+    return all(finding.works for finding in findings)
 
 
 def _check_speed(device: str | None) -> bool:

@@ -1,4 +1,4 @@
-"""Install mmdet and mmseg, and build mmcv for this torch."""
+"""Install mmdet and mmseg, and the ops that their detectors need."""
 
 from __future__ import annotations
 
@@ -6,23 +6,18 @@ import argparse
 
 from ..toolkit.install.packages import install
 
-EXAMPLE = 'swin-backbone setup --cuda-arch 9.0'
+EXAMPLE = 'swin-backbone setup'
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument('--compile', action='store_true', help="build all of mmcv's own ops")
     parser.add_argument(
         '--cuda-arch',
         metavar='LIST',
-        help="build CUDA ops for these GPUs, such as '9.0' or '8.0;9.0' "
-        '(default: TORCH_CUDA_ARCH_LIST, or the GPUs found)',
+        help="compile for these GPUs, such as '9.0' or '8.0;9.0' "
+        '(default with --compile: TORCH_CUDA_ARCH_LIST, or the GPUs found)',
     )
 
 
 def run(args: argparse.Namespace) -> None:
-    if why_not_cuda := install(args.cuda_arch):
-        print(
-            f'mmcv has no CUDA ops: {why_not_cuda}.\nThe backbone runs on your GPU, but most '
-            "detectors need those ops. Until they are built, train with CUDA_VISIBLE_DEVICES=''."
-        )
-    else:
-        print('mmcv, mmdet and mmseg are ready.')
+    print(*install(args.compile, args.cuda_arch), 'mmcv, mmdet and mmseg are ready.', sep='\n')

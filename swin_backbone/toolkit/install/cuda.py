@@ -1,85 +1,45 @@
-"""Whether mmcv gets CUDA ops, for which GPUs, and with which nvcc."""
+"""For `setup --compile`: whether mmcv gets CUDA ops, for which GPUs, and with which nvcc."""
 
 from __future__ import annotations
 
 import os
-import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import torch
+from torch.utils.cpp_extension import CUDA_HOME
+
 from ...errors import UsageError
 
-NVIDIA_WHEELS = "NVIDIA's wheels"
-_FIRST_WITH_NVCC = 13  # the wheels of earlier versions hold only the assembler
-
-
-class Machine(NamedTuple):
-    torch_cuda: str | None  # the version that torch was built for, such as '13.0'
-    gpus: Sequence[tuple[int, int]]  # their compute capabilities
-    cuda_home: str | None  # the user's toolkit
-    nvcc: str | None  # the version of the nvcc in it
-    variables: Mapping[str, str]
+_FIRST_WITH_NVCC = 13  # NVIDIA's wheels of earlier versions hold only the assembler
 
 
 class Build(NamedTuple):
     architectures: str = ''  # as in TORCH_CUDA_ARCH_LIST; empty for the CPU alone
-    toolkit: str | None = None  # a folder, or NVIDIA_WHEELS
+    toolkit: str | None = None  # the user's folder; None to fetch one
 
 
-class Plan(NamedTuple):
-    builds: list[Build]  # to be tried in turn
-    why_not_cuda: str = ''  # set if there is a GPU that will get no ops
-
-
-def this_machine() -> Machine:
-    import torch
-    from torch.utils.cpp_extension import CUDA_HOME
-
-    gpus = [torch.cuda.get_device_capability(i) for i in range(torch.cuda.device_count())]
-    home = os.environ.get('CUDA_HOME') or CUDA_HOME
-    nvcc = home and shutil.which('nvcc', path=f'{home}/bin')
-    output = subprocess.run([nvcc, '--version'], capture_output=True).stdout if nvcc else b''
-    found = re.search(rb'release (\d+\.\d+)', output)
-    return Machine(torch.version.cuda, gpus, home, found[1].decode() if found else None, os.environ)
-
-
-def plan(machine: Machine, requested: str | None) -> Plan:
-    """`requested` is `--cuda-arch`. A CUDA build that the user asked for has no fall-back."""
-    is_demanded = bool(requested) or machine.variables.get('FORCE_CUDA') == '1'
-    if requested == '' or not (is_demanded or machine.gpus):
-        return Plan([Build()])
-    architectures = requested or machine.variables.get('TORCH_CUDA_ARCH_LIST') or _found(machine)
-    if not architectures:
-        raise UsageError(
-            'FORCE_CUDA=1, but there is no GPU to build for. Name yours: TORCH_CUDA_ARCH_LIST=9.0'
-        )
-
-    toolkits: list[str | None] = []
-    if machine.torch_cuda is None:
-        cause = 'this torch was built without CUDA'
-    else:
-        major = int(machine.torch_cuda.partition('.')[0])
-        toolkits += [machine.cuda_home] * (machine.nvcc or '').startswith(f'{major}.')
-        toolkits += [NVIDIA_WHEELS] * (major >= _FIRST_WITH_NVCC)
-        found = f'nvcc is version {machine.nvcc}' if machine.nvcc else 'there is no nvcc'
-        cause = (
-            f'torch was built for CUDA {machine.torch_cuda}, and {found}. Install the CUDA {major} '
-            f'toolkit and set CUDA_HOME, or install a torch for CUDA {_FIRST_WITH_NVCC}'
-        )
-    if is_demanded and not toolkits:
-        raise UsageError(f"mmcv's CUDA ops cannot be built: {cause}")
-    builds = [Build(architectures, toolkit) for toolkit in toolkits]
-    return Plan(builds + [Build()] * (not is_demanded), '' if toolkits else cause)
-
-
-def _found(machine: Machine) -> str:
-    """With PTX for the newest, so that the wheel also runs on later GPUs."""
-    names = ';'.join(f'{major}.{minor}' for major, minor in sorted(set(machine.gpus)))
-    return names and f'{names}+PTX'
+def choose_build(requested: str | None) -> Build:
+    """Return the build for the GPUs that `--cuda-arch` names, or those found, or else the CPU."""
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0  # none may start
+    if requested == '' or not (requested or count or os.environ.get('FORCE_CUDA') == '1'):
+        return Build()
+    gpus = sorted(set(map(torch.cuda.get_device_capability, range(count))))
+    found = ';'.join(f'{major}.{minor}' for major, minor in gpus) + '+PTX' if gpus else ''
+    if not (architectures := requested or os.environ.get('TORCH_CUDA_ARCH_LIST') or found):
+        raise UsageError('FORCE_CUDA=1, but there is no GPU to build for. Add: --cuda-arch 9.0')
+    if torch.version.cuda is None:
+        raise UsageError("mmcv's CUDA ops cannot be built: this torch was built without CUDA")
+    major = int(torch.version.cuda.partition('.')[0])
+    nvcc = CUDA_HOME and shutil.which('nvcc', path=f'{CUDA_HOME}/bin')
+    if nvcc and f'release {major}.' in subprocess.check_output([nvcc, '--version'], text=True):
+        return Build(architectures, CUDA_HOME)
+    if major < _FIRST_WITH_NVCC:
+        raise UsageError(f"mmcv's CUDA ops need nvcc {major}, as torch has. Set CUDA_HOME to it")
+    return Build(architectures)
 
 
 def download_toolkit(version: str, folder: Path) -> Path:

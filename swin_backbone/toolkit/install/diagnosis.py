@@ -1,55 +1,105 @@
-"""What is installed and whether it works. Uses the standard library alone.
-
-Every probe runs in a process of its own, since a mismatched binary can crash on import.
-"""
+"""What is installed and whether it works. As a program, it prints the named checks' outcomes."""
 
 from __future__ import annotations
 
+import contextlib
+import ctypes
 import importlib.metadata
+import json
+import re
 import subprocess
 import sys
-from collections.abc import Iterator
 from typing import NamedTuple
 
-SETUP = 'swin-backbone setup'
+from ...errors import UsageError
 
-_MMCV_OPS = """
-import torch, mmcv.ops
-def overlap(device):
-    boxes = torch.tensor([[0., 0, 9, 9], [1, 1, 9, 9]], device=device)
-    assert len(mmcv.ops.nms(boxes, boxes[:, 0].contiguous(), 0.5)[1]) == 1, 'nms is wrong'
-overlap('cpu')
-if {with_cuda}:
-    assert mmcv.ops.get_compiling_cuda_version()[0].isdigit(), 'it was built without CUDA ops'
+_TORCH_FOR_DRIVER = {  # by the major version of CUDA
+    12: 'torch==2.10.0 torchvision==0.25.0',
+    11: 'torch==2.7.1 torchvision==0.22.1 --index-url https://download.pytorch.org/whl/cu118',
+}
+
+
+def _torch() -> None:
+    import torch
+
+    assert torch.__version__ >= '2.1.0a0', 'torch is older than 2.1'
+    torch.ones(1).numpy()
+
+
+def _gpu() -> str:
+    import torch
+
     if torch.cuda.is_available():
-        overlap('cuda')
-print('ops built with', mmcv.ops.get_compiler_version(), end=', ')
-print('CUDA', mmcv.ops.get_compiling_cuda_version())
-"""
-_TORCH = """
-import torch
-assert tuple(map(int, torch.__version__.split('.')[:2])) >= (2, 1), 'torch is older than 2.1'
-torch.ones(1).numpy()
-has_gpu = torch.cuda.is_available()
-print(f'{torch.cuda.get_device_name()}, CUDA {torch.version.cuda}' if has_gpu else 'no GPU')
-"""
-_PATH = """
-import torch
-from swin_backbone import Swin
-from swin_backbone.backends.selection import FASTEST
-device = 'cuda' if torch.cuda.is_available() else 'cpu'
-backend = FASTEST.get(device, 'portable')
-model = Swin(depths=[2], out_indices=[0], backend=backend).to(device)
-model(torch.ones(1, 3, 32, 32, device=device))
-print(backend, 'on', device)
-"""
+        return f'{torch.cuda.get_device_name()}, CUDA {torch.version.cuda}'
+    found = ctypes.c_int()  # such as 12040 for 12.4
+    with contextlib.suppress(OSError):
+        ctypes.CDLL('libcuda.so.1').cuDriverGetVersion(ctypes.byref(found))
+    if 0 < (driver := found.value // 1000) < int((torch.version.cuda or '0').partition('.')[0]):
+        fitting = _TORCH_FOR_DRIVER.get(driver)
+        cause = f'the driver is for CUDA {driver}, and this torch needs {torch.version.cuda}'
+        raise UsageError(f'{cause}. To fit it: pip install {fitting}' if fitting else cause)
+    return 'none that this torch can use'
+
+
+def _fastest_path() -> str:
+    import torch
+
+    from ...backends.selection import FASTEST
+    from ...model import Swin
+    from ..devices import choose_device
+
+    device = choose_device()
+    backend = FASTEST.get(device.type, 'portable')
+    model = Swin(depths=[2], out_indices=[0], backend=backend).to(device)
+    model(torch.ones(1, 3, 32, 32, device=device))
+    return f'{backend} on {device}'
+
+
+def _mmcv() -> str:
+    import mmcv.ops
+    import torch
+
+    from ..devices import choose_device
+
+    for device in ('cpu', choose_device()):
+        boxes = torch.tensor([[0.0, 0, 9, 9], [1, 1, 9, 9]], device=device)
+        assert len(mmcv.ops.nms(boxes, boxes[:, 0].contiguous(), 0.5)[1]) == 1, 'nms is wrong'
+    return f'ops from {mmcv.ops.get_compiler_version()} run on {device}'
+
+
+# Subject -> a function that raises what is wrong, or a module to import; and the distributions.
+_CHECKS = {
+    'torch': (_torch, 'torch'),
+    'GPU': (_gpu, ''),
+    'the fastest path': (_fastest_path, ''),
+    'OpenCV': ('cv2', 'opencv-python opencv-python-headless'),
+    'mmengine': ('mmengine.runner', 'mmengine onedl-mmengine'),
+    'setuptools': ('pkg_resources', 'setuptools'),
+    'torchvision': ('torchvision', 'torchvision'),
+    'mmcv': (_mmcv, 'mmcv mmcv-lite onedl-mmcv'),
+    'mmdet': ('mmdet.models', 'mmdet onedl-mmdetection'),
+    'mmseg': ('mmseg.models', 'mmsegmentation onedl-mmsegmentation'),
+}
+_REMEDIES = {  # for all else, it is `setup`
+    'torch': "pip install -U 'torch>=2.1'; before torch 2.3, also 'numpy<2'",
+    'GPU': 'update the driver, or change torch. Until then, everything runs on the CPU',
+    'the fastest path': 'see above. Until then the portable path runs, with the same results',
+    'torchvision': 'install the one that was built for this torch, from the same index',
+}
 
 
 class Finding(NamedTuple):
     subject: str
     works: bool
     detail: str
-    remedy: str = ''
+
+    def __str__(self) -> str:
+        names = [
+            f'{name} {version(name)}' for name in _CHECKS[self.subject][1].split() if version(name)
+        ]
+        line = ': '.join(filter(None, [' and '.join(names) or self.subject, self.detail]))
+        remedy = _REMEDIES.get(self.subject, 'swin-backbone setup')
+        return f'ok    {line}' if self.works else f'FAULT {line}\n      remedy: {remedy}'
 
 
 def version(distribution: str) -> str | None:
@@ -59,54 +109,24 @@ def version(distribution: str) -> str | None:
         return None
 
 
-def probe(code: str) -> tuple[bool, str]:
-    """Whether `code` ran, and the last line that it printed or its error."""
-    try:
-        done = subprocess.run(
-            [sys.executable, '-c', code], capture_output=True, text=True, timeout=300
-        )
-    except subprocess.TimeoutExpired:
-        return False, 'no answer in five minutes'
-    if done.returncode < 0:
-        return False, f'crashed with signal {-done.returncode}'
-    lines = (done.stderr if done.returncode else done.stdout).strip().splitlines()
-    errors = [line for line in lines if 'Error' in line.partition(':')[0] and line[0] != ' ']
-    return done.returncode == 0, (errors or lines or [''])[-1][:300]
+def examine(*subjects: str) -> list[Finding]:
+    """Check these subjects, or all, in one new process: a mismatched binary can crash on import."""
+    subjects = subjects or tuple(_CHECKS)
+    done = subprocess.run([sys.executable, '-m', __name__, *subjects], capture_output=True)
+    found = [Finding(*json.loads(line)) for line in re.findall(rb'(?m)^found (.*)', done.stdout)]
+    if done.returncode and len(found) < len(subjects):
+        found.append(Finding(subjects[len(found)], False, f'crashed, status {done.returncode}'))
+    return found
 
 
-def mmcv_ops(with_cuda: bool | None = None) -> tuple[bool, str]:
-    """By default, CUDA ops are expected if there is a GPU."""
-    expected = 'torch.cuda.is_available()' if with_cuda is None else with_cuda
-    return probe(_MMCV_OPS.format(with_cuda=expected))
-
-
-def fastest_path() -> Finding:
-    remedy = 'see the cause above. Until then the portable path runs, with the same results'
-    return Finding('the fastest path', *probe(_PATH), remedy)
-
-
-def examine() -> Iterator[Finding]:
-    """Stops after a fault that would only repeat itself in what follows."""
-
-    def finding(name: str, outcome: tuple[bool, str], remedy: str, *distributions: str) -> Finding:
-        versions = [f'{d} {version(d)}' for d in distributions or (name,) if version(d)]
-        return Finding(' and '.join(versions) or name, *outcome, remedy)
-
-    opencvs = ('opencv-python', 'opencv-python-headless')
-    yield Finding(f'Python {sys.version.split()[0]}', True, sys.executable)
-    for name, code, remedy, distributions in (
-        ('torch', _TORCH, "pip install -U 'torch>=2.1'; before torch 2.3, also 'numpy<2'", ()),
-        ('OpenCV', 'import cv2', SETUP, opencvs),
-        ('mmengine', 'import mmengine.runner', 'pip install mmengine==0.10.7', ()),
-    ):
-        yield (basic := finding(name, probe(code), remedy, *distributions))
-        if not basic.works:
-            return
-
-    yield fastest_path()
-    yield finding('setuptools', probe('import pkg_resources'), "pip install 'setuptools<81'")
-    remedy = f'{SETUP}, which builds mmcv for this torch and GPU'
-    yield (mmcv := finding('mmcv', mmcv_ops(), remedy, 'mmcv', 'mmcv-lite'))
-    if mmcv.works:
-        yield finding('mmdet', probe('import mmdet.models'), SETUP)
-        yield finding('mmsegmentation', probe('import mmseg.models'), SETUP)
+if __name__ == '__main__':
+    for subject in sys.argv[1:]:
+        check = _CHECKS[subject][0]
+        try:
+            detail = check() if callable(check) else importlib.import_module(str(check)) and ''
+            works = True
+        except Exception as error:
+            works, detail = False, str(error).strip().partition('\n')[0] or repr(error)
+        print('\nfound', json.dumps([subject, works, detail]), flush=True)
+        if not works and subject in ('torch', 'OpenCV', 'mmengine', 'torchvision', 'mmcv'):
+            break  # the fault would only repeat itself

@@ -14,7 +14,6 @@ import tempfile
 from pathlib import Path
 
 import torch
-from mmengine.utils import digit_version
 
 from ...errors import UsageError
 
@@ -61,7 +60,7 @@ def fetch(folder: Path) -> None:
 
 
 def _mend_setup(setup: Path) -> None:
-    standard = 'c++20' if digit_version(torch.__version__) >= digit_version('2.14a0') else 'c++17'
+    standard = 'c++20' if torch.__version__ >= '2.14a0' else 'c++17'
     text = setup.read_text().replace("= ['-std=c++17']", f"= ['-std={standard}']")
     text = text.replace("['cxx'] = ['-std=", "['cxx'] = ['-g0', '-std=")
     setup.write_text(text.replace("locals()['__version__']", repr(MMCV_VERSION)))

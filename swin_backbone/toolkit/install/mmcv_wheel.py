@@ -48,18 +48,19 @@ def _build(scratch: Path, build: cuda.Build, log: Path) -> Path:
         **_cuda_variables(build, scratch),
     }
     kind = f'CUDA {build.architectures}' if build.architectures else 'the CPU'
-    print(f'Compiling mmcv {MMCV_VERSION} for {kind}. This takes minutes, once.', flush=True)
+    print(f'Compiling mmcv for {kind}. This takes minutes, once. To watch: {log}', flush=True)
     pip = [sys.executable, '-m', 'pip', 'wheel', '-v', '--no-deps', '--no-build-isolation']
-    _run_with_progress([*pip, '-w', str(scratch), str(source)], env, log)
+    with log.open('w') as output:
+        done = subprocess.run([*pip, '-w', scratch, source], env=env, stdout=output, stderr=output)
+    if done.returncode:
+        raise UsageError(f'mmcv did not compile. The compiler output is in {log}')
     return next(scratch.glob('*.whl'))
 
 
 def _cuda_variables(build: cuda.Build, scratch: Path) -> dict[str, str]:
-    if build.toolkit is None:
+    if not build.architectures:
         return dict(FORCE_CUDA='0', CUDA_VISIBLE_DEVICES='')  # mmcv wants nvcc if it sees a GPU
-    home = build.toolkit
-    if home == cuda.NVIDIA_WHEELS:
-        home = str(cuda.download_toolkit(str(torch.version.cuda), scratch / 'toolkit'))
+    home = build.toolkit or cuda.download_toolkit(str(torch.version.cuda), scratch / 'toolkit')
     # torch's headers include those of cuBLAS and cuSPARSE, which a bare nvcc lacks and torch's
     # own packages have. They are searched after the toolkit's.
     headers = map(str, Path(torch.__file__).parent.parent.glob('nvidia/*/include'))
@@ -67,21 +68,6 @@ def _cuda_variables(build: cuda.Build, scratch: Path) -> dict[str, str]:
     return dict(
         FORCE_CUDA='1',
         TORCH_CUDA_ARCH_LIST=build.architectures,
-        CUDA_HOME=home,
+        CUDA_HOME=str(home),
         CPLUS_INCLUDE_PATH=os.pathsep.join(paths),
     )
-
-
-def _run_with_progress(command: list[str], env: dict[str, str], log: Path) -> None:
-    """Send the build's output to `log`, and say every 15 s that it is still at work."""
-    with log.open('w') as output:
-        build = subprocess.Popen(command, env=env, stdout=output, stderr=subprocess.STDOUT)
-    waited = 0
-    while build.returncode is None:
-        try:
-            build.wait(15)
-        except subprocess.TimeoutExpired:
-            waited += 15
-            print(f'  compiling, {waited // 60}:{waited % 60:02}', flush=True)
-    if build.returncode:
-        raise UsageError(f'mmcv did not compile. The compiler output is in {log}')

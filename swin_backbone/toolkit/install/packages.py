@@ -2,85 +2,108 @@
 
 from __future__ import annotations
 
+import importlib
 import subprocess
 import sys
+import tempfile
+from importlib.util import find_spec
 from pathlib import Path
 
-from ...errors import UsageError
-from . import cuda
-from .diagnosis import mmcv_ops, probe, version
+from ...errors import UsageError, require
+from ...ops import wheel as ops_wheel
+from .diagnosis import Finding, examine, version
 
-_PACKAGES = {
-    'mmengine': 'mmengine==0.10.7',
-    'mmdet': 'mmdet==3.3.0',
-    'mmsegmentation': 'mmsegmentation==1.2.2',
+# By the module that each provides: OpenMMLab's release, and OneDL's fork of it.
+_TOOLBOXES = {
+    'mmengine': ('mmengine==0.10.7', 'onedl-mmengine==0.10.12'),
+    'mmdet': ('mmdet==3.3.0', 'onedl-mmdetection==3.5.1'),
+    'mmseg': ('mmsegmentation==1.2.2', 'onedl-mmsegmentation==1.4.2'),
+}
+_OTHERS = {
+    'torchvision': 'torchvision',
+    'cv2': 'opencv-python',
+    'pkg_resources': 'setuptools<81',  # for `mmdet::` in configs
     'ftfy': 'ftfy',  # mmseg imports these two without declaring them
     'regex': 'regex',
-    'tqdm': 'tqdm',  # our own commands show progress, and read images and labels, with these four
-    'tifffile': 'tifffile',
+    'rich': 'rich',  # our own commands show tables and progress,
+    'tqdm': 'tqdm',
+    'tifffile': 'tifffile',  # read images and labels,
     'imagecodecs': 'imagecodecs',
     'supervision': 'supervision==0.34.1',
-    'huggingface_hub': 'huggingface_hub',  # and `train --data` fetches its weights with these two
+    'huggingface_hub': 'huggingface_hub',  # and fetch weights
     'safetensors': 'safetensors',
-    'wheel': 'wheel',
-    'ninja': 'ninja',
 }
 
 
-def install(architectures: str | None) -> str:
-    """Returns why a GPU has got no ops, if that is so. `architectures` is `--cuda-arch`."""
-    works, cause = probe('import torch')
-    if not works:
-        raise UsageError(f'torch does not load ({cause}). Run: pip install torch')
-    wanted = [requirement for name, requirement in _PACKAGES.items() if not version(name)]
-    if not probe('import pkg_resources')[0]:  # for mmcv's build, and `mmdet::` in configs
-        wanted.append('setuptools<81')
+def install(compiles: bool = False, architectures: str | None = None) -> list[Finding]:
+    """Make mmdet and mmseg work, and return what a last check finds. A GPU's fault is no error."""
+    require('torch', 'Setting up')
+    _install_missing()
+    if compiles or architectures is not None:
+        _install_compiled_mmcv(architectures)
+    else:
+        _install_our_ops()
+    findings = examine('GPU', 'torchvision', 'mmcv', 'mmdet', 'mmseg')
+    if not all(finding.works for finding in findings[1:] or findings):
+        raise UsageError('\n'.join(['OpenMMLab still does not work.', *map(str, findings)]))
+    return findings
+
+
+def _install_missing() -> None:
+    forks = ['onedl-mmcv', *(fork.partition('=')[0] for _, fork in _TOOLBOXES.values())]
+    is_onedl = any(map(version, forks))
+    known = {module: pair[is_onedl] for module, pair in _TOOLBOXES.items()} | _OTHERS
+    wanted = [requirement for module, requirement in known.items() if not find_spec(module)]
+    pins = [f'{name}=={version(name)}' for name in ('torch', 'numpy') if version(name)]
+    if 'torchvision' in wanted and (build := str(version('torch')).partition('+')[2]):
+        raise UsageError(
+            f"torchvision is missing, and PyPI's does not fit this torch. Run: pip install "
+            f'torchvision {pins[0]} --index-url https://download.pytorch.org/whl/{build}'
+        )
     if wanted:
-        _pip('install', *wanted, *(f'{n}=={version(n)}' for n in ('torch', 'numpy') if version(n)))
-    if 'libGL' in probe('import cv2')[1]:  # a server without a desktop's libraries
-        _pip('uninstall', '-y', 'opencv-python', 'opencv-python-headless')
-        _pip('install', '--no-deps', 'opencv-python-headless')
-
-    why_not_cuda = _install_mmcv(architectures)
-    works, cause = probe('import mmdet.models, mmseg.models')
-    if not works:
-        raise UsageError(f'OpenMMLab still does not load ({cause}). Run: swin-backbone doctor')
-    return why_not_cuda
+        _pip('install', *wanted, *pins)
+    try:
+        importlib.import_module('cv2')
+    except ImportError as error:
+        if 'libGL' in str(error):  # a server without a desktop's libraries
+            _uninstall('opencv-python', 'opencv-python-headless')
+            _pip('install', '--no-deps', 'opencv-python-headless')
 
 
-def _install_mmcv(requested: str | None) -> str:
-    """Takes the first of the plan's builds that works, and leaves an mmcv alone that is as good."""
-    from .mmcv_wheel import cached_wheel
-
-    is_kept = requested is None and not (version('mmcv') or '').startswith('2.2')
-    machine = cuda.this_machine()
-    needs_cuda = bool(machine.gpus) or machine.variables.get('FORCE_CUDA') == '1'
-    if is_kept and mmcv_ops(with_cuda=needs_cuda)[0]:
-        return ''
-    builds, fault = cuda.plan(machine, requested)
-    for build in builds:
-        with_cuda = bool(build.architectures)
-        if is_kept and needs_cuda and not with_cuda and mmcv_ops(with_cuda=False)[0]:
-            return fault
-        try:
-            _replace_mmcv(cached_wheel(build))
-            works, cause = mmcv_ops(with_cuda)
-        except (UsageError, subprocess.CalledProcessError) as error:
-            works, cause = False, str(error)
-        if works:
-            return '' if with_cuda else fault
-        fault = cause
-        if build is not builds[-1]:
-            print(f'{cause}. Trying another way.', flush=True)
-    raise UsageError(fault)
+def _install_our_ops() -> None:
+    """Add our ops to mmcv, unless it has compiled ones that work on this machine's device."""
+    if str(version('mmcv') or version('mmcv-lite')).startswith('2.2') and version('mmdet'):
+        _uninstall('mmcv', 'mmcv-lite')  # mmdet refuses it
+    if not getattr(find_spec('mmcv'), 'origin', None):  # our module alone leaves a bare folder
+        _pip('install', '--no-deps', 'mmcv-lite==2.1.0')  # it would put mmengine over OneDL's
+    folder = Path(getattr(find_spec('mmcv'), 'origin', '')).parent
+    if any(folder.glob('_ext.*')) and examine('mmcv')[0].works:
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        wheel = ops_wheel.write(Path(scratch), mmcv=folder)
+        _pip('install', '--quiet', '--no-deps', '--no-index', '--force-reinstall', str(wheel))
 
 
-def _replace_mmcv(wheel: Path) -> None:
-    if installed := [name for name in ('mmcv', 'mmcv-lite') if version(name)]:
-        _pip('uninstall', '-y', *installed)
+def _install_compiled_mmcv(architectures: str | None) -> None:
+    """Build mmcv, and only then put it in the place of the present one and of our ops."""
+    from . import cuda, mmcv_wheel
+
+    if version('onedl-mmcv'):
+        raise UsageError("--compile would replace onedl-mmcv. Build that by OneDL's instructions")
+    build = cuda.choose_build(architectures)
+    if tools := [name for name in ('wheel', 'ninja') if not version(name)]:
+        _pip('install', *tools)
+    wheel = mmcv_wheel.cached_wheel(build)
+    _uninstall(ops_wheel.NAME, 'mmcv', 'mmcv-lite')
     _pip('install', '--no-deps', str(wheel))
+
+
+def _uninstall(*names: str) -> None:
+    if installed := [name for name in names if version(name)]:
+        _pip('uninstall', '-y', *installed)
 
 
 def _pip(*arguments: str) -> None:
     print('pip', *arguments, flush=True)
     subprocess.run([sys.executable, '-m', 'pip', *arguments], check=True)
+    importlib.invalidate_caches()

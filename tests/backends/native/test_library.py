@@ -120,10 +120,10 @@ import os, sys
 os.chdir({str(tmp_path)!r})
 sys.path[0] = 'site'
 import torch, swin_backbone
-from swin_backbone.toolkit.install.diagnosis import fastest_path
+from swin_backbone.toolkit.install.diagnosis import examine
 assert 'site' in swin_backbone.__file__
 swin_backbone.Swin(depths=[2], out_indices=[0])(torch.ones(1, 3, 32, 32))
-print(fastest_path())
+print(examine('the fastest path'))
 """
     output = python('-c', code, env=dict(PYTHONPATH=tmp_path / 'site', CUDA_VISIBLE_DEVICES=''))
     if compiler:

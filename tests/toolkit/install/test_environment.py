@@ -79,9 +79,7 @@ print(state() == before)
         pytest.param(
             'cv2', "raise ImportError('libGL.so.1: cannot open')", 'libGL', marks=pytest.mark.slow
         ),
-        pytest.param(
-            'mmcv', 'import os; os.abort()', 'crashed with signal', marks=pytest.mark.slow
-        ),
+        pytest.param('mmcv', 'import os; os.abort()', 'crashed', marks=pytest.mark.slow),
     ],
 )
 def test_doctor_gives_a_remedy_and_no_traceback(name, source, fault, tmp_path):
@@ -98,8 +96,5 @@ def test_doctor_gives_a_remedy_and_no_traceback(name, source, fault, tmp_path):
 def test_doctor_finds_this_environment_sound():
     pytest.importorskip('mmcv.ops')
     output = python('-m', 'swin_backbone', 'doctor')
-    assert (
-        'FAULT' not in output
-        and 'mmcv 2.1.0: ops built with' in output
-        and 'native on cpu' in output
-    )
+    assert 'FAULT' not in output and 'ops from' in output and 'ok    mmseg' in output
+    assert ('triton on cuda' if torch.cuda.is_available() else 'native on cpu') in output

@@ -1,0 +1,24 @@
+"""Non-maximum suppression."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+import torchvision
+from torch import Tensor
+
+from .precision import widened
+
+
+def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, offset: int) -> Tensor:
+    """Return the indices of the boxes that no better kept box overlaps, by falling score.
+
+    `boxes` is (N, 4). With an `offset` of 1, a box includes its last row and column of pixels.
+    """
+    # torchvision would order tied scores otherwise, so it gets the ranks from mmcv's sort.
+    order = widened(scores).sort(0, descending=True).indices
+    boxes = widened(boxes)[order]
+    boxes[:, 2:] += offset
+    ranks = torch.arange(len(order), 0, -1, dtype=boxes.dtype, device=boxes.device)
+    # mmcv compares in fp32, where an overlap of 3/10 does not exceed 0.3.
+    return order[torchvision.ops.nms(boxes, ranks, float(np.float32(iou_threshold)))]
