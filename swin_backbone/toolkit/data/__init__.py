@@ -1,1 +1,1 @@
-"""A user's folder of labelled images: finding its layout, checking it, pointing a config at it."""
+"""Reading a user's labelled images, in whatever layout, into one checked `Data`."""

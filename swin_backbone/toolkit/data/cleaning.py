@@ -1,86 +1,77 @@
-"""Keeping the objects that can be learned, and counting every other."""
+"""Keeping the objects that can be learned, counting every other, and choosing the task."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Collection
 
 from ...errors import UsageError
 from . import outlines
-from .labels import Data, Item, Notes, Shape
+from .labels import TASKS, Data, Item, Notes, Shape
 
-CROWDS = (
-    'objects neither learned nor scored: they are marked iscrowd, ignore or difficult. '
-    'Set that to 0 for single objects'
-)
+OBJECTS = 'objects'  # in place of a task: 'instances' if there are any outlines, else 'boxes'
+_MARKED = 'they are marked iscrowd, ignore or difficult. Set that to 0 for single objects'
+CROWDS = f'objects neither learned nor scored: {_MARKED}'
 _MOST_BARE = 0.1  # with more objects than this lacking an outline, the labels count as boxes
 
 
-def clean(data: Data, classes: Collection[str]) -> Notes:
-    """Returns why objects have no outline, which matters only if outlines are to be learned."""
-    bare, classes = Notes(), set(classes)
+def keep_objects(data: Data, task: str | None) -> None:
+    """Keep the usable objects of the data's classes, and set its task if none is given."""
+    bare = Notes()  # why objects have no outline, which matters only if outlines are learned
     for items in data.splits.values():
-        had_shapes, overhanging, notes = any(item.shapes for item in items), [], Notes()
-        for item in items:
-            _check_size(item)
-            item.shapes = [s for s in item.shapes if _keep(s, item, classes, notes, bare)]
-            item.is_relative = False
-            overhanging += [item.path for shape in item.shapes if _overhangs(shape, item)]
-        kept = [shape.is_crowd for item in items for shape in item.shapes]
-        if had_shapes and not kept:
-            reasons = '; '.join(f'{count} {reason}' for reason, count in notes.counts.items())
-            raise UsageError(f'{source_of(items)} has no usable box: {reasons}')
-        if kept and all(kept):
+        _clean(items, set(data.classes), data.notes, bare)
+    total = sum(len(item.shapes) for item in data.items)
+    has_outlines = sum(bare.counts.values()) <= _MOST_BARE * total
+    has_any = bare.counts['their outline is missing'] < total
+    offered = TASKS if has_outlines else ('boxes', *data.other_tasks)
+    data.task = ('instances' if has_any else 'boxes') if task == OBJECTS else task or offered[0]
+    data.other_tasks = [name for name in offered if name != data.task]
+
+    for reason, count in bare.counts.most_common():
+        if data.task != 'boxes' and not has_outlines:
             raise UsageError(
-                f'{source_of(items)} marks every box as iscrowd, ignore or difficult, and such '
-                'boxes are neither learned nor scored. Set that to 0 for single objects'
+                f'this model needs masks, and {count} objects in {data.path} have none: {reason} '
+                f'(the first in {bare.first[reason]})'
             )
-        if len(overhanging) > len(kept) / 4:
-            reason = "boxes reach well beyond their image. COCO's are x, y, width, height"
-            notes.add(reason, overhanging[0], len(overhanging))
-        for reason, count in notes.counts.items():
-            data.notes.add(reason, notes.first[reason], count)
-    return bare
-
-
-def has_outlines(data: Data, bare: Notes) -> bool:
-    return sum(bare.counts.values()) <= _MOST_BARE * sum(len(item.shapes) for item in data.items)
-
-
-def drop_bare(data: Data, bare: Notes) -> None:
-    if not has_outlines(data, bare):
-        reason, count = bare.counts.most_common(1)[0]
-        raise UsageError(
-            f'this model needs masks, and {count} objects in {data.path} have none: {reason} '
-            f'(the first in {bare.first[reason]})'
-        )
-    for reason, count in bare.counts.items():
-        data.notes.add(f'objects left out: {reason}', bare.first[reason], count)
-    for item in data.items if bare.counts else ():
+        if data.task != 'boxes' or (has_any and not task):
+            effect = 'left out' if has_outlines else 'make this a set of boxes'
+            data.notes.add(f'objects {effect}: {reason}', bare.first[reason], count)
+    for item in data.items if data.task != 'boxes' else ():
         item.shapes = [shape for shape in item.shapes if shape.outline]
 
 
 def source_of(items: list[Item]) -> object:
-    """The one label file, or else the folder of the first."""
+    """Return the items' one label file, or else the folder of the first."""
     return items[0].source if items[0].source == items[-1].source else items[0].source.parent
 
 
 def size_fault(item: Item) -> str | None:
+    """Say how the image's size differs from the one that its labels state, if it does."""
     stated = tuple(given or found for given, found in zip(item.stated_size, item.size))
-    if stated == item.size:
-        return None
     fault = f'gives {item.path} the size {stated}, but it is {item.size}'
     if stated == item.size[::-1]:
         fault += '. Images are turned as their EXIF tag says, and labels must be drawn on them so'
-    return fault
+    return None if stated == item.size else fault
 
 
-def _check_size(item: Item) -> None:
-    if fault := size_fault(item):
-        raise UsageError(f'{item.source} {fault}')
+def _clean(items: list[Item], classes: set[str], notes: Notes, bare: Notes) -> None:
+    overhanging = []
+    for item in items:
+        if fault := size_fault(item):
+            raise UsageError(f'{item.source} {fault}')
+        item.shapes = [shape for shape in item.shapes if _keep(shape, item, classes, notes, bare)]
+        item.is_relative, (width, height) = False, item.size
+        boxes = (shape.box for shape in item.shapes if shape.box)
+        overhanging += [item for x, y, w, h in boxes if x + 0.9 * w > width or y + 0.9 * h > height]
+    if not any(item.class_names() for item in items):
+        reasons = '; '.join(f'{count} {reason}' for reason, count in notes.counts.items())
+        raise UsageError(f'{source_of(items)} has no usable box: {reasons}')
+    if len(overhanging) > sum(len(item.shapes) for item in items) / 4:
+        reason = "boxes reach well beyond their image. COCO's are x, y, width, height"
+        notes.add(reason, overhanging[0].path, len(overhanging))
 
 
 def _keep(shape: Shape, item: Item, classes: set[str], notes: Notes, bare: Notes) -> bool:
+    """Bring the shape into pixels and complete it. If it cannot be learned, count it."""
     if shape.name not in classes:
         notes.add(f'objects left out: of the unlisted class {shape.name!r}', item.path)
         return False
@@ -101,15 +92,8 @@ def _keep(shape: Shape, item: Item, classes: set[str], notes: Notes, bare: Notes
     if not (w >= 1 and h >= 1 and -w < x < width and -h < y < height):
         notes.add('objects left out: under a pixel in size, or outside the image', item.path)
         return False
-    if not 0 < shape.area < math.inf:
-        shape.area = w * h
-    if shape.is_crowd:
-        notes.add(CROWDS, item.path)
+    shape.area = shape.area if 0 < shape.area < math.inf else w * h
+    notes.add(CROWDS, item.path, shape.is_crowd)
     if not shape.outline:
         bare.add(f'their outline {fault}', item.path)
     return True
-
-
-def _overhangs(shape: Shape, item: Item) -> bool:
-    x, y, w, h = shape.box or (0, 0, 0, 0)
-    return x + 0.9 * w > item.size[0] or y + 0.9 * h > item.size[1]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 
@@ -16,6 +16,7 @@ SPLITS = {
     'val': ('val', 'valid', 'validation'),
     'test': ('test', 'testing'),
 }
+SPLIT_OF_WORD = {word: split for split, words in SPLITS.items() for word in words}
 IMAGE_SUFFIXES = tuple(
     '.jpg .jpeg .png .bmp .tif .tiff .webp .jfif .jpe .jp2 .avif .gif .pgm .ppm'.split()
 )
@@ -25,50 +26,33 @@ def images_in(folder: Path) -> list[Path]:
     return [path for path in files_in(folder) if path.suffix.lower() in IMAGE_SUFFIXES]
 
 
-def files_in(folder: Path, skip: Callable[[list[str]], bool] | None = None) -> list[Path]:
-    """Sorted, through links, and without what macOS hides: `._name.png` and `__MACOSX`.
-
-    `skip` is given the names of a subfolder's files.
-    """
-    found: list[Path] = []
-    for parent, folders, names in os.walk(folder, followlinks=True, onerror=_refuse):
-        here = Path(parent)
-        if skip and here != folder and skip(names):
-            folders.clear()
-            continue
-        walked = [here, *here.parents][: len(here.relative_to(folder).parts) + 1]
-        above = {path.resolve() for path in walked} if folders else set()
-        folders[:] = [
-            name
-            for name in folders
-            if not name.startswith(('.', '__MACOSX', 'lost+found'))
-            and (here / name).resolve() not in above
-        ]
-        found += [here / name for name in names if not name.startswith('.')]
-    return sorted(found, key=lambda path: path.parts)
+def files_in(folder: Path, skip: Sequence[str] = (), above: Sequence[Path] = ()) -> list[Path]:
+    """List what is not hidden, sorted and through links. A file in `skip` hides its subfolder."""
+    try:
+        names = sorted(os.listdir(folder))
+    except OSError as error:
+        raise UsageError(f'the folder {folder} cannot be read: {error.strerror}') from error
+    if folder.resolve() in above or (above and set(names) & set(skip)):
+        return []
+    found = []
+    for path in (folder / n for n in names if not n.startswith(('.', '__MACOSX', 'lost+found'))):
+        found += files_in(path, skip, [*above, folder.resolve()]) if os.path.isdir(path) else [path]
+    return found
 
 
 @lru_cache(4096)
 def split_named(*parts: str) -> str | None:
-    """'val' for ('images', 'val2017') and 'instances_val.json'. The first such name decides."""
-    for part in parts:
-        words = re.findall('[a-z]+', part.lower())
-        for word in reversed(words):
-            for split, names in SPLITS.items():
-                if word in names:
-                    return split
-    return None
+    """Return the split that the first such name tells: 'val' for ('images', 'val2017')."""
+    words = (word for part in parts for word in reversed(re.findall('[a-z]+', part.lower())))
+    return next(filter(None, map(SPLIT_OF_WORD.get, words)), None)
 
 
 def folded(name: str) -> str:
-    """As Windows and macOS compare names."""
+    """Return the name as Windows and macOS compare it."""
     return unicodedata.normalize('NFC', name).casefold()
 
 
-def some(names: Sequence[object], most: int = 5) -> str:
-    shown = ', '.join(map(str, names[:most]))
+def some(names: Sequence[object], most: int = 5, separator: str = ', ') -> str:
+    """Join the first names for a message, and count the rest."""
+    shown = separator.join(map(str, names[:most]))
     return shown if len(names) <= most else f'{shown} and {len(names) - most} more'
-
-
-def _refuse(error: OSError) -> None:
-    raise UsageError(f'the folder {error.filename} cannot be read: {error.strerror}')

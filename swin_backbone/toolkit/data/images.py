@@ -5,7 +5,6 @@ from __future__ import annotations
 import io
 import math
 from pathlib import Path
-from typing import Any
 
 import cv2
 import numpy as np
@@ -20,7 +19,7 @@ _TOO_LARGE = f'it has more than {limits.PIXELS:,} pixels, the limit. Cut it into
 
 
 def read_image(path: str | Path) -> np.ndarray:
-    """(H, W, bands) in the file's own type, turned by its EXIF tag. Three bands are BGR."""
+    """Return (H, W, bands) in the file's own type, turned by its EXIF tag. Three are BGR."""
     return decode(read_bytes(path), path)[0]
 
 
@@ -34,7 +33,7 @@ def read_bytes(path: str | Path) -> bytes:
 
 
 def decode(content: bytes, name: str | Path) -> tuple[np.ndarray, bool]:
-    """The pixels, and whether they are those that mmcv's own loader gives."""
+    """Return the pixels, and whether they are those that mmcv's own loader gives."""
     try:
         if not content:
             raise ValueError('the file is empty')
@@ -54,7 +53,7 @@ def decode(content: bytes, name: str | Path) -> tuple[np.ndarray, bool]:
 
 
 def with_bands(pixels: np.ndarray) -> np.ndarray:
-    """(H, W, bands), where grey has become three bands, and an opaque alpha band has gone."""
+    """Return (H, W, bands), with grey as three bands and without an opaque alpha band."""
     pixels = pixels.astype(np.uint8) * 255 if pixels.dtype == bool else pixels
     pixels = pixels[..., None] if pixels.ndim == 2 else pixels
     if pixels.shape[2] == 4 and _is_opaque(pixels[..., 3]):
@@ -67,7 +66,7 @@ def _is_opaque(band: np.ndarray) -> bool:
 
 
 def _tiff_bands(content: bytes) -> np.ndarray | None:
-    """None for an 8-bit grey or colour picture, which OpenCV reads rightly."""
+    """Decode a TIFF. Return None for an 8-bit grey or colour one, which OpenCV reads rightly."""
     with require('tifffile', 'Reading a TIFF').TiffFile(io.BytesIO(content)) as file:
         if not file.series:
             raise ValueError(_DAMAGED)
@@ -109,7 +108,7 @@ def _bands_last(pixels: np.ndarray, axes: str) -> np.ndarray:
     return pixels if is_last else np.moveaxis(pixels, 0, 2)
 
 
-def _upright(pixels: np.ndarray, orientation: Any) -> np.ndarray:
+def _upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
     pixels = pixels.swapaxes(0, 1) if orientation in (5, 6, 7, 8) else pixels
     pixels = pixels[:, ::-1] if orientation in (2, 3, 6, 7) else pixels
     return pixels[::-1] if orientation in (3, 4, 7, 8) else pixels

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+
+from .outlines import Outline
 
 TASKS = ('instances', 'boxes', 'semantic')
 
@@ -18,10 +19,10 @@ class Shape:
 
     name: str
     box: tuple[float, ...] | None  # x, y, width, height
-    outline: Any = None  # as COCO's segmentation: polygons, or an RLE
+    outline: Outline = None
     area: float = 0
     is_crowd: bool = False
-    extra: dict[str, Any] | None = None  # fields that only the user's own code reads
+    extra: dict[str, object] | None = None  # fields that only the user's own code reads
 
 
 @dataclass
@@ -35,7 +36,7 @@ class Item:
     is_relative: bool = False  # whether coordinates are fractions of the image's sides
     mask: Path | None = None
     id: int | None = None
-    extra: dict[str, Any] | None = None
+    extra: dict[str, object] | None = None
     # What decoding finds:
     size: tuple[int, int] = (0, 0)
     samples: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))  # (N, bands) pixels
@@ -74,7 +75,7 @@ class Data:
     other_tasks: list[str] = field(default_factory=list)
     folders: dict[str, Path] = field(default_factory=dict)  # that a split's file names start from
     held_out_from: str | None = None  # a digest of the names from which `val` was drawn
-    mask_lookup: Any = None  # (256,) a mask's value -> its class
+    mask_lookup: np.ndarray | None = None  # (256,) the class of each value in the masks
 
     @property
     def items(self) -> list[Item]:
@@ -90,13 +91,13 @@ class Data:
 
     @property
     def object_sizes(self) -> np.ndarray:
-        """(M, 2) widths and heights."""
+        """The (M, 2) widths and heights of the objects."""
         shapes = (shape for item in self.measured for shape in item.shapes)
         return np.array([s.box[2:] for s in shapes if s.box and not s.is_crowd]).reshape(-1, 2)
 
     @property
     def object_images(self) -> np.ndarray:
-        """(M,) for each object, the index of its image."""
+        """The (M,) index of each object's image."""
         counts = [sum(not shape.is_crowd for shape in item.shapes) for item in self.measured]
         return np.repeat(np.arange(len(counts)), counts)
 

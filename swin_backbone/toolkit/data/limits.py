@@ -4,4 +4,3 @@ PIXELS = 2**30  # in one image: OpenCV's own limit, which it checks from the hea
 BANDS = 128  # the most that OpenCV resizes
 ANNOTATIONS = 20_000_000  # in one data set
 LABEL_FILE_BYTES = 4 * 2**30
-NESTING = 100  # levels of lists and objects in a JSON file

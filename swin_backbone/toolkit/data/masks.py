@@ -21,30 +21,26 @@ _MOST_UNNAMED = 20  # more values than this are shades of grey or numbers of obj
 Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, limits.PIXELS)
 
 
-def inspect_mask(item: Item, mask: Path) -> None:
-    pixels, item.is_stock_mask = _read(mask, item)
-    seen = np.zeros(256, bool)
-    for rows in np.array_split(pixels, pixels.size // 2**22 + 1):  # an index takes eight bytes
-        seen[rows] = True
-    item.mask_values = frozenset(np.flatnonzero(seen).tolist())
-    item.mask_checksum = zlib.crc32(np.ascontiguousarray(pixels).data)
+def inspect_mask(item: Item, mask: Path) -> dict[str, object]:
+    """Return the fields of the item that its mask decides."""
+    pixels, is_stock = _read(mask, item)
+    values = np.flatnonzero(Image.fromarray(pixels).histogram()).tolist()
+    checksum = zlib.crc32(np.ascontiguousarray(pixels).data)
+    return dict(mask_values=values, mask_checksum=checksum, is_stock_mask=is_stock)
 
 
 def name_values(data: Data, classes: Sequence[str], may_be_binary: bool = True) -> None:
-    """Sets the data's classes, and what each value of a mask means."""
+    """Set the data's classes, and what each value of a mask means."""
     seen = frozenset().union(*(item.mask_values for item in data.items))
-    data.mask_lookup = np.arange(256, dtype=np.uint8)
+    data.task, data.mask_lookup = 'semantic', np.arange(256, dtype=np.uint8)
     if may_be_binary and IGNORED in seen and seen <= {0, IGNORED}:
-        data.classes, data.format = (
-            list(classes or ('background', 'foreground')),
-            'masks of 0 and 255',
-        )
+        data.classes = list(classes or ('background', 'foreground'))
         if len(data.classes) != 2:
             raise UsageError(
                 f'the masks in {data.path} have only the values 0 and 255, which make two classes, '
                 f'but the classes are {some(classes)}. Give --classes background NAME'
             )
-        data.mask_lookup[IGNORED] = 1
+        data.format, data.mask_lookup[IGNORED] = 'masks of 0 and 255', 1
         return
 
     values = sorted(seen - {IGNORED})
@@ -56,9 +52,8 @@ def name_values(data: Data, classes: Sequence[str], may_be_binary: bool = True) 
     data.classes = list(classes or ['background', *(f'class_{value}' for value in values[1:])])
     for item in data.items:
         check_values(item, data.classes)
-        is_binary = item.mask_values == {0, IGNORED}
         reason = 'masks have only 0 and 255. As other masks have class numbers, 255 is ignored'
-        data.notes.add(reason, item.mask, is_binary)
+        data.notes.add(reason, item.mask, item.mask_values == {0, IGNORED})
 
 
 def check_values(item: Item, classes: Sequence[str], ignored: Collection[int] = ()) -> None:
@@ -71,16 +66,18 @@ def check_values(item: Item, classes: Sequence[str], ignored: Collection[int] = 
 
 
 def classes_in(data: Data, item: Item) -> set[str]:
-    """Of a label map. One that is painted from outlines is taken to have some background."""
-    if not item.mask:
-        return {data.classes[0], *item.class_names()} if data.mask_lookup is None else set()
+    """Return the item's classes. A map painted from outlines is taken to have some background."""
+    if data.task != 'semantic':
+        return item.class_names()
+    if data.mask_lookup is None:
+        return {data.classes[0], *item.class_names()}
     numbers = data.mask_lookup[sorted(item.mask_values)].tolist()
     return {data.classes[number] for number in numbers if number < len(data.classes)}
 
 
 def label_map(data: Data, item: Item) -> np.ndarray:
-    """uint8 (H, W) of classes. Outlines are painted in their order, and crowds are ignored."""
-    if item.mask:
+    """Return (H, W) uint8 classes. Outlines are painted in their order, and crowds are ignored."""
+    if item.mask and data.mask_lookup is not None:
         return data.mask_lookup[_read(item.mask, item)[0]]
     labels = np.zeros(item.size[::-1], np.uint8)
     for shape in item.shapes:
@@ -95,11 +92,9 @@ def sample_maps(data: Data, count: int) -> list[np.ndarray]:
 
 
 def _read(mask: Path, item: Item) -> tuple[np.ndarray, bool]:
-    """The values, and whether mmseg reads the same from the file."""
+    """Return the values, and whether mmseg reads the same from the file."""
     try:
         with Image.open(mask) as opened:
-            if sorted(opened.size) != sorted(item.size):
-                raise UsageError(f'{mask} is {opened.size} in size, but {item.path} is {item.size}')
             is_turned, is_lossy = opened.getexif().get(0x0112, 1) > 1, opened.format == 'JPEG'
             mode, pixels = opened.mode, np.asarray(ImageOps.exif_transpose(opened))
     except FileNotFoundError:

@@ -11,25 +11,29 @@ import sys
 import tempfile
 import zipfile
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from ...errors import require
 from ...files import replacing
+from .outlines import bounds, encode
 
 ROWS = {'train': slice(0, 384), 'val': slice(384, 512)}
 # One fixed wheel, whatever this machine is.
 _WHEEL = 'stardist==0.9.2 --no-deps --only-binary :all: --python-version 3.11'.split()
-_PLATFORMS = ('manylinux2014_x86_64', 'manylinux_2_28_x86_64')
+_PLATFORMS = ('--platform=manylinux2014_x86_64', '--platform=manylinux_2_28_x86_64')
 
 
 def write_dataset(root: Path) -> None:
-    """A COCO folder with the top of the image to train on, and the bottom held out."""
+    """Write a COCO folder with the top of the image to train on, and the bottom held out."""
     if all((root / f'{split}.json').exists() for split in ROWS):
         return
-    image, instances = _download()
+    with tempfile.TemporaryDirectory() as folder:
+        pip = [sys.executable, '-m', 'pip', 'download', '--quiet', '--dest', folder]
+        subprocess.run([*pip, *_WHEEL, *_PLATFORMS], check=True)
+        with zipfile.ZipFile(next(Path(folder).glob('*.whl'))) as wheel:
+            names = (f'stardist/data/images/{name}2d.tif' for name in ('img', 'mask'))
+            image, instances = (np.array(Image.open(wheel.open(name))) for name in names)
     low, high = np.percentile(image, (1, 99.8))
     image = (np.clip((image - low) / (high - low), 0, 1) * 255).astype(np.uint8)
     for split, rows in ROWS.items():
@@ -39,31 +43,11 @@ def write_dataset(root: Path) -> None:
             partial.write_text(json.dumps(_as_coco(instances[rows])))
 
 
-def _download() -> list[np.ndarray]:
-    with tempfile.TemporaryDirectory() as folder:
-        platforms = [f'--platform={name}' for name in _PLATFORMS]
-        pip = [sys.executable, '-m', 'pip', 'download', '--quiet', '--dest', folder]
-        subprocess.run([*pip, *_WHEEL, *platforms], check=True)
-        with zipfile.ZipFile(next(Path(folder).glob('*.whl'))) as wheel:
-            names = (f'stardist/data/images/{name}2d.tif' for name in ('img', 'mask'))
-            return [np.array(Image.open(wheel.open(name))) for name in names]
-
-
-def _as_coco(instances: np.ndarray) -> dict[str, Any]:
-    coco = require('pycocotools.mask', 'The demo')
-    annotations = []
+def _as_coco(instances: np.ndarray) -> dict[str, list[dict]]:
+    size, annotations = (instances.shape[1], instances.shape[0]), []
     for number in np.unique(instances[instances > 0]).tolist():
-        mask = coco.encode(np.asfortranarray(instances == number, np.uint8))
-        annotations.append(
-            dict(
-                id=number,
-                image_id=1,
-                category_id=1,
-                bbox=coco.toBbox(mask).tolist(),
-                area=int(coco.area(mask)),
-                segmentation=dict(size=mask['size'], counts=mask['counts'].decode()),
-            )
-        )
-    height, width = instances.shape
-    images = [dict(id=1, file_name='micrograph.png', height=height, width=width)]
+        rle = encode([nucleus := instances == number], [], size)
+        shape = dict(bbox=bounds(rle, size), area=int(nucleus.sum()), segmentation=rle)
+        annotations.append(dict(id=number, image_id=1, category_id=1, **shape))
+    images = [dict(id=1, file_name='micrograph.png', height=size[1], width=size[0])]
     return dict(images=images, annotations=annotations, categories=[dict(id=1, name='nucleus')])

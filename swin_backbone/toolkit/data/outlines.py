@@ -5,22 +5,24 @@ from __future__ import annotations
 import math
 import re
 from array import array
-from typing import Any
+from functools import partial
+from typing import Union
 
 import numpy as np
 
 from ...errors import require
 
 Size = tuple[int, int]  # width, height
-_COUNTS = re.compile('[0-o]+')  # the characters of a compressed RLE
+Outline = Union[tuple[array, ...], dict, list, None]  # polygons, an RLE, or what a file had instead
+_coco = partial(require, 'pycocotools.mask', 'Reading outlines')
 
 
 class Unusable(ValueError):
     """Its message completes "their outline ..."."""
 
 
-def compact(given: Any) -> Any:
-    """Polygons become flat arrays, also from `[x, y]` pairs. `usable` judges anything else."""
+def compact(given: Outline) -> Outline:
+    """Turn polygons into flat arrays, also from `[x, y]` pairs. `usable` judges anything else."""
     if not given or not isinstance(given, list):
         return given or None
     try:
@@ -31,8 +33,8 @@ def compact(given: Any) -> Any:
         return given
 
 
-def usable(outline: Any, size: Size, are_fractions: bool = False) -> Any:
-    """In pixels, and without the polygons that have no area."""
+def usable(outline: Outline, size: Size, are_fractions: bool = False) -> Outline:
+    """Return the outline in pixels and without polygons of no area, or raise `Unusable`."""
     if isinstance(outline, dict):
         return _usable_rle(outline, size)
     if not isinstance(outline, tuple) or not all(math.isfinite(sum(p)) for p in outline):
@@ -46,56 +48,56 @@ def usable(outline: Any, size: Size, are_fractions: bool = False) -> Any:
         return tuple(array('d', (np.reshape(p, (-1, 2)) * size).round(3).flat) for p in polygons)
     if max(-low, high) > 4 * max(size):  # pycocotools would walk every pixel of each edge
         raise Unusable('reaches far outside the image')
-    return outline if len(polygons) == len(outline) else polygons
+    return polygons
 
 
-def as_json(outline: Any) -> Any:
+def as_json(outline: Outline) -> Outline:
     return [polygon.tolist() for polygon in outline] if isinstance(outline, tuple) else outline
 
 
-def bounds(outline: Any, size: Size) -> tuple[float, ...]:
+def box_around(points: np.ndarray) -> tuple[float, ...]:
+    """Return the box of (N, 2) points, in float32: a run's fingerprint has these very digits."""
+    left, top, right, bottom = np.array([*points.min(0), *points.max(0)], np.float32).tolist()
+    return left, top, right - left, bottom - top
+
+
+def bounds(outline: Outline, size: Size) -> tuple[float, ...]:
     return tuple(_coco().toBbox(_rle(outline, size)).tolist())
 
 
-def decode(outline: Any, size: Size) -> np.ndarray:
+def decode(outline: Outline, size: Size) -> np.ndarray:
     return _coco().decode(_rle(outline, size)).view(bool)
 
 
-def encode(bitmaps: list[np.ndarray], polygons: list[list[float]], size: Size) -> dict[str, Any]:
-    """The union of both."""
+def encode(bitmaps: list[np.ndarray], polygons: list[list[float]], size: Size) -> dict:
+    """Return the union of the bitmaps and the polygons, as an RLE."""
     parts = [_coco().encode(np.asfortranarray(bitmap, np.uint8)) for bitmap in bitmaps]
     rle = _coco().merge(parts + [_rle([polygon], size) for polygon in polygons])
     return dict(size=rle['size'], counts=rle['counts'].decode())
 
 
-def _rle(outline: Any, size: Size) -> Any:
+def _rle(outline: Outline, size: Size) -> dict:
     if isinstance(outline, dict) and isinstance(outline['counts'], str):
         return outline
     rle = _coco().frPyObjects(as_json(outline), size[1], size[0])
     return _coco().merge(rle) if isinstance(rle, list) else rle
 
 
-def _usable_rle(rle: dict[str, Any], size: Size) -> dict[str, Any]:
+def _usable_rle(rle: dict, size: Size) -> dict:
     counts = rle.get('counts')
     if rle.get('size') != [size[1], size[0]]:
         raise Unusable("is an RLE whose size is not the image's height and width")
-    if isinstance(counts, list) and all(type(count) is int and count >= 0 for count in counts):
-        if sum(counts) == size[0] * size[1]:
-            return rle
-    elif isinstance(counts, str) and _COUNTS.fullmatch(counts):
-        return rle
-    raise Unusable('is an RLE with damaged counts')
+    are_runs = isinstance(counts, list) and all(type(n) is int and n >= 0 for n in counts)
+    is_compressed = isinstance(counts, str) and re.fullmatch('[0-o]+', counts)
+    if not is_compressed and not (are_runs and sum(rle['counts']) == size[0] * size[1]):
+        raise Unusable('is an RLE with damaged counts')
+    return rle
 
 
-def _is_point(part: Any) -> bool:
+def _is_point(part: list) -> bool:
     return len(part) == 2 and not isinstance(part[0], list)
 
 
-def _flat(polygon: list[Any]) -> array:
-    if isinstance(polygon[0], list):
-        polygon = [value for x, y in polygon for value in (x, y)]
-    return array('d', list(map(float, polygon)) if isinstance(polygon[0], str) else polygon)
-
-
-def _coco() -> Any:
-    return require('pycocotools.mask', 'Reading outlines')
+def _flat(polygon: list) -> array:
+    is_pairs = isinstance(polygon[0], list)
+    return array('d', map(float, [v for x, y in polygon for v in (x, y)] if is_pairs else polygon))

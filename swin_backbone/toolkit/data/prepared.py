@@ -107,7 +107,7 @@ class Prepared:
 def _folder_for_mmseg(data: Data, items: list[Item], stems: list[str]) -> Path | None:
     """That of the user's masks, if mmseg finds them all there and reads them rightly."""
     first = items[0]
-    if not first.mask or (data.mask_lookup != np.arange(256)).any():
+    if not first.mask or np.any(data.mask_lookup != np.arange(256)):
         return None
     folder = Path(str(first.mask).removesuffix(stems[0] + first.mask.suffix))
     fits = all(

@@ -24,7 +24,7 @@ class Scaling:
 
     @classmethod
     def of_samples(cls, samples: np.ndarray) -> Scaling:
-        """From (N, bands) pixels of the training images."""
+        """Fit the range to (N, bands) pixels of the training images."""
         if samples.dtype == np.uint8:
             return cls([0.0] * samples.shape[1], [255.0] * samples.shape[1])
         ranges = [_range(band[np.isfinite(band)]) for band in samples.T]
@@ -32,7 +32,7 @@ class Scaling:
 
     @classmethod
     def of_depth(cls, pixels: np.ndarray) -> Scaling:
-        """For a model that was trained on 8 bits: the smallest usual range that holds `pixels`."""
+        """Return the smallest usual range that holds `pixels`, for a model trained on 8 bits."""
         finite = pixels[np.isfinite(pixels)] if pixels.dtype.kind == 'f' else pixels
         low, high = float(finite.min(initial=0)), float(finite.max(initial=0))
         tops = [1] * (pixels.dtype.kind == 'f') + [2**bits - 1 for bits in (8, 10, 12, 14, 16)]
@@ -71,7 +71,7 @@ def fit_bands(pixels: np.ndarray, bands: int, name: object) -> np.ndarray:
 
 
 def for_eight_bits(pixels: np.ndarray, name: object) -> np.ndarray:
-    """For a model without a scaling of its own."""
+    """Scale an image for a model that has no scaling of its own."""
     pixels = fit_bands(pixels, 3, name)
     if pixels.dtype == np.uint8:
         return pixels
@@ -85,7 +85,7 @@ def for_eight_bits(pixels: np.ndarray, name: object) -> np.ndarray:
 
 
 def rounded(values: Sequence[float] | np.ndarray) -> list[float]:
-    """Short enough to read in a config."""
+    """Round the values so that they are short enough to read in a config."""
     return [float(f'{value:.7g}') for value in values]
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gzip
-import hashlib
 import json
 import os
 import zlib
@@ -16,57 +15,49 @@ from tqdm.contrib.concurrent import thread_map
 
 from ...errors import UsageError
 from ...files import replacing
+from .folders import some
 from .images import decode, read_bytes
 from .labels import Item
 from .masks import inspect_mask
 
 Loader = Callable[[Item], np.ndarray]
 _SAMPLES = 2**20  # pixels of all images together, from which the scaling is found
-_CACHE_VERSION = 1  # to be raised whenever decoding would find something else in the same files
+_VERSION = 2  # of the cache: raise it when decoding would find something else in the same files
 
 
 def survey(
     items: Sequence[Item], own_loader: Loader | None = None, cache: Path | None = None
 ) -> None:
-    """Fill in what each item's files hold. One error names every file that cannot be read.
-
-    The folder `cache` keeps the findings, so that unchanged files are not decoded again.
-    """
+    """Fill in what each item's files hold. The folder `cache` spares decoding unchanged ones."""
     count = min(max(_SAMPLES // max(len(items), 1), 16), 2**16)
     positions = np.random.default_rng(0).random((2, count))
-    listing = ascii([_CACHE_VERSION, *((str(item.path), str(item.mask)) for item in items)])
-    name = f'{hashlib.sha256(listing.encode()).hexdigest()[:16]}.json.gz'
-    file = cache / name if cache and not own_loader else None
-    stamps = [_stamp(item) if file else '' for item in items]
-    known: dict[str, list] = {}
+    name = zlib.crc32(ascii([_VERSION, *((item.path, item.mask) for item in items)]).encode())
+    file = cache / f'{name:x}.json.gz' if cache and not own_loader else None
+    known: dict[str, dict] = {}
     with suppress(OSError, EOFError, ValueError, zlib.error):  # gzip's checksum finds any damage
         known = json.loads(gzip.decompress(file.read_bytes())) if file else {}
 
-    def inspect(item: Item, stamp: str) -> str | None:
-        if stamp in known:
-            size, dtype, samples, values, *rest = known[stamp]
-            item.size, item.mask_values = tuple(size), frozenset(values)
-            item.samples = np.frombuffer(bytearray.fromhex(samples), dtype).reshape(count, -1)
-            item.is_stock_image, item.is_stock_mask, item.mask_checksum = rest
-            return None
+    def inspect(item: Item) -> tuple[str, dict | str]:
+        stats = [(p, p.stat()) for p in (item.path, item.mask) if p and os.path.exists(p)]
+        key = ascii([count, *((str(path), stat.st_size, stat.st_mtime_ns) for path, stat in stats)])
         try:
-            _decode(item, own_loader, positions)
+            return key, known.get(key) or _decode(item, own_loader, positions)
         except UsageError as error:
-            return str(error)
-        return None
+            return key, str(error)
 
-    threads = 1 if own_loader else None  # a user's loader may not be safe in threads
-    results = in_parallel(
-        lambda pair: inspect(*pair), list(zip(items, stamps)), 'Checking images', threads
-    )
-    if faults := list(dict.fromkeys(filter(None, results))):
-        more = [f'and {len(faults) - 10} more'] if len(faults) > 10 else []
-        heading = [f'{len(faults)} files cannot be used:'] if faults[1:] else []
-        raise UsageError('\n  '.join([*heading, *faults[:10], *more]))
-    if file and known.keys() != set(stamps):
+    # A user's loader may not be safe in threads.
+    results = in_parallel(inspect, items, 'Checking images', threads=1 if own_loader else None)
+    if faults := list(dict.fromkeys(found for _, found in results if isinstance(found, str))):
+        heading = f'{len(faults)} files cannot be used:\n  ' if faults[1:] else ''
+        raise UsageError(heading + some(faults, 10, '\n  '))
+    for item, (_, found) in zip(items, results):
+        vars(item).update(found, size=tuple(found['size']))
+        dtype, content = found['samples']
+        item.samples = np.frombuffer(bytearray.fromhex(content), dtype).reshape(count, -1)
+        item.mask_values = frozenset(item.mask_values)
+    if file and known != dict(results):
         with suppress(OSError), replacing(file) as partial:
-            records = json.dumps(dict(zip(stamps, map(_record, items))))
-            partial.write_bytes(gzip.compress(records.encode(), 1))
+            partial.write_bytes(gzip.compress(json.dumps(dict(results)).encode(), 1))
 
 
 def in_parallel(work: Callable, tasks: Sequence, title: str, threads: int | None = None) -> list:
@@ -75,26 +66,14 @@ def in_parallel(work: Callable, tasks: Sequence, title: str, threads: int | None
     return thread_map(work, tasks, max_workers=threads, desc=title, leave=False, disable=None)
 
 
-def _decode(item: Item, own_loader: Loader | None, positions: np.ndarray) -> None:
+def _decode(item: Item, own_loader: Loader | None, positions: np.ndarray) -> dict:
+    """Return the fields of the item that decoding finds, in the types of JSON."""
     if own_loader:
-        pixels = np.atleast_3d(own_loader(item))
+        pixels, is_stock = np.atleast_3d(own_loader(item)), True
     else:
-        pixels, item.is_stock_image = decode(read_bytes(item.path), item.path)
-    height, width = pixels.shape[:2]
-    rows, columns = (positions * [[height], [width]]).astype(int)
-    item.size, item.samples = (width, height), pixels[rows, columns]
-    del pixels  # before the mask takes its memory
-    if item.mask:
-        inspect_mask(item, item.mask)
-
-
-def _stamp(item: Item) -> str:
-    """Return the path, size and time of change of each of the item's files."""
-    files = {path: path.stat() for path in (item.path, item.mask) if path and os.path.exists(path)}
-    return ascii([(str(path), stat.st_size, stat.st_mtime_ns) for path, stat in files.items()])
-
-
-def _record(item: Item) -> list[object]:
-    samples = [item.samples.dtype.str, item.samples.tobytes().hex()]
-    rest = [item.is_stock_image, item.is_stock_mask, item.mask_checksum]
-    return [item.size, *samples, sorted(item.mask_values), *rest]
+        pixels, is_stock = decode(read_bytes(item.path), item.path)
+    item.size = width, height = pixels.shape[1], pixels.shape[0]
+    pixels = pixels[tuple((positions * [[height], [width]]).astype(int))]
+    found = inspect_mask(item, item.mask) if item.mask else {}
+    samples = pixels.dtype.str, pixels.tobytes().hex()
+    return dict(found, size=item.size, samples=samples, is_stock_image=is_stock)

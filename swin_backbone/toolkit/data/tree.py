@@ -1,25 +1,27 @@
-"""A folder of data: its files, and which label file belongs to which image."""
+"""A folder of data: its files, which image a name means, and which label file belongs to it."""
 
 from __future__ import annotations
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import cached_property, lru_cache
 from pathlib import Path, PurePosixPath
-from typing import Any
 from urllib.parse import unquote
 
 from ...errors import UsageError
-from .folders import IMAGE_SUFFIXES, SPLITS, files_in, folded, some, split_named
-from .labels import Notes
+from .folders import IMAGE_SUFFIXES, SPLIT_OF_WORD, SPLITS, files_in, folded, some, split_named
+from .labels import Data, Item, Notes
 
+Pairs = dict[Path, Path]  # each image's label file
+Splits = dict[str, list[Path]]  # each split's images
 GENERATED = '.generated'  # marks the folder of what `--data` wrote for a run
 LABEL_FOLDERS = ('labels', 'masks', 'annotations', 'anndir', 'segmentationclass', 'mask', 'label')
 MASK_ENDINGS = ('_mask', '-mask', '_label', '_gt', '_seg', '_segmentation')
 _IMAGE_FOLDERS = ('images', 'imgdir', 'jpegimages', 'image', 'imgs', 'img')
 _KINDS = (*LABEL_FOLDERS, *_IMAGE_FOLDERS, 'segmentationobject')
-_RUN_FILES = {GENERATED, 'last_checkpoint', 'swin-run.json'}
+_RUN_FILES = (GENERATED, 'last_checkpoint', 'swin-run.json')
 
 
 class Tree:
@@ -29,11 +31,10 @@ class Tree:
 
     @cached_property
     def files(self) -> list[Path]:
-        """Without those of runs that were saved among the data."""
-        files = files_in(self.root, skip=lambda names: not _RUN_FILES.isdisjoint(names))
+        """All files, except those of runs that were saved among the data."""
         is_run = any((self.root / name).exists() for name in _RUN_FILES)
-        own = {self.root / name for name in (*_RUN_FILES, 'curves.png')} if is_run else ()
-        return [file for file in files if file not in own]
+        own = {self.root / name for name in (*_RUN_FILES, 'curves.png') if is_run}
+        return [file for file in files_in(self.root, _RUN_FILES) if file not in own]
 
     def with_suffix(self, *suffixes: str) -> list[Path]:
         return [file for file in self.files if file.suffix.lower() in suffixes]
@@ -45,67 +46,71 @@ class Tree:
         return split_named(*self.folders_of(file))
 
     @cached_property
-    def _pictures(self) -> dict[str | None, list[Path]]:
-        """By the kind of label folder that they are in. Those under None are the images."""
+    def pictures(self) -> dict[str | None, list[Path]]:
+        """The pictures, by the kind of label folder that they are in. Under None are the images."""
         pictures = self.with_suffix(*IMAGE_SUFFIXES)
         if self.any_suffix:
             known = (*IMAGE_SUFFIXES, '.txt', '.json', '.xml', '.db', '.ini')
             others = (file for file in self.files if file.suffix.lower() not in known)
             pictures += [file for file in others if self._kind(file) in _IMAGE_FOLDERS]
-        stems = {(file.parent, file.stem) for file in pictures}
+        mask_stems = {(file.parent, file.stem + end) for file in pictures for end in MASK_ENDINGS}
 
         def kind(file: Path) -> str | None:
             if (found := self._kind(file)) and found not in _IMAGE_FOLDERS:
                 return found
-            bare = (file.stem.removesuffix(e) for e in MASK_ENDINGS if file.stem.endswith(e))
-            return 'mask' if any((file.parent, stem) in stems for stem in bare) else None
+            return 'mask' if (file.parent, file.stem) in mask_stems else None
 
-        groups = _grouped((kind(file), file) for file in pictures)
+        groups = grouped((kind(file), file) for file in pictures)
         return groups if None in groups else {None: pictures}
 
     @property
     def images(self) -> list[Path]:
-        return self._pictures[None]
+        return self.pictures[None]
 
     @property
     def masks(self) -> list[Path]:
-        return next(filter(None, map(self._pictures.get, LABEL_FOLDERS)), [])
+        return next(filter(None, map(self.pictures.get, LABEL_FOLDERS)), [])
 
-    @cached_property
-    def _by_name(self) -> dict[str, list[Path]]:
-        masks = {file for kind, files in self._pictures.items() if kind for file in files}
-        return _grouped((folded(file.name), file) for file in self.files if file not in masks)
+    def resolve(
+        self, names: Iterable[str], source: Path, folder: Path | None, split: str | None = None
+    ) -> list[Path]:
+        """Return the image for each name that `source` lists, or else the path that it lacks.
 
-    def named(self, text: str) -> list[Path]:
-        """For a path from another machine: the files that share most of its end."""
-        for spelling in (text, unquote(text), unquote(text).partition('?')[0]):
-            parts = PurePosixPath(folded(spelling.replace('\\', '/'))).parts
-            found = self._by_name.get(parts[-1] if parts else '', [])
-            for depth in range(2, len(parts) + 1):
-                closer = [
-                    f for f in found if tuple(map(folded, f.parts[-depth:])) == parts[-depth:]
-                ]
-                found = closer or found
-            if found:
-                return found
-        return []
-
-    def pair(self, labels: Iterable[Path], endings: tuple[str, ...] = ()) -> dict[Path, Path]:
-        """Image -> label file, by the path without `images`, `labels` and the like.
-
-        Failing that, by a stem that only one image and one label file have. A label file's
-        stem may have one of `endings` too.
+        That is the file below `folder`, if it exists. As names often come from another machine,
+        it is otherwise the one, in no other split than `split`, whose path ends most like the name.
         """
-        by_key = _grouped((self._key(image), image) for image in self.images)
-        by_stem = _grouped((folded(image.stem), image) for image in self.images)
+        paths: list[Path] = []
+        taken: dict[Path, str] = {}
+        for name in (name.replace('\\', '/') for name in names):
+            path = Path(os.path.normpath((folder or source.parent) / name))
+            if not (folder and os.path.isfile(path)):
+                splits = (None, split, split_named(path.parent.name))
+                found = self._ending_like(path.as_posix() if folder else name)
+                found = [file for file in found if not split or self.split_of(file) in splits]
+                if len(found) > 1:
+                    raise UsageError(f'{source} lists {name}, which could be any of {some(found)}')
+                path = found[0] if found else path
+            if Path(taken.setdefault(path, name)) != Path(name):
+                raise UsageError(f'{source} lists {taken[path]} and {name}: both are {path}')
+            paths.append(path)
+        return paths
+
+    def pair(self, labels: Iterable[Path], endings: tuple[str, ...] = ()) -> Pairs:
+        """Map each image to its label file, whose stem may have one of `endings` too.
+
+        They match by their paths without `images`, `labels` and the like, or else by a stem
+        that only one image and one label file have.
+        """
+        by_key = grouped((self._key(image), image) for image in self.images)
+        by_stem = grouped((folded(image.stem), image) for image in self.images)
         keys = {}
         for label in labels:
             *folders, stem = self._key(label)
             stems = [stem, *(stem.removesuffix(ending) for ending in endings)]
             keys[label] = (*folders, next((s for s in stems if s in by_stem), stem))
-        namesakes = _grouped((key[-1], label) for label, key in keys.items())
+        namesakes = grouped((key[-1], label) for label, key in keys.items())
 
-        pairs: dict[Path, Path] = {}
+        pairs: Pairs = {}
         for label, key in keys.items():
             images = by_key.get(key, [])
             if not images and len(namesakes[key[-1]]) == 1 == len(by_stem.get(key[-1], ())):
@@ -119,45 +124,58 @@ class Tree:
                 raise UsageError(f'{images[0]} has two label files: {pairs[images[0]]} and {label}')
         return pairs
 
-    def by_split(self, images: Iterable[Path]) -> dict[str, list[Path]]:
-        """By their folders' names. Without a `train` folder, what is in no split is trained on."""
-        groups = _grouped((self.split_of(image), image) for image in images)
-        if 'train' not in groups and None in groups:
-            groups['train'] = groups[None]
-        return {split: groups[split] for split in SPLITS if split in groups}
+    def by_split(self, images: Iterable[Path]) -> Splits:
+        """Group images by their folders. Without a `train` folder, those in no split are it."""
+        groups = grouped((self.split_of(image), image) for image in images)
+        groups.setdefault('train', groups.get(None, []))
+        return {split: groups[split] for split in SPLITS if groups.get(split)}
 
-    def neighbours(self, pairs: dict[Path, Path]) -> list[Path]:
-        """The images of each folder in which at least one has a label file."""
+    def neighbours(self, pairs: Pairs) -> list[Path]:
+        """Return the images of each folder in which at least one has a label file."""
         folders = {image.parent for image in pairs}
         return [image for image in self.images if image.parent in folders]
 
-    def count_unused(
-        self, labels: list[Path], pairs: dict[Path, Path], used: set[Path], notes: Notes
-    ) -> None:
-        paired = set(pairs.values())
+    def collect(self, format: str, labels: list[Path], pairs: Pairs, splits: Splits) -> Data:
+        """Return the splits' items, still without shapes, and count the files that are left out."""
+        items = {name: [Item(p, pairs.get(p, p)) for p in paths] for name, paths in splits.items()}
+        notes, paired, used = Notes(), set(pairs.values()), set().union(*splits.values())
         for label in labels:
             notes.add('label files left out: no image has their name', label, label not in paired)
         for image in self.images:
-            if image not in used:
-                cause = 'they are in no split' if image in pairs else 'they have no label file'
-                notes.add(f'images left out: {cause}', image)
+            cause = 'they are in no split' if image in pairs else 'they have no label file'
+            notes.add(f'images left out: {cause}', image, image not in used)
+        return Data(self.root, format, items, [], notes)
+
+    @cached_property
+    def _by_ending(self) -> dict[tuple[str, ...], list[Path]]:
+        """All files but masks, by each end of their path. An image's suffix may be left out."""
+        masks = {file for kind, files in self.pictures.items() if kind for file in files}
+        names = [(file, file.name) for file in self.files if file not in masks]
+        names += [(image, image.stem) for image in self.images]
+        paths = ((f, (folded(self.root.name), *self.folders_of(f), folded(n))) for f, n in names)
+        return grouped((parts[at:], file) for file, parts in paths for at in range(len(parts)))
+
+    def _ending_like(self, name: str) -> list[Path]:
+        spellings = (name, unquote(name), unquote(name).partition('?')[0])
+        paths = (PurePosixPath(folded(spelling)).parts for spelling in spellings)
+        endings = (parts[at:] for parts in paths for at in range(len(parts)))
+        return next(filter(None, map(self._by_ending.get, endings)), [])
 
     def _kind(self, file: Path) -> str | None:
         return next((kind for kind in map(_bare, self.folders_of(file)) if kind in _KINDS), None)
 
-    def _key(self, file: Path) -> tuple[Any, ...]:
+    def _key(self, file: Path) -> tuple[str, ...]:
         folders = (name for name in map(_bare, self.folders_of(file)) if name not in ('', *_KINDS))
-        return (self.split_of(file), *folders, folded(file.stem))
+        return (self.split_of(file) or '', *folders, folded(file.stem))
 
 
 @lru_cache(4096)
 def _bare(folder: str) -> str:
-    """'masks' for `train_masks`."""
-    splits = sum(SPLITS.values(), ())
-    return ''.join(word for word in re.split('[-_ ]', folder) if word not in splits)
+    """Return a folder's name without its split: 'masks' for `train_masks`."""
+    return ''.join(word for word in re.split('[-_ ]', folder) if word not in SPLIT_OF_WORD)
 
 
-def _grouped(pairs: Iterable[tuple]) -> dict:
+def grouped(pairs: Iterable[tuple]) -> dict:
     groups = defaultdict(list)
     for key, value in pairs:
         groups[key].append(value)

@@ -27,9 +27,8 @@ _OTHERS = {
     'regex': 'regex',
     'rich': 'rich',  # our own commands show tables and progress,
     'tqdm': 'tqdm',
-    'tifffile': 'tifffile',  # read images and labels,
+    'tifffile': 'tifffile',  # read images,
     'imagecodecs': 'imagecodecs',
-    'supervision': 'supervision==0.34.1',
     'huggingface_hub': 'huggingface_hub',  # and fetch weights
     'safetensors': 'safetensors',
 }

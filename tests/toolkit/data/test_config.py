@@ -40,8 +40,10 @@ def test_the_table_counts_everything(folder, work, log):
     edit(folder / 'train.json', flaws)
     cfg = pointed(SHIPPED, folder, None, work)
     (record,) = [record for record in log if 'Data:' in record.getMessage()]
-    assert record.levelno == logging.WARNING
-    assert [' '.join(line.split()) for line in record.getMessage().splitlines()[1:]] == [
+    warning = log[log.index(record) + 1]
+    assert (record.levelno, warning.levelno) == (logging.INFO, logging.WARNING)
+    lines = [line for part in (record, warning) for line in part.getMessage().splitlines()[1:]]
+    assert [' '.join(line.split()) for line in lines] == [
         'train val',
         '7 2 images',
         '3 2 objects of square',

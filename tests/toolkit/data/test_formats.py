@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import logging
 import shutil
 
 import numpy as np
@@ -15,6 +16,7 @@ from swin_backbone.errors import UsageError
 from swin_backbone.toolkit.data import limits
 from swin_backbone.toolkit.data.masks import sample_maps
 from swin_backbone.toolkit.data.source import read_data
+from swin_backbone.toolkit.data.table import report
 
 from ...folders import BOXES, CLASSES, SIZE
 from ...helpers import messages
@@ -197,18 +199,20 @@ def test_files_beside_their_images_need_no_lists(voc):
     }
 
 
-def test_what_supervision_writes_is_read(folder, tmp_path):
-    import supervision as sv
-
-    theirs = sv.DetectionDataset.from_coco(str(folder / 'images/train'), str(folder / 'train.json'))
-    yolo, labelme = tmp_path / 'yolo', tmp_path / 'labelme'
-    theirs.as_yolo(str(yolo / 'images'), str(yolo / 'labels'), str(yolo / 'data.yaml'))
-    theirs.as_labelme(str(labelme / 'images'), str(labelme / 'annotations'))
-    for path in (yolo, yolo / 'data.yaml', labelme):
-        items = read_data(path).items
-        assert len(items) == 8
-        for shape in items[0].shapes:
-            np.testing.assert_allclose(shape.box, BOXES[shape.name], atol=0.01)
+@pytest.mark.parametrize(
+    'line',
+    [
+        '1.000e+00 .5 .5 .25 .5',  # as NumPy saves it
+        '1 .5 .5 .25 .5 .93',
+        '1 .375 .25 .625 .25 .625 .75',
+        '1 .375 .25 .625 .25 .625 .75 .93',
+    ],
+)
+def test_a_yolo_line_is_a_box_or_a_polygon_and_may_end_in_a_score(line, folder):
+    yolo_line(f'# checked\n{line}')(folder)
+    [shape] = read_data(folder / 'data.yaml').splits['val'][1].shapes
+    assert (shape.name, shape.box) == ('bar', (24, 12, 16, 24))
+    assert bool(shape.outline) == (len(line.split()) > 6)
 
 
 def test_yolo_names_stay_text_and_an_image_without_a_file_is_empty(folder):
@@ -279,7 +283,7 @@ def yolo_line(line):
         (lambda r: (r / 'images/val/1.png').write_bytes(b''), r'1\.png.*is empty'),
         (lambda r: (r / 'train.json').unlink(), 'no train split'),
         (written('val.json', '{"images": ['), 'val.json is not in COCO'),
-        (written('val.json', '[' * 100_000), 'nested more than 100 levels'),
+        (written('val.json', '[' * 100_000), 'val.json is nested too deeply'),
         (lambda r: shutil.copy(r / 'train.json', r / 'train_old.json'), 'several train'),
         (in_val('images', 'width', lambda _: 640), r'the size \(640, 48\), but it is \(64, 48\)'),
         (in_val('images', 'width', lambda _: float('inf')), r"inf, 48\] is no image's size"),
@@ -290,11 +294,15 @@ def yolo_line(line):
         (lambda r: edit(r / 'val.json', lambda c: c.update(annotations=[])), 'no annotations'),
         (lambda r: annotate(r / 'val.json', segmentation=[]), 'needs masks'),
         (lambda r: annotate(r / 'train.json', bbox=[0.5] * 4), 'no usable box'),
-        (lambda r: annotate(r / 'val.json', iscrowd=1), 'every box as iscrowd'),
+        (lambda r: annotate(r / 'val.json', iscrowd=1), 'no usable box.*marked iscrowd'),
         (without_labels, 'has no labelled images'),
         (yolo_line('0 14 16 16 16'), r'1\.txt.*from 0 to 1'),
         (yolo_line('0 0,5 0,5 0,2 0,2'), r"1\.txt.*'0,5'"),
         (yolo_line('2 .5 .5 .2 .2'), r'1\.txt.*has the class 2'),
+        (yolo_line('0 .5 .5 -.2 .2'), r'1\.txt.*from 0 to 1'),
+        (yolo_line('0 .5 nan .2 .2'), r'1\.txt.*from 0 to 1'),
+        (yolo_line('.5 .5 .5 .2 .2'), r'1\.txt.*has the class \.5'),
+        (lambda r: (r / 'val.json').write_text('{"é": 1}', 'cp1252'), r'val\.json is not UTF-8'),
         (yolo_line('0 .5 .5'), r'1\.txt.*at least 5'),
     ],
 )
@@ -308,7 +316,7 @@ def test_a_fault_is_named_and_nothing_is_written(fault, message, folder, work):
 @pytest.mark.parametrize(
     'fault, message',
     [
-        (lambda r: (r / 'JPEGImages/4.jpg').unlink(), "lists '4'.*no such image"),
+        (lambda r: (r / 'JPEGImages/4.jpg').unlink(), "lists '4', but that image does not exist"),
         (lambda r: (r / 'Annotations/4.xml').unlink(), r'4\.xml does not exist'),
         (written('Annotations/4.xml', '<annotation>'), r'4\.xml is not in Pascal VOC'),
         (lambda r: replace(r / 'Annotations/4.xml', 'xmin', 'left'), 'bndbox/xmin'),
@@ -333,7 +341,7 @@ def test_a_fault_in_the_classes_is_named(classes, message, folder):
 @pytest.mark.parametrize('limit', ['ANNOTATIONS', 'LABEL_FILE_BYTES'])
 def test_a_file_beyond_a_limit_is_refused(limit, folder, monkeypatch):
     monkeypatch.setattr(limits, limit, 15)
-    with pytest.raises(UsageError, match=r'train\.json.*limit'):
+    with pytest.raises(UsageError, match='my data.*limit'):
         read_data(folder)
 
 
@@ -343,3 +351,15 @@ def test_brackets_in_text_are_not_nesting_and_other_fields_are_kept(folder, work
     pointed(DETECTOR, folder, None, work)
     written = json.loads((work / 'annotations/train.json').read_text())
     assert written['annotations'][0]['caption'] == caption
+
+
+def test_only_what_is_not_rare_is_a_warning(folder, log):
+    data = read_data(folder)
+    data.splits['train'] *= 20
+    data.notes.add('rare', folder / 'a.png')
+    report(data)
+    assert [record.levelno for record in log] == [logging.INFO] and '1  rare' in messages(log)
+    data.notes.add('common', folder / 'b.png', 2)
+    report(data)
+    assert log[-1].levelno == logging.WARNING
+    assert log[-1].getMessage().splitlines()[1:] == ['    2  common (first: b.png)']

@@ -5,13 +5,12 @@ from __future__ import annotations
 import os
 import re
 from pathlib import Path
-from typing import Any
 
 from ....errors import UsageError
 from ..folders import IMAGE_SUFFIXES, SPLITS, some, split_named
 from ..labels import Data, Item, Notes, Shape
 from ..outlines import compact
-from ..tree import Tree
+from ..tree import Tree, grouped
 from .text import flag, has_keys, json_of, numbers, reading, stated_size
 
 # A file of such a name is read even if it does not look like COCO, so that its fault is named.
@@ -20,23 +19,21 @@ _USUAL = {'id', 'image_id', 'category_id', 'bbox', 'segmentation', 'area', 'iscr
 
 
 def find(tree: Tree) -> dict[str, Path]:
-    """The file of each split. One whose name tells no split is `train`, if there is no other."""
-    named: dict[str | None, list[Path]] = {}
-    for file in tree.with_suffix('.json'):
-        if len(tree.folders_of(file)) < 2 and (_USUAL_NAME.fullmatch(file.stem) or _is_coco(file)):
-            named.setdefault(split_named(file.name) or tree.split_of(file), []).append(file)
+    """Return each split's file. One whose name tells no split is `train`, if there is no other."""
+    named = grouped(
+        (split_named(file.name) or tree.split_of(file), file)
+        for file in tree.with_suffix('.json')
+        if len(tree.folders_of(file)) < 2
+        and (_USUAL_NAME.fullmatch(file.stem) or has_keys(file, 'images', 'categories'))
+    )
     named.setdefault('train', named.get(None, []))
     found = {}
-    for split in SPLITS:
-        files = named.get(split, [])
-        files = [file for file in files if 'instances' in file.name] or files
-        if len(files) > 1 and split != 'test':
-            raise UsageError(
-                f'{tree.root} has several {split} annotation files: {some(files)}. '
-                'Keep one, or give it as --data'
-            )
+    for split in filter(named.get, SPLITS):
+        files = [file for file in named[split] if 'instances' in file.name] or named[split]
         if len(files) == 1:
             found[split] = files[0]
+        elif split != 'test':
+            raise UsageError(f'there are several {split} files. Give one as --data: {some(files)}')
     return found
 
 
@@ -44,12 +41,9 @@ def read(tree: Tree, files: dict[str, Path]) -> Data:
     data = Data(tree.root, 'COCO', {}, [], Notes())
     for split, file in files.items():
         with reading(file, 'COCO'):
-            items, classes = _parse(file)
+            data.splits[split], classes = _parse(file)
         data.classes = list(dict.fromkeys([*data.classes, *classes]))
-        if split == 'test' and len(files) > 1 and not any(item.shapes for item in items):
-            data.notes.add('images left out: the test split has no labels', file, len(items))
-        else:
-            data.splits[split], data.folders[split] = items, _locate(tree, file, split, items)
+        data.folders[split] = _locate(tree, file, split, data.splits[split])
     used = {item.path for item in data.items}
     for folder in sorted({path.parent for path in used}):
         for path in sorted(folder.glob('[!.]*')):
@@ -58,14 +52,8 @@ def read(tree: Tree, files: dict[str, Path]) -> Data:
     return data
 
 
-def _is_coco(file: Path) -> bool:
-    return has_keys(file, 'images', 'categories')
-
-
 def _parse(file: Path) -> tuple[list[Item], list[str]]:
     content = json_of(file, _shape)
-    if not isinstance(content, dict):
-        raise ValueError('it is a list, where COCO has "images", "annotations" and "categories"')
     names: dict[str, str] = {}
     for category in content['categories']:
         name = str(category['name']).strip()
@@ -92,14 +80,13 @@ def _parse(file: Path) -> tuple[list[Item], list[str]]:
     return list(items.values()), list(names.values())
 
 
-def _shape(entry: dict[str, Any]) -> Any:
-    """Each annotation is shrunk as soon as it is parsed: a dict of floats is thrice the size."""
+def _shape(entry: dict) -> dict | tuple[str, Shape]:
+    """Shrink an annotation as soon as it is parsed: a dict of floats is thrice the size."""
     if 'image_id' not in entry or 'category_id' not in entry:
         return entry
-    box = entry.get('bbox')
     return _id(entry['image_id']), Shape(
         name=_id(entry['category_id']),
-        box=numbers(box, 4, 'box') if box else None,
+        box=numbers(entry['bbox'], 4, 'box') if entry.get('bbox') else None,
         outline=compact(entry.get('segmentation')),
         area=float(entry.get('area') or 0),
         is_crowd=flag(entry.get('iscrowd')) or flag(entry.get('ignore')),
@@ -107,28 +94,19 @@ def _shape(entry: dict[str, Any]) -> Any:
     )
 
 
-def _id(given: Any) -> str:
-    """7, 7.0 and '7' are one id."""
+def _id(given: object) -> str:
+    """Return one id for 7, 7.0 and '7'."""
     return str(int(given) if type(given) is float and given.is_integer() else given).strip()
 
 
 def _locate(tree: Tree, file: Path, split: str, items: list[Item]) -> Path:
-    """Gives each item its whole path, and returns the folder that the names start from."""
+    """Give each item its whole path, and return the folder that the names start from."""
     split = split_named(file.name) or split  # a file given alone may be of any split
     root, own_names = tree.root, (file.stem.removeprefix('instances_'), *SPLITS[split])
     folders = [parent / name for name in own_names for parent in (root / 'images', root)]
     folders += [file.parent / 'images', file.parent, root / 'images', root]
     sample = [item.path for item in items[:20]]
-    folder = max(folders, key=lambda f: (sum(os.path.isfile(f / p) for p in sample), f.is_dir()))
-    taken: dict[Path, Path] = {}
-    for item in items:
-        name, item.path = item.path, Path(os.path.normpath(folder / item.path))
-        if not os.path.isfile(item.path):
-            splits = (None, split, split_named(*name.parts[-2:-1]))
-            found = [path for path in tree.named(str(name)) if tree.split_of(path) in splits]
-            if len(found) > 1:
-                raise UsageError(f'{file} lists {name}, which could be any of {some(found)}')
-            item.path = found[0] if found else item.path
-        if taken.setdefault(item.path, name) != name:
-            raise UsageError(f'{file} lists {taken[item.path]} and {name}: both are {item.path}')
+    folder = max(folders, key=lambda f: (sum(os.path.isfile(f / n) for n in sample), f.is_dir()))
+    for item, path in zip(items, tree.resolve([str(i.path) for i in items], file, folder, split)):
+        item.path = path
     return folder

@@ -6,49 +6,42 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from ....errors import UsageError
-from ..folders import SPLITS, folded
-from ..labels import Data, Item, Notes, Shape
+from ..folders import SPLITS
+from ..labels import Data, Shape
 from ..tree import Tree
 from .text import flag, lines_of, numbers, reading, stated_size
-
-LISTS = 'ImageSets/Main'
 
 
 def read(tree: Tree) -> Data | None:
     files = [file for file in tree.with_suffix('.xml') if not file.name.endswith('.aux.xml')]
     pairs = tree.pair(files)
-    splits = listed(tree, LISTS, pairs, 'Annotations/{}.xml')
-    if not splits and not (splits := tree.by_split(pairs)):
+    if not (splits := listed(tree, 'Main', pairs, 'Annotations/{}.xml') or tree.by_split(pairs)):
         return None
-    items = {name: [_item(path, pairs[path]) for path in paths] for name, paths in splits.items()}
-    data = Data(tree.root, 'Pascal VOC', items, [], Notes())
-    data.classes = sorted({shape.name for item in data.items for shape in item.shapes})
-    tree.count_unused(files, pairs, {item.path for item in data.items}, data.notes)
+    data = tree.collect('Pascal VOC', files, pairs, splits)
+    for item in data.items:
+        with reading(item.source, 'Pascal VOC'):
+            root = ElementTree.parse(item.source).getroot()
+            if root.tag.rpartition('}')[2] != 'annotation':
+                raise ValueError(f'it begins with <{root.tag}>, not <annotation>')
+            item.stated_size = stated_size(_text(root, 'size/width'), _text(root, 'size/height'))
+            item.shapes = [_shape(part) for part in root.iterfind('.//{*}object')]
     return data
 
 
-def listed(tree: Tree, lists: str, pairs: dict[Path, Path], label: str) -> dict[str, list[Path]]:
-    """The images that the files in the folder `lists` name for each split."""
-    files = {}
-    for split, names in {**SPLITS, 'train': (*SPLITS['train'], 'trainval', 'default')}.items():
-        candidates = (tree.root / lists / f'{name}.txt' for name in names)
-        if file := next((file for file in candidates if file.is_file() and lines_of(file)), None):
-            files[split] = file
-    images = {}
-    for image in [*tree.images, *pairs] if files else ():  # one that has labels wins
-        name = '/'.join([*tree.folders_of(image)[1:], folded(image.name)])
-        images[name] = images[name.removesuffix(folded(image.suffix))] = image
-
-    def find(name: str, file: Path) -> Path:
-        if not (image := images.get(folded(name.replace('\\', '/')))):
-            raise UsageError(f'{file} lists {name!r}, but {tree.root} has no such image')
-        if image not in pairs:
-            missing = tree.root / label.format(name)
-            raise UsageError(f'{file} lists {name!r}, but {missing} does not exist')
-        return image
-
-    splits = {split: [find(name, file) for name in lines_of(file)] for split, file in files.items()}
-    if 'train' in files and files['train'].stem == 'trainval':
+def listed(tree: Tree, kind: str, pairs: dict[Path, Path], label: str) -> dict[str, list[Path]]:
+    """Return the images that the lists in `ImageSets/<kind>` name for each split."""
+    splits, is_trainval = {}, False
+    folder = tree.root.joinpath(*next(iter(pairs), tree.root).parts[len(tree.root.parts) : -1][:1])
+    for split, stems in {**SPLITS, 'train': (*SPLITS['train'], 'trainval', 'default')}.items():
+        files = (tree.root / 'ImageSets' / kind / f'{stem}.txt' for stem in stems)
+        if file := next((file for file in files if file.is_file() and lines_of(file)), None):
+            names, is_trainval = lines_of(file), is_trainval or file.stem == 'trainval'
+            splits[split] = tree.resolve(names, file, folder)
+            for name, image in zip(names, splits[split]):
+                if image not in pairs:
+                    missing = tree.root / label.format(name) if image.is_file() else 'that image'
+                    raise UsageError(f'{file} lists {name!r}, but {missing} does not exist')
+    if is_trainval:
         held_out = set(splits.get('val', ()))
         splits['train'] = [image for image in splits['train'] if image not in held_out]
     return splits
@@ -59,23 +52,16 @@ def objects_in(file: Path) -> int:
         return len(ElementTree.parse(file).findall('{*}object'))
 
 
-def _item(image: Path, file: Path) -> Item:
-    with reading(file, 'Pascal VOC'):
-        root = ElementTree.parse(file).getroot()
-        if root.tag.rpartition('}')[2] != 'annotation':
-            raise ValueError(f'it begins with <{root.tag}>, not <annotation>')
-        sides = (root.findtext(f'{{*}}size/{{*}}{side}', '') for side in ('width', 'height'))
-        size = stated_size(*map(str.strip, sides))
-        return Item(image, file, [_shape(part) for part in root.iterfind('.//{*}object')], size)
-
-
 def _shape(part: ElementTree.Element) -> Shape:
-    def text(*tags: str) -> str:
-        if not (value := part.findtext('/'.join(f'{{*}}{tag}' for tag in tags), '').strip()):
-            raise KeyError('/'.join(tags))
-        return value
-
-    corners = [text('bndbox', tag) for tag in ('xmin', 'ymin', 'xmax', 'ymax')]
+    paths = ('name', 'bndbox/xmin', 'bndbox/ymin', 'bndbox/xmax', 'bndbox/ymax')
+    name, *corners = texts = [_text(part, path) for path in paths]
+    if '' in texts:
+        raise KeyError(paths[texts.index('')])
     left, top, right, bottom = numbers(corners, 4, 'box')
     box = (left - 1, top - 1, right - left, bottom - top)  # VOC counts pixels from 1
-    return Shape(text('name'), box, is_crowd=flag(part.findtext('{*}difficult')))
+    return Shape(name, box, is_crowd=flag(_text(part, 'difficult')))
+
+
+def _text(element: ElementTree.Element, path: str) -> str:
+    """Return the text at `path`, in any namespace."""
+    return element.findtext('{*}' + path.replace('/', '/{*}'), '').strip()
