@@ -1,11 +1,24 @@
-"""Writing a file so that a kill or a full disk leaves the old one whole."""
+"""Where and how we write files: a kill or a full disk leaves the old one whole."""
 
 from __future__ import annotations
 
 import os
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+
+def cache_folder(name: str) -> Path:
+    """Return the user's folder for what we can make again, such as ~/.cache/swin-backbone/NAME."""
+    return Path(os.environ.get('XDG_CACHE_HOME') or Path.home() / '.cache', 'swin-backbone', name)
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """Yield an empty folder, which is deleted afterwards."""
+    with tempfile.TemporaryDirectory() as folder:
+        yield Path(folder)
 
 
 @contextmanager

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from swin_backbone import checkpoint
-from swin_backbone.toolkit.runs.trained import open_trained
+from swin_backbone.toolkit.runs.opening import open_trained
 
 from .folders import CLASSES, write_coco_and_masks
 from .helpers import ROOT, command, python, refusal

@@ -10,7 +10,7 @@ from typing import Any
 
 from ..errors import UsageError
 from ..toolkit.install.diagnosis import version
-from .options import parse_device, positive
+from .options import positive
 
 EXAMPLE = 'swin-backbone benchmark --sizes 512x512 --peers mmdet openvino --compile none'
 LIBRARIES = ('mmdet', 'timm', 'torchvision', 'transformers')
@@ -61,7 +61,9 @@ def run(args: argparse.Namespace) -> None:
     in_detector, counting = args.mode == 'detector', args.mode == 'count'
     if counting and args.device not in (None, 'cpu'):
         raise UsageError(f'--mode count runs on the CPU, not on --device {args.device}')
-    device = parse_device('cpu' if counting else args.device)
+    from ..toolkit.devices import choose_device
+
+    device = choose_device('cpu' if counting else args.device)
     on_gpu = device.type == 'cuda' or counting
     # mmcv's RoIAlign has no bf16.
     dtype = args.dtype or ('fp32' if not on_gpu else 'fp16' if in_detector else 'bf16')

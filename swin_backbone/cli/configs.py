@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..toolkit.config import shipped_configs
+    from ..toolkit.config.load import shipped_configs
 
     root = shipped_configs()
     copies = {

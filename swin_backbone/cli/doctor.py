@@ -8,7 +8,6 @@ import sys
 from .. import __version__
 from ..errors import UsageError
 from ..toolkit.install.diagnosis import examine
-from .options import parse_device
 
 EXAMPLE = 'swin-backbone doctor --speed'
 
@@ -38,7 +37,8 @@ def _check_packages() -> bool:
 
 def _check_speed(device: str | None) -> bool:
     from ..toolkit.benchmark.speed_check import check
+    from ..toolkit.devices import choose_device
 
-    block, is_right = check(parse_device(device))
+    block, is_right = check(choose_device(device))
     print(f'\nFor a bug report, paste all that follows.\n\n{block}')
     return is_right

@@ -45,16 +45,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..toolkit.runs.terminal import quiet_terminal
+    from ..toolkit.engine.terminal import quiet_terminal
 
     with quiet_terminal():
         _export(args)
 
 
 def _export(args: argparse.Namespace) -> None:
-    from ..toolkit.config import load_config
+    from ..toolkit.runs.opening import load_config, open_trained
     from ..toolkit.runs.outputs import check_outputs
-    from ..toolkit.runs.trained import open_trained
 
     checkpoint, name = (args.checkpoint, args.out) if args.out else (None, args.checkpoint)
     out = Path(name).expanduser()
@@ -78,7 +77,7 @@ def _export(args: argparse.Namespace) -> None:
 
 
 def _export_backbone(cfg: Any, checkpoint: str, prefix: str | None, out: Path) -> None:
-    from ..toolkit.config import build_backbone
+    from ..toolkit.config.load import build_backbone
     from ..toolkit.export.backbone import CHECKED_SHAPES, export_onnx
 
     weights = dict(type='Pretrained', checkpoint=checkpoint, prefix=prefix)

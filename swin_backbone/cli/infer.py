@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 
 from ..errors import UsageError
-from .options import add_cfg_options, parse_device
+from .options import add_cfg_options
 
 EXAMPLE = 'swin-backbone infer work_dirs/cells photos/'
 _WEIGHTS = re.compile(r'.*\.(pth|pt|ckpt|bin|safetensors)|\w[\w-]+:.*', re.IGNORECASE)
@@ -47,7 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..toolkit.runs.terminal import quiet_terminal
+    from ..toolkit.engine.terminal import quiet_terminal
 
     with quiet_terminal():
         _infer(args)
@@ -61,7 +61,9 @@ def _infer(args: argparse.Namespace) -> None:
         raise UsageError(f'--score-thr must be from 0 to 1, got {args.score_thr:g}')
     checkpoint, paths = _checkpoint_and_images(args)
     images, out = find_images(paths), args.out_dir.expanduser()
-    options = dict(device=parse_device(args.device), score_thr=args.score_thr, tile=args.tile)
+    from ..toolkit.devices import choose_device
+
+    options = dict(device=choose_device(args.device), score_thr=args.score_thr, tile=args.tile)
     predictor = Predictor(args.config, checkpoint, cfg_options=args.cfg_options, **options)
     coco = dict(coco=bool(args.coco or args.coco_ids), coco_ids=args.coco_ids)
     failures = write_predictions(predictor, images, out, features=args.features, **coco)

@@ -72,7 +72,8 @@ def _config_lines(
     import torch
     from torch.utils.flop_counter import FlopCounterMode
 
-    from ..toolkit.config import build_backbone, load_config
+    from ..toolkit.config.load import build_backbone
+    from ..toolkit.runs.opening import load_config
 
     cfg = load_config(file, options)
     with torch.device('meta'):  # shapes and counts need no memory, however large the image

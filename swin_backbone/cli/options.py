@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import argparse
-import os
 import re
+from dataclasses import fields
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from ..errors import UsageError
+from ..toolkit.request import Request
 
+AnyRequest = TypeVar('AnyRequest', bound=Request)
 _LAYOUT = re.compile(r'(?<=[=,\[(]) +| +(?=[=,\])]|$)')  # spaces that are no part of a value
 
 
@@ -36,6 +37,14 @@ def _with_spaces(value: Any) -> Any:
     return value.replace('\0', ' ') if isinstance(value, str) else value
 
 
+class _Classes(argparse.Action):
+    """Takes `a b`, `a,b` and `a, b` for the same two names."""
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, option: Any = None) -> None:
+        names = values[0].split(',') if len(values) == 1 else [name.rstrip(',') for name in values]
+        setattr(namespace, self.dest, [name.strip() for name in names if name.strip()])
+
+
 def add_cfg_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         '--cfg-options',
@@ -46,57 +55,41 @@ def add_cfg_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_job_options(
-    parser: argparse.ArgumentParser,
-    work_dir: str = 'for logs and checkpoints (default: work_dirs/CONFIG)',
-) -> None:
+def add_device(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        '--device', help='such as cpu or cuda:1 (default: cuda if it starts, or cpu)'
+    )
+
+
+def add_job_options(parser: argparse.ArgumentParser, work_dir: str) -> None:
+    """Add the flags that `train` and `test` share. `work_dir` is that flag's help."""
     parser.add_argument('--work-dir', help=work_dir)
-    parser.add_argument('--data', type=Path, help='a folder of labelled images, or one COCO file')
-    parser.add_argument('--classes', nargs='+', metavar='NAME', help='the classes of --data')
+    parser.add_argument('--data', type=path, help='a folder of labelled images, or one COCO file')
+    parser.add_argument(
+        '--classes', nargs='+', action=_Classes, metavar='NAME', help='the classes to use of --data'
+    )
     add_cfg_options(parser)
+    add_device(parser)
+    parser.add_argument('--verbose', action='store_true', help="show mmengine's whole log")
     parser.add_argument(
         '--launcher',
         choices=['none', 'pytorch', 'slurm', 'mpi'],
-        default='none',
-        help='what started the ranks; the scripts in tools/ set this',
+        help='what started the ranks (default: torchrun, srun or mpirun, if one started several)',
     )
     parser.add_argument('--local_rank', '--local-rank', type=int, help=argparse.SUPPRESS)
 
 
-def job_config(args: argparse.Namespace) -> Any:
-    from ..toolkit.config import load_config
-
-    cfg = load_config(args.config, args.cfg_options)
-    place_job(cfg, args)
-    return cfg
+def request_from(args: argparse.Namespace, kind: type[AnyRequest]) -> AnyRequest:
+    """Return a request with the value of each flag that was given."""
+    names = {field.name for field in fields(kind)}
+    return kind(**{k: value for k, value in vars(args).items() if k in names and value is not None})
 
 
-def place_job(cfg: Any, args: argparse.Namespace) -> None:
-    cfg.launcher = args.launcher
-    folder = args.work_dir or cfg.get('work_dir') or f'work_dirs/{Path(cfg.filename).stem}'
-    cfg.work_dir = os.path.expanduser(str(folder))
-
-
-def job_data(args: argparse.Namespace) -> dict[str, Any]:
-    """`--classes a b`, `--classes a,b` and `--classes a, b` all name two."""
-    given = args.classes or []
-    names = given[0].split(',') if len(given) == 1 else [name.rstrip(',') for name in given]
-    classes = [name.strip() for name in names if name.strip()]
-    return dict(data=args.data and args.data.expanduser(), classes=classes)
+def path(text: str) -> Path:
+    return Path(text).expanduser()
 
 
 def positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f'expected a whole number above 0, got {text!r}')
     return int(text)
-
-
-def parse_device(name: str | None) -> Any:
-    import torch
-
-    try:
-        device = torch.device(name or ('cuda' if torch.cuda.is_available() else 'cpu'))
-        torch.empty(1, device=device)
-    except (RuntimeError, AssertionError, ImportError) as error:
-        raise UsageError(f'--device {name} cannot be used: {str(error).splitlines()[0]}') from error
-    return device

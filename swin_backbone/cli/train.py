@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import argparse
 import math
-from typing import Any
 
-from ..errors import UsageError
-from .options import add_job_options, job_config, job_data, positive
+from ..toolkit.request import TrainRequest
+from .options import add_job_options, positive, request_from
 
 EXAMPLE = 'swin-backbone train --data data/bccd'
 
@@ -33,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "hf-hub:NAME (default: the config's, or else ImageNet's Swin-T)",
     )
     parser.add_argument(
-        '--size', type=_size, metavar='PIXELS', help=f"of an image's longer side {_FITTED}"
+        '--size', type=_size, metavar='PIXELS', help=f"length of an image's longer side {_FITTED}"
     )
     parser.add_argument('--batch', type=positive, help=f'images a step, in each process {_FITTED}')
     parser.add_argument('--epochs', type=positive, help=f'passes over the images {_FITTED}')
@@ -55,49 +54,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    if not (args.config or args.data):
-        raise UsageError('give --data FOLDER, or a config')
-    if args.config and args.task:
-        raise UsageError(f'--task chooses a model, and so does {args.config}. Give only one')
-    if args.lr and args.auto_scale_lr:
-        raise UsageError('give --lr or --auto-scale-lr, not both')
+    request = request_from(args, TrainRequest)
+    from ..toolkit.train import train
 
-    from ..toolkit.recipes.flags import Flags
-    from ..toolkit.runs import jobs
-    from ..toolkit.runs.terminal import quiet_terminal
-
-    flags = Flags(args.weights, args.size, args.batch, args.epochs, args.lr)
-    flags.refuse_repeats(args.cfg_options or ())
-    with quiet_terminal():
-        cfg, job = _from_config(args, flags) if args.config else _from_data(args, flags)
-        if args.amp:
-            cfg.merge_from_dict({'optim_wrapper.type': 'AmpOptimWrapper'})
-            cfg.optim_wrapper.setdefault('loss_scale', 'dynamic')
-        if args.auto_scale_lr:
-            if 'base_batch_size' not in (cfg.get('auto_scale_lr') or {}):
-                raise UsageError(
-                    f'--auto-scale-lr needs auto_scale_lr.base_batch_size in {args.config}'
-                )
-            cfg.auto_scale_lr.enable = True
-        jobs.train(cfg, args.resume, **job)
-
-
-def _from_config(args: argparse.Namespace, flags: Any) -> tuple[Any, dict[str, Any]]:
-    cfg = job_config(args)
-    return cfg, dict(job_data(args), amend=flags.apply(cfg))
-
-
-def _from_data(args: argparse.Namespace, flags: Any) -> tuple[Any, dict[str, Any]]:
-    from ..toolkit.data.source import read_data
-    from ..toolkit.recipes.recipe import fit_recipe, recipe_file
-
-    given = job_data(args)
-    data = read_data(given['data'], given['classes'], args.task)
-    recipe = recipe_file(data.task)
-    args.config = str(recipe)
-    args.work_dir = args.work_dir or f'work_dirs/{given["data"].resolve().stem}_{recipe.stem}'
-    cfg = job_config(args)
-    return cfg, dict(data=data, amend=fit_recipe(cfg, data, flags, args.cfg_options or {}))
+    train(request)
 
 
 def _size(text: str) -> int:

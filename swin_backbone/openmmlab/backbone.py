@@ -7,6 +7,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from mmengine.logging import print_log
 from mmengine.model import BaseModule
 from mmengine.registry import MODELS
 from torch import Tensor
@@ -83,7 +84,7 @@ class SwinBackbone(Swin, BaseModule):
         """Load the checkpoint that `init_cfg` names, or without one start from scratch."""
         cfg = _pretrained_cfg(None, self.init_cfg)
         if cfg is None:
-            log.info('SwinBackbone has no init_cfg, and starts from random weights')
+            print_log('SwinBackbone has no init_cfg, and draws random weights', 'current')
             return super().init_weights()
         location = cfg['checkpoint']
         found = checkpoint.find_backbone(loaders.load(location), str(location), cfg.get('prefix'))

@@ -57,7 +57,7 @@ def default_device(kind: str) -> Iterator[None]:
 
 def config_as(kind: type[Config], cfg: Config, filename: str) -> Config:
     """Return a copy of `cfg` as an instance of the subclass `kind`, under another file name."""
-    copy = kind.__new__(kind)
+    copy = object.__new__(kind)
     vars(copy).update(vars(cfg.copy()), _filename=filename)
     return copy
 

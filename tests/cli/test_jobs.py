@@ -105,9 +105,7 @@ def test_scoring_a_detector(detector, work, capsys):
     command('test', detector, '--work-dir', work, *outputs)
     output = capsys.readouterr().out
     assert 'coco/segm_mAP' in output and 'Warning' not in output and 'index created' not in output
-    assert re.findall(r'^(?:Boxes|Masks):|(?<=^\| )(?:square|bar)', output, re.MULTILINE) == [
-        *('Boxes:', *CLASSES, 'Masks:', *CLASSES)
-    ]
+    assert re.search(r'\nclass +bbox_mAP +segm_mAP\nsquare +\d.*\nbar +\d', output)
     assert len(pickle.loads((work / 'out.pkl').read_bytes())) == 2
     assert len(list(work.glob('*/pictures/*.png'))) == 2
 

@@ -9,10 +9,10 @@ from mmengine.optim import build_optim_wrapper
 from mmengine.runner import Runner
 
 from swin_backbone import SwinBackbone
-from swin_backbone.toolkit.data.prepare import prepare
 
 from ..folders import CLASSES
 from ..helpers import ROOT, command, refusal, small
+from ..toolkit.data.preparing import prepare
 from .models import build, labelled_batch, narrow, training_step
 
 # In millions, as the papers and their repositories give them.
@@ -68,7 +68,7 @@ def test_a_recipe_takes_a_users_folder(name, folder, work):
     (path,) = ROOT.glob(f'configs/*/{name}.py')
     cfg = narrow(Config.fromfile(path))
     cfg.work_dir = str(work)
-    prepare(cfg, folder, ['background'] * name.startswith('upernet') + CLASSES, work).write()
+    prepare(cfg, folder, ['background'] * name.startswith('upernet') + CLASSES, work)
     model = build(cfg)
     loaders = [
         dict(loader, num_workers=0, persistent_workers=False)

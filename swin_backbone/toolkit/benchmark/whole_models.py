@@ -13,7 +13,8 @@ from torch import nn
 
 from ...errors import require
 from ...hosts import accelerate
-from ..config import load_config, shipped_configs
+from ..config.load import shipped_configs
+from ..runs.opening import load_config
 from . import contenders, memory
 from .contenders import Spec
 from .measure import INFERENCE, PEAKS, TRAINING, Entry, Result, time_rounds

@@ -1,1 +1,1 @@
-"""Reading a user's labelled images, in whatever layout, into one checked `Data`."""
+"""From a user's folder of labelled images to a checked `Data`. Nothing here knows a config."""

@@ -1,14 +1,15 @@
-"""Two of mmdet's classes, each without one limit. A saved config names them by their full paths."""
+"""Two of mmdet's classes, each without one limit. Saved configs name them by this module's path."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any
-from unittest import mock
 
+import numpy as np
 import torch
-from mmdet.evaluation.metrics import coco_metric
 from mmdet.models import data_preprocessors
+
+from ..engine.mmdet_metrics import ClasswiseCocoMetric
 
 
 class DetDataPreprocessor(data_preprocessors.DetDataPreprocessor):
@@ -19,17 +20,11 @@ class DetDataPreprocessor(data_preprocessors.DetDataPreprocessor):
         self.mean, self.std = (torch.tensor(values).view(-1, 1, 1) for values in (mean, std))
 
 
-class CocoMetric(coco_metric.CocoMetric):
+class CocoMetric(ClasswiseCocoMetric):
     """Its mAP counts as many detections as its other scores: the last of `proposal_nums`."""
 
-    def compute_metrics(self, results: list[Any]) -> dict[str, float]:
-        self.use_mp_eval = False
-        with mock.patch.object(coco_metric, 'COCOeval', _Uncapped):
-            return super().compute_metrics(results)
-
-
-class _Uncapped(coco_metric.COCOeval):
-    def summarize(self) -> None:
-        super().summarize()  # which takes the first score at 100 detections, whatever it is told
-        precision = self.eval['precision'][:, :, :, 0, -1]  # (IoU, recall, class)
-        self.stats[0] = precision[precision > -1].mean() if (precision > -1).any() else -1
+    def compute_metrics(self, results: list) -> dict[str, float]:
+        scores = super().compute_metrics(results)  # whose mAP counts 100, unlike each class's
+        for name in scores.keys() & self.by_class.keys():
+            scores[name] = round(float(np.nanmean(list(self.by_class[name].values()))), 3)
+        return scores

@@ -14,10 +14,10 @@ from mmengine.evaluator import Evaluator
 from mmengine.structures import InstanceData, PixelData
 from tqdm import tqdm
 
-from ..config_tree import dicts_in
+from ..config.tree import dicts_in
+from ..engine.terminal import routine
 from ..prediction.datasets import open_dataset, spread
 from ..prediction.model import TrainedModel, scope_of
-from ..runs.terminal import prints_to_log
 from .preparation import graph_input
 from .runtime import Runtime
 
@@ -66,7 +66,7 @@ def _evaluator(model: TrainedModel, dataset: Any) -> Evaluator:
     for part in dicts_in(settings):
         for option in _WRITING_OPTIONS:  # they would write over the run's own results
             part.pop(option, None)
-    with scope_of(model.cfg), prints_to_log():
+    with scope_of(model.cfg), routine():
         evaluator = Evaluator(settings['metrics'] if 'metrics' in settings else settings)
     evaluator.dataset_meta = dataset.metainfo
     return evaluator
@@ -85,7 +85,7 @@ def _scores(evaluator: Evaluator, ids: list[Any]) -> dict[str, float]:
     for metric in evaluator.metrics:
         if hasattr(metric, 'img_ids'):  # COCO's would count the images left out as missed
             metric.img_ids = ids
-    with prints_to_log():
+    with routine():
         found = evaluator.evaluate(len(ids))
     scores = {key.rpartition('/')[2]: float(value) for key, value in found.items()}
     return {name: scores[name] for name in _HEADLINES if name in scores} or scores

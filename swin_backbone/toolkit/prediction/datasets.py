@@ -10,8 +10,8 @@ from typing import Any
 from mmengine.config import Config
 from mmengine.registry import DATASETS
 
-from ..config_tree import leaf_datasets
-from .model import scope_of
+from ..config.load import scope_of
+from ..config.tree import leaf_datasets
 
 
 def open_dataset(cfg: Config, split: str, **overrides: Any) -> Any:

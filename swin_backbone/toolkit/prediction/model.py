@@ -15,28 +15,20 @@ import torch
 from mmengine.config import Config
 from mmengine.dataset import Compose, pseudo_collate
 from mmengine.model import revert_sync_batchnorm
-from mmengine.registry import DATASETS, MODELS, DefaultScope
+from mmengine.registry import DATASETS, MODELS
 from mmengine.runner.checkpoint import _load_checkpoint_to_model
 from PIL import Image, ImageOps
 
 from ... import log
 from ...errors import UsageError
 from ...openmmlab.loaders import load
-from ..config import require_toolbox
-from ..config_tree import is_segmenter, leaf_datasets, type_name
+from ..config.load import scope_of
+from ..config.reader import ImageReader
+from ..config.tree import is_segmenter, leaf_datasets, type_name
 from ..data.images import with_bands
-from ..data.reader import ImageReader
-from ..runs.overrides import warn_of_unread_overrides
-from ..runs.weights import classes_of, require_whole_model
+from ..runs.checkpoints import classes_of, require_whole_model
 
 _LABEL_STEPS = ('LoadAnnotations', 'LoadPanopticAnnotations', 'FilterAnnotations')
-
-
-def scope_of(cfg: Config) -> Any:
-    """A context in which the config's types are found. The process's own scope is left alone."""
-    require_toolbox(cfg)
-    scope = cfg.get('default_scope') or ('mmseg' if is_segmenter(cfg) else 'mmdet')
-    return DefaultScope.overwrite_default_scope(scope)
 
 
 class TrainedModel:
@@ -59,7 +51,6 @@ class TrainedModel:
             require_whole_model(self.module, content, checkpoint)
             _load_checkpoint_to_model(self.module, content)
             self.classes = _classes(content, dataset, self.module, checkpoint)
-        warn_of_unread_overrides(cfg, training=False)
         self.module.to(device).eval()
         # Our reader gives BGR. A loader of the user's is taken to, if the model swaps its bands.
         swaps = (cfg.model.get('data_preprocessor') or {}).get('bgr_to_rgb')

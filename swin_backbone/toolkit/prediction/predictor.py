@@ -15,8 +15,8 @@ from PIL import Image
 
 from ... import log
 from ...errors import UsageError
-from ..data.reader import picture
-from ..runs.trained import open_trained
+from ..config.reader import picture
+from ..runs.opening import open_trained
 from . import pictures, tiles
 from .model import TrainedModel
 from .results import Prediction, from_sample

@@ -1,1 +1,1 @@
-"""Choosing a recipe for a folder of labelled images, and the flags that amend any config."""
+"""From the measures of a data set to the settings of a recipe. No function here has an effect."""

@@ -1,1 +1,1 @@
-"""What training needs beyond the model. Its modules import mmdet and mmseg only when used."""
+"""The directory of a run: opening it, resuming from it, and claiming it for training."""

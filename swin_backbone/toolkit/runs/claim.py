@@ -16,23 +16,26 @@ from filelock import FileLock, Timeout
 from mmengine.config import Config
 from mmengine.logging import MMLogger
 
-from ... import checkpoint, log
+from ... import log
 from ...errors import UsageError
 from ...files import replacing
-from ..config import move_paths, paths_in
-from .config_text import from_text, to_text
-from .directory import BEST, INDEX, POINTER, STOPPED, RunDirectory
-from .summary import typed
-from .weights import damage
+from ...openmmlab.loaders import load
+from ..config.paths import move_paths, paths_in
+from ..config.text import from_text, to_text
+from ..data.annotations import Annotations
+from ..data.labels import Data
+from .checkpoints import damage
+from .directory import BEST, INDEX, POINTER, STOPPED, RunDirectory, shell_path
 
 
 class Claim:
     """A context that locks the directory. If it ends before `begin`, the directory is as it was."""
 
-    def __init__(self, path: str | Path) -> None:
-        self.run = RunDirectory(path)
-        self.annotations: Path | None = None
-        self.inputs: list[Path] = []
+    def __init__(self, run: RunDirectory, data: Data | None) -> None:
+        self.run = run
+        self.annotations: Path | None = None  # the folder that this run uses
+        items = data.items if data else ()
+        self._input_folders = {file.parent for item in items for file in (item.source, item.path)}
         self._lock = FileLock(self.run.path / '.lock')
         self._unfinished: list[Path] = []
         self._has_begun = False
@@ -58,26 +61,18 @@ class Claim:
                 shutil.rmtree(folder, ignore_errors=True)
         self._lock.release()
 
-    def new_annotations(self) -> Path:
-        """Under a name that is free, since `annotations` may be the user's, or an earlier run's."""
-        self.annotations = self._free(_numbered('annotations'))
-        self._unfinished.append(self.annotations)
-        return self.annotations
-
-    def settle_annotations(self, cfg: Config) -> None:
-        """Once they are written. A run has its own, and keeps those it has if they are the same."""
-        new, old = self.annotations, self.run.annotations
-        source = RunDirectory.of_config(cfg.filename)
-        theirs = source.annotations if source and source.path != self.run.path else None
-        if new and theirs and not new.exists() and _is_used(theirs, cfg):
-            shutil.copytree(theirs, new)
-            move_paths(cfg, theirs, new)
-        if new is None or not new.exists():
-            self.annotations = old if _is_used(old, cfg) else None
-        elif old and _have_same_files(old, new):
-            shutil.rmtree(new)
-            move_paths(cfg, new, old)
-            self.annotations = old
+    def adopt_annotations(self, cfg: Config, written: Annotations | None) -> None:
+        """Give the run its own copy of the annotations that `cfg` reads, unless it has one."""
+        source, own = RunDirectory.of_config(cfg.filename), self.run.annotations
+        folder = written.folder if written else source.annotations if source else own
+        if folder is None or not any(Path(text).is_relative_to(folder) for text in paths_in(cfg)):
+            return
+        if own is None or (own != folder and not _have_same_files(own, folder)):
+            own = self._free(_numbered('annotations'))  # that name may be a folder of the user's
+            self._unfinished.append(own)
+            shutil.copytree(folder, own)
+        move_paths(cfg, folder, own)
+        self.annotations = own
 
     def begin(self, cfg: Config, resumed: str | None) -> Path:
         """Set aside what the run would replace, and save its config. Returns that file."""
@@ -85,12 +80,14 @@ class Claim:
         if not (resumed and self._holds(resumed)):
             # Checkpoints first, so that after a kill none is resumed under another config.
             self._set_aside([*run.results(), *run.own_files()], cfg, 'the earlier run')
+            if resumed:
+                self._bring_best(cfg, resumed)
             return self._save(cfg)
 
         doomed, is_indexed = self._later_than(Path(resumed)), (run.path / INDEX).exists()
         if not is_indexed and (run.path / BEST).exists():  # then the user made it
             doomed.append(run.path / BEST)
-        kept = saved if is_indexed and saved and _says(saved, cfg) else None
+        kept = saved if is_indexed and saved and _holds_config(saved, cfg) else None
         if not kept:
             replaced = run.annotations if run.annotations != self.annotations else None
             doomed += filter(None, [saved, replaced])
@@ -98,6 +95,14 @@ class Claim:
         if os.path.exists(resumed):
             _write(run.path / POINTER, os.path.abspath(resumed))
         return kept or self._save(cfg)
+
+    def _bring_best(self, cfg: Config, resumed: str) -> None:
+        """Copy the best weights so far of a run that goes on in another directory."""
+        source = RunDirectory.of_config(cfg.filename)
+        best = source.path / BEST if source else None
+        if best and best.is_file() and not damage(best) and _step(best) <= _step(resumed):
+            with replacing(self.run.path / BEST) as partial:
+                shutil.copyfile(best, partial)
 
     def _set_aside(self, paths: list[Path], cfg: Config, what: str = '') -> None:
         self._has_begun = True
@@ -113,7 +118,9 @@ class Claim:
             if path.suffix == '.pth':
                 _follow(cfg, path, aside / path.name)
             shutil.move(path, aside / path.name)
-        log.info(f'Set aside in {typed(aside)}: {what or ", ".join(path.name for path in paths)}')
+        log.info(
+            f'Set aside in {shell_path(aside)}: {what or ", ".join(path.name for path in paths)}'
+        )
 
     def _save(self, cfg: Config) -> Path:
         file = self._free(_numbered(Path(cfg.filename).stem, '.py'))
@@ -128,10 +135,10 @@ class Claim:
         return location == self.run.pointer or Path(location).absolute().parent.resolve() in homes
 
     def _holds_input(self, folder: Path) -> bool:
-        return any(path.resolve().is_relative_to(folder.resolve()) for path in self.inputs)
+        return any(path.resolve().is_relative_to(folder.resolve()) for path in self._input_folders)
 
     def _later_than(self, resumed: Path) -> list[Path]:
-        """What a run that goes on from an earlier checkpoint would write over."""
+        """Return what a run that goes on from an earlier checkpoint would write over."""
         files = self.run.checkpoints()
         names = [file.name for file in files]
         if resumed.name not in names:
@@ -157,23 +164,19 @@ def _is_being_logged_to(folder: Path) -> bool:
     return Path(MMLogger.get_current_instance().log_file or '').parent == folder
 
 
-def _step(file: Path) -> int:
-    return checkpoint.load(file).get('meta', {}).get('iter', 0)
+def _step(file: str | Path) -> int:
+    return load(file).get('meta', {}).get('iter', 0)
 
 
 def _follow(cfg: Config, old: Path, new: Path) -> None:
-    """A run may start from the weights of the one that it sets aside."""
+    """Point the config at a moved checkpoint: a run may start from the one it sets aside."""
     for text in {text for text in paths_in(cfg) if text.endswith(old.name)}:
         if os.path.realpath(os.path.expanduser(text)) == os.path.realpath(old):
             move_paths(cfg, text, new)
 
 
-def _is_used(folder: Path | None, cfg: Config) -> Any:
-    return folder and any(Path(text).is_relative_to(folder) for text in paths_in(cfg))
-
-
-def _says(file: Path, cfg: Config) -> bool:
-    """Then it is left as it is, with any comments that the user has added."""
+def _holds_config(file: Path, cfg: Config) -> bool:
+    """True if the file already holds this config. It then stays, with the user's comments."""
     settings = from_text(file.read_text('utf-8-sig'))
     return settings is not None and to_text(settings) == to_text(cfg.to_dict())
 

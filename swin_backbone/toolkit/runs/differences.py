@@ -8,11 +8,11 @@ from mmengine.config import Config
 
 from ... import log
 from ...errors import UsageError
-from ..config import move_paths
-from ..config_tree import leaf_datasets
-from .config_text import from_text, to_text
-from .overrides import settings_in
-from .weights import classes_of
+from ..config.overrides import settings_in
+from ..config.paths import move_paths
+from ..config.text import from_text, to_text
+from ..config.tree import leaf_datasets
+from .checkpoints import classes_of
 
 # The checkpoint's state would override these, or would not fit them.
 _FIXED = ('optim_wrapper.optimizer', 'optim_wrapper.paramwise_cfg', 'optim_wrapper.constructor')
@@ -52,7 +52,7 @@ def compare(cfg: Config, fingerprint: dict[str, str], meta: dict[str, Any], file
 
 
 def _changes(cfg: Config, meta: dict[str, Any]) -> dict[str, str]:
-    """The dotted key of each setting that differs, with a line that says how."""
+    """Return the dotted key of each setting that differs, with a line that says how."""
     if not (saved := from_text(meta.get('cfg') or '')):
         log.warning('The checkpoint holds no config, so the settings cannot be compared')
         return {}

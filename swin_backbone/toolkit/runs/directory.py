@@ -5,13 +5,14 @@ from __future__ import annotations
 import json
 import os
 import re
+import shlex
 from pathlib import Path
 from typing import Any
 
-from ... import checkpoint
 from ...errors import UsageError
-from ..config_tree import leaf_datasets
-from .config_text import from_text
+from ...openmmlab.loaders import load
+from ..config.text import from_text
+from ..config.tree import leaf_datasets
 
 INDEX = 'swin-run.json'  # names the saved config, the annotations' folder, and where both were
 POINTER = 'last_checkpoint'  # mmengine's
@@ -22,15 +23,22 @@ _DERIVED = r'best_.+_\d+\.pth|(best_.+_)?(iter|epoch)_\d+-[0-9a-f]{8}\.pth'  # s
 _TIMESTAMP = r'\d{8}_\d{6}'
 
 
+def shell_path(path: str | Path) -> str:
+    """Return a path as a user would type it in a shell."""
+    path, here = Path(path).absolute(), Path.cwd()
+    text = str(path.relative_to(here) if path.is_relative_to(here) else path)
+    return shlex.quote(f'./{text}' if text.startswith('-') else text)
+
+
 class RunDirectory:
-    """It may be missing or empty, hold files of the user's, or have been moved or copied."""
+    """A folder that may hold a run. It may be missing, hold the user's files, or have moved."""
 
     def __init__(self, path: str | Path) -> None:
         self.path = Path(os.path.abspath(os.path.expanduser(path)))
 
     @classmethod
     def of_config(cls, file: str | Path) -> RunDirectory | None:
-        """The run whose saved config this is."""
+        """Return the run whose saved config this is."""
         run = cls(Path(file).parent)
         return run if run.config == run.path / Path(file).name else None
 
@@ -42,7 +50,7 @@ class RunDirectory:
 
     @property
     def annotations(self) -> Path | None:
-        """The folder of what `--data` prepared."""
+        """The folder of what `--data` wrote."""
         if (index := self._index()) is not None:
             return self._entry(index.get('annotations'))
         settings = self.config and from_text(self.config.read_text('utf-8-sig', 'replace'))
@@ -50,7 +58,7 @@ class RunDirectory:
         return self._entry(written.name) if written else None
 
     def annotations_as_saved(self, settings: Any) -> Path | None:
-        """Where the saved config looks for that folder, which is elsewhere after a move."""
+        """Return where the saved config looks for that folder, which is elsewhere after a move."""
         if (index := self._index()) is not None:
             name = index.get('annotations')
             return Path(index.get('work_dir', self.path), name) if name else None
@@ -63,7 +71,7 @@ class RunDirectory:
         return file.parent if prepared and at_home else None
 
     def is_named_by(self, work_dir: str | None) -> bool:
-        """Whether the saved config's `work_dir` is as training wrote it, and not the user's."""
+        """True if the saved config's `work_dir` is as training wrote it, and not the user's."""
         return work_dir is None or (self._index() or {}).get('work_dir', work_dir) == work_dir
 
     @property
@@ -73,13 +81,13 @@ class RunDirectory:
 
     @property
     def checkpoint_folder(self) -> Path:
-        """Elsewhere only where the checkpoint hook has an `out_dir`."""
+        """The folder of the checkpoints: the run's own, unless the hook has an `out_dir`."""
         named = Path(self.pointer)
         elsewhere = named.is_file() and not (self.path / named.name).exists()
         return named.parent if elsewhere and not (named.parent / POINTER).exists() else self.path
 
     def numbered(self) -> dict[Path, int]:
-        """Each regular checkpoint, with its iteration or epoch."""
+        """Return each regular checkpoint, with its iteration or epoch."""
         patterns = [_NUMBERED]
         if template := re.fullmatch(r'(.*?)\d+(\D*)', Path(self.pointer).name):  # a filename_tmpl
             patterns.append(rf'{re.escape(template[1])}(\d+){re.escape(template[2])}')
@@ -91,7 +99,7 @@ class RunDirectory:
         }
 
     def checkpoints(self) -> list[Path]:
-        """Those that training can go on from, the latest first."""
+        """Return those that training can go on from, the latest first."""
         steps = self.numbered()
         first = [self.checkpoint_folder / Path(self.pointer).name, self.path / STOPPED]
         files = [*filter(Path.is_file, first), *sorted(steps, key=lambda file: -steps[file])]
@@ -103,17 +111,17 @@ class RunDirectory:
         return self._entry(BEST) or max(theirs, key=lambda f: f.stat().st_mtime, default=None)
 
     def logs(self) -> list[Path]:
-        """A folder for each time that the run was started."""
+        """Return a folder for each time that the run was started."""
         folders = [path for path in self.path.glob('*_*') if re.fullmatch(_TIMESTAMP, path.name)]
         return sorted(folder for folder in folders if any(folder.glob(f'{folder.name}*.log')))
 
     def results(self) -> list[Path]:
-        """What training wrote once it had begun."""
+        """Return what training wrote once it had begun."""
         fixed = filter(None, map(self._entry, (POINTER, BEST, CURVES)))
         return list(dict.fromkeys([*self.checkpoints(), *self._derived(), *fixed]))
 
     def own_files(self) -> list[Path]:
-        """Files and folders. Empty where there is no run."""
+        """Return all of the run's files and folders. Empty where there is no run."""
         if self.config is None and not self.pointer:
             return []
         setting = filter(None, (self.config, self.annotations, self._entry(INDEX)))
@@ -136,7 +144,7 @@ class RunDirectory:
             ) from error
 
     def _config_without_index(self) -> Path | None:
-        """Release 0.1 and mmengine's own tools keep no index. What they save has no `_base_`."""
+        """Find the config that format 1 or mmengine's own tools saved, which has no `_base_`."""
         if not (self.pointer or self.numbered()):
             return None
         saved = [
@@ -146,7 +154,7 @@ class RunDirectory:
             <= set(from_text(file.read_text('utf-8-sig', 'replace')) or ())
         ]
         if len(saved) > 1 and (files := self.checkpoints()):
-            name = checkpoint.load(files[-1]).get('meta', {}).get('experiment_name', '')
+            name = load(files[-1]).get('meta', {}).get('experiment_name', '')
             saved.sort(
                 key=lambda file: not re.fullmatch(f'{re.escape(file.stem)}_{_TIMESTAMP}', name)
             )

@@ -6,19 +6,13 @@ import os
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
-from typing import Any
-
-from mmengine.hooks import Hook
 
 from ...errors import UsageError
-from ..config_tree import leaf_datasets
 from .directory import RunDirectory
-
-_FILE_KEYS = ('img_path', 'seg_map_path')
 
 
 def check_outputs(outputs: Iterable[Path], inputs: Iterable[Path | str] = ()) -> None:
-    """A new file in a run's directory is allowed, but none in its annotations or logs."""
+    """Refuse an output that is an input, or a run's own file. A new file in a run is allowed."""
     read = {_identity(path): path for path in inputs}
     read.pop(None, None)
 
@@ -41,29 +35,8 @@ def check_outputs(outputs: Iterable[Path], inputs: Iterable[Path | str] = ()) ->
             raise UsageError(f'the output {output} belongs to the run in {run}. Choose another')
 
 
-class PicturesGuard(Hook):
-    """`test` names each file that it writes to `folders` after an image, as labels are named."""
-
-    def __init__(self, folders: Iterable[Path]) -> None:
-        self.folders = list(folders)
-
-    def before_test(self, runner: Any) -> None:
-        dataset = runner.test_dataloader.dataset
-        items = map(dataset.get_data_info, range(len(dataset)))
-        files = [Path(item[key]) for item in items for key in _FILE_KEYS if item.get(key)]
-        names = {name for file in files for name in (file.name, f'{file.stem}.png')}
-        for folder in self.folders:
-            check_outputs((folder / name for name in names), files)
-            for loader in (runner.cfg[key] for key in runner.cfg if key.endswith('_dataloader')):
-                for leaf in leaf_datasets(loader.dataset) if loader else ():
-                    prefixes = (leaf.get('data_prefix') or {}).values()
-                    check_outputs(
-                        [folder], [Path(leaf.get('data_root') or '', p) for p in prefixes]
-                    )
-
-
 def _identity(path: Path | str) -> tuple[int, int] | None:
-    """The same through links, and in any case of letters where the file system ignores that."""
+    """Return what identifies a file, through links and in any case of letters."""
     try:
         status = os.stat(path)
     except (OSError, ValueError):

@@ -1,4 +1,4 @@
-"""python tests/toolkit/data/measure.py ANNOTATIONS: the time and memory that `--data` takes.
+"""python -m tests.toolkit.data.measure ANNOTATIONS: the time and memory that `--data` takes.
 
 The data is one COCO file of 12-point polygons, 20 to an image. The images are 64x48, so that the
 labels are what is measured.
@@ -37,8 +37,9 @@ def peak_megabytes():
 def main(count):
     from mmengine.registry import DATASETS, init_default_scope
 
-    from swin_backbone.toolkit.config import load_config, require_toolbox, shipped_configs
-    from swin_backbone.toolkit.data.prepare import prepare
+    from swin_backbone.toolkit.config.load import require_toolbox, shipped_configs
+    from swin_backbone.toolkit.runs.opening import load_config
+    from tests.toolkit.data.preparing import prepare
 
     cfg = load_config(str(shipped_configs() / 'demo/mask-rcnn_nuclei.py'))
     require_toolbox(cfg)
@@ -48,7 +49,7 @@ def main(count):
         write(Path(data), count)
         megabytes = peak_megabytes()
         steps = {
-            'check': lambda: prepare(cfg, data, None, Path(output)).write(),
+            'check': lambda: prepare(cfg, Path(data), None, Path(output)),
             "then mmdet's data set": lambda: DATASETS.build(cfg.train_dataloader.dataset),
         }
         for name, step in steps.items():

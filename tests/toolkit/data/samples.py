@@ -11,11 +11,11 @@ import tifffile
 from mmengine.registry import DATASETS, init_default_scope
 from PIL import Image
 
-from swin_backbone.toolkit.config import load_config
-from swin_backbone.toolkit.data.prepare import prepare
+from swin_backbone.toolkit.runs.opening import load_config
 
 from ...folders import BOXES, CLASSES, SIZE
 from ...helpers import ROOT
+from .preparing import prepare
 
 DETECTOR = ROOT / 'configs/demo/mask-rcnn_nuclei.py'
 SEGMENTER = ROOT / 'configs/demo/upernet_nuclei.py'
@@ -31,7 +31,7 @@ def config_of(path, options=None):
 
 def pointed(config, root, classes, work, options=None, **arguments):
     cfg = config_of(config, options)
-    prepare(cfg, root, classes, work / 'annotations', **arguments).write()
+    prepare(cfg, root, classes, work / 'annotations', **arguments)
     return cfg
 
 

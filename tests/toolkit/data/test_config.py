@@ -9,11 +9,11 @@ from mmengine.evaluator import Evaluator
 from mmengine.registry import DATASETS
 
 from swin_backbone.errors import UsageError
-from swin_backbone.toolkit.config import load_config
-from swin_backbone.toolkit.data.prepare import prepare
+from swin_backbone.toolkit.runs.opening import load_config
 
 from ...folders import CLASSES, SIZE
 from ...helpers import ROOT, messages
+from .preparing import prepare
 from .samples import (
     DETECTOR,
     SEGMENTS,
@@ -89,6 +89,7 @@ def test_options_that_do_not_depend_on_the_data_survive(folder, work):
     assert {key.rpartition('_')[2] for key in changed} == {
         'dataloader',
         'evaluator',
+        'imports',
         'model',
         'sizes',
     }
@@ -167,7 +168,7 @@ def stated(config, work):
 
     def check(task='detector', options=None):
         cfg = load_config(str(config(task)), options)
-        assert not prepare(cfg, None, None, work).files
+        prepare(cfg, None, None, work)
         return cfg
 
     return check

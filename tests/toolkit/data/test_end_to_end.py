@@ -7,9 +7,9 @@ import pytest
 from mmengine.config import Config
 from PIL import Image
 
-from swin_backbone.toolkit.config import load_config
 from swin_backbone.toolkit.data import limits
 from swin_backbone.toolkit.runs.directory import RunDirectory
+from swin_backbone.toolkit.runs.opening import load_config
 
 from ...docs.pages import commands
 from ...folders import CLASSES

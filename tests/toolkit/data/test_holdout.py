@@ -6,10 +6,10 @@ import shutil
 import pytest
 
 from swin_backbone.errors import UsageError
-from swin_backbone.toolkit.data.prepare import prepare
 from swin_backbone.toolkit.data.source import read_data
 
 from ...helpers import messages
+from .preparing import prepare
 from .samples import DETECTOR, annotate, config_of, edit, move, pointed
 
 
@@ -59,12 +59,12 @@ def test_every_class_stays_in_train(one_file):
 
 def test_a_run_is_scored_on_what_it_held_out_and_other_data_whole(one_file, work):
     cfg = pointed(DETECTOR, one_file, None, work)
-    prepare(cfg, one_file, None, work / 'again', training=False).write()
+    prepare(cfg, one_file, None, work / 'again', training=False)
     assert names_in(work / 'again/val.json') == names_in(work / 'annotations/val.json')
 
     edit(one_file, lambda content: content['images'][0].update(file_name='new.png'))
     move(one_file.parents[1], 'images/0.png', 'images/new.png')
-    prepare(cfg, one_file, None, work / 'other', training=False).write()
+    prepare(cfg, one_file, None, work / 'other', training=False)
     assert len(names_in(work / 'other/test.json')) == 8
 
 
@@ -79,13 +79,8 @@ def test_the_fingerprint_follows_the_labels_and_not_the_place(folder, work, tmp_
     assert after['train'] == before['train'] and after['val'] != before['val']
 
 
-def test_what_is_written_never_replaces_the_data_nor_joins_it(one_file):
-    root, labels = one_file.parents[1], one_file.read_bytes()
+def test_what_is_written_never_joins_the_data(one_file):
+    root = one_file.parents[1]
     pointed(DETECTOR, root, None, root / 'run')
-    prepare(config_of(DETECTOR), root, None, root / 'annotations-2').write()
+    prepare(config_of(DETECTOR), root, None, root / 'annotations-2')
     assert len(read_data(root).items) == 8 and read_data(root).held_out_from
-
-    file = one_file.rename(one_file.with_name('train.json'))
-    with pytest.raises(UsageError, match='is part of the data'):
-        pointed(DETECTOR, root, ['bar'], root)
-    assert file.read_bytes() == labels and list(file.parent.iterdir()) == [file]

@@ -21,7 +21,7 @@ from swin_backbone.toolkit.export.runtime import in_onnxruntime, in_openvino, op
 from swin_backbone.toolkit.prediction import Predictor
 from swin_backbone.toolkit.prediction.model import TrainedModel
 from swin_backbone.toolkit.prediction.tiles import iou
-from swin_backbone.toolkit.runs.trained import open_trained
+from swin_backbone.toolkit.runs.opening import open_trained
 
 from ...docs.pages import blocks, commands
 from ...helpers import ROOT, command, python, randomise, refusal

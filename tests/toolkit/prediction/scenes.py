@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from swin_backbone import checkpoint
-from swin_backbone.toolkit.runs.trained import open_trained
+from swin_backbone.toolkit.runs.opening import open_trained
 
 from ...helpers import ROOT, command
 

@@ -12,7 +12,7 @@ from pycocotools.mask import decode
 
 from swin_backbone import checkpoint
 from swin_backbone.toolkit.prediction import Predictor
-from swin_backbone.toolkit.runs.trained import open_trained
+from swin_backbone.toolkit.runs.opening import open_trained
 
 from ...docs.pages import commands
 from ...helpers import command, refusal

@@ -14,7 +14,7 @@ import swin_backbone
 from swin_backbone.errors import UsageError
 from swin_backbone.toolkit.prediction import Predictor
 from swin_backbone.toolkit.prediction.tiles import iou
-from swin_backbone.toolkit.runs.trained import open_trained
+from swin_backbone.toolkit.runs.opening import open_trained
 
 from ...docs.pages import run_python
 from ...helpers import messages

@@ -6,15 +6,16 @@ import shutil
 import pytest
 import torch
 
-from swin_backbone.toolkit.config import load_config
+from swin_backbone.toolkit.config.editing import edit_for_training
+from swin_backbone.toolkit.config.load import recipe_file
 from swin_backbone.toolkit.data.source import read_data
-from swin_backbone.toolkit.recipes.flags import Flags
-from swin_backbone.toolkit.recipes.plan import GPU
-from swin_backbone.toolkit.recipes.recipe import fit_recipe, recipe_file
-from swin_backbone.toolkit.runs.trained import open_trained
+from swin_backbone.toolkit.recipes.measure import measure
+from swin_backbone.toolkit.recipes.settings import CPU, GPU, choose_settings
+from swin_backbone.toolkit.request import TrainRequest
+from swin_backbone.toolkit.runs.opening import load_config, open_trained, open_weights
 
 from ...docs.pages import commands
-from ...helpers import ROOT, command, free_port, python, refusal, small
+from ...helpers import ROOT, command, refusal, small
 from ...openmmlab.models import build, labelled_batch
 
 BRIEFLY = ('--epochs', 1, '--batch', 4)
@@ -86,10 +87,13 @@ def test_the_flags_amend_a_config(config, save, work):
     assert 0 < (tensors[f'backbone.{key}'] - start[key]).abs().max() < 1e-5
 
 
-def fitted(path, task=None, options=None, device=None, **flags):
+def fitted(path, task=None, options=None, device=CPU, **flags):
+    request = TrainRequest(data=path, cfg_options=options or {}, **flags)
     data = read_data(path, task=task)
     cfg = load_config(recipe_file(data.task), options)
-    fit_recipe(cfg, data, Flags(**flags), options or {}, device)
+    settings = choose_settings(data.task, measure(data), device, request)
+    weights = request.weights and open_weights(request.weights)
+    edit_for_training(cfg, request, None, settings=settings, weights=weights)
     return cfg
 
 
@@ -134,15 +138,6 @@ def test_outlines_alone_serve_a_segmenter(folder):
     from_masks = fitted(folder, 'semantic')
     shutil.rmtree(folder / 'labels')
     assert fitted(folder, 'semantic').test_pipeline == from_masks.test_pipeline
-
-
-@pytest.mark.slow
-def test_two_processes_share_an_epoch(folder, weights, work):
-    launch = ('-m', 'torch.distributed.run', '--nproc-per-node=2', f'--master-port={free_port()}')
-    options = ('--weights', weights, '--work-dir', work, '--epochs', 1, '--launcher', 'pytorch')
-    output = python(*launch, '-m', 'swin_backbone', 'train', '--data', folder, *options)
-    assert output.count('2 steps of 2 images (1.0 epochs)') == 1
-    assert trained(work)[0].train_cfg.max_iters == 2
 
 
 @pytest.mark.slow

@@ -9,7 +9,7 @@ from mmengine.config import Config
 from mmengine.registry import PARAM_SCHEDULERS
 
 from swin_backbone.errors import UsageError
-from swin_backbone.toolkit.recipes import schedule
+from swin_backbone.toolkit.config import schedule
 
 from ...helpers import messages
 from .configs import load

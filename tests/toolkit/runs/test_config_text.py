@@ -9,8 +9,8 @@ from mmengine.config import Config
 
 from swin_backbone import checkpoint
 from swin_backbone.errors import UsageError
-from swin_backbone.toolkit.config import load_config
-from swin_backbone.toolkit.runs.config_text import from_text, to_text
+from swin_backbone.toolkit.config.text import from_text, to_text
+from swin_backbone.toolkit.runs.opening import load_config
 
 from ...helpers import command
 from .tiny import write_tiny

@@ -7,9 +7,8 @@ import pytest
 
 from swin_backbone import checkpoint
 from swin_backbone.errors import UsageError
-from swin_backbone.toolkit.config import load_config
+from swin_backbone.toolkit.runs.opening import load_config, open_trained
 from swin_backbone.toolkit.runs.outputs import check_outputs
-from swin_backbone.toolkit.runs.trained import open_trained
 
 from ...helpers import command, refusal
 from .probes import using

@@ -1,16 +1,13 @@
 import pytest
 
-from swin_backbone.toolkit.config import load_config, require_toolbox
-from swin_backbone.toolkit.runs.overrides import warn_of_unread_overrides
+from swin_backbone.toolkit.runs.opening import load_config
 
 from ...helpers import command, messages
 
 
 def warnings_for(file, options, log, training=True):
-    cfg = load_config(str(file), options)
-    require_toolbox(cfg)
-    warn_of_unread_overrides(cfg, training=training)
-    return messages(log)
+    load_config(file, options, training)
+    return messages(record for record in log if record.levelname == 'WARNING')
 
 
 @pytest.mark.parametrize(
@@ -18,7 +15,9 @@ def warnings_for(file, options, log, training=True):
     [
         ('max_iters', 'Did you mean train_cfg.max_iters?'),
         ('train_datalaoder.batch_size', 'Did you mean train_dataloader.batch_size?'),
-        ('steps.0.to_float32', 'nothing reads steps'),
+        ('steps.0.to_float32', 'does not read steps'),
+        ('val_evaluator.iou_metric', 'Did you mean val_evaluator.iou_metrics?'),
+        ('default_hooks.checkpoint.max_keep_ckpt', 'checkpoint.max_keep_ckpts?'),
         ('model.test_cfg.moode', 'Did you mean model.test_cfg.mode?'),
     ],
 )

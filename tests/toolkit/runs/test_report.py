@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 
 from swin_backbone import checkpoint
-from swin_backbone.toolkit.runs.trained import open_trained
+from swin_backbone.toolkit.runs.opening import open_trained
 
 from ...helpers import command, refusal
 from .tiny import NAMES
@@ -28,7 +28,7 @@ def test_the_terminal_gets_what_matters_and_the_log_everything(tiny, data, work,
     lines = shown.out.splitlines()
     assert [line.startswith('Step 1 of 4: loss') for line in lines].index(True) < 12
     assert len(lines) < 35 and 'Warning' not in shown.out and not shown.err
-    assert all(re.search(rf'\| +{name} +\| +\d', shown.out) for name in NAMES)
+    assert all(re.search(rf'\n{name} +\d', shown.out) for name in NAMES)
 
     (file,) = work.glob('*/*.log')
     logged = file.read_text()
@@ -39,7 +39,7 @@ def test_the_terminal_gets_what_matters_and_the_log_everything(tiny, data, work,
     scores = re.search(r'Best validation, at step 4: (.*)', shown.out)[1]
     infer, test = (shlex.split(line)[1:] for line in lines[lines.index('Next:') + 1 :])
     command(*test)
-    assert f'best.pth: {scores}\n+-' in capsys.readouterr().out
+    assert f'best.pth: {scores}\nclass ' in capsys.readouterr().out
     command(*infer[:-1], data / 'images/val')
 
 

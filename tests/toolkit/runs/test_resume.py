@@ -5,7 +5,7 @@ import torch
 from PIL import Image
 
 from swin_backbone import checkpoint
-from swin_backbone.toolkit.runs import runner
+from swin_backbone.toolkit.engine import runner
 
 from ...helpers import ROOT, command, python, refusal
 from .probes import using

@@ -1,0 +1,1 @@
+"""Reading an mmengine config, and every edit that a command makes to one."""

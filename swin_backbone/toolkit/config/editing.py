@@ -1,0 +1,152 @@
+"""The order in which `train` and `test` edit a config. Each edit is in a file beside this one."""
+
+from __future__ import annotations
+
+import copy
+from pathlib import Path
+
+import numpy as np
+from mmengine.config import Config
+from mmengine.device import get_device
+
+from ...errors import UsageError
+from ..data.annotations import Annotations
+from ..data.labels import Data
+from ..recipes.settings import Settings
+from ..request import ScoreRequest, TrainRequest
+from . import bands, caps, checks, datasets, recipe, schedule, scoring
+from .load import scope_of
+from .overrides import merge_options, warn_of_replaced
+from .size import set_size
+from .tree import is_segmenter, leaf_datasets, swin_part, type_name
+from .weights import Weights, match_backbone, set_weights
+
+
+def edit_for_training(
+    cfg: Config,
+    request: TrainRequest,
+    data: Data | None,
+    annotations: Annotations | None = None,
+    settings: Settings | None = None,
+    weights: Weights | None = None,
+    fits_images: bool = True,
+) -> None:
+    """Make `cfg` the config that the run saves.
+
+    Args:
+        annotations: The files that were written for `--data`.
+        settings: What was chosen for a recipe, with the request's flags already among them.
+        weights: The file of `--weights`.
+        fits_images: False for a resumed run that did not scale its images, and must not start to.
+    """
+    if weights and settings:
+        match_backbone(cfg, weights, request.cfg_options)
+    if weights:
+        set_weights(cfg, weights)
+    chosen = settings or request
+    if chosen.size:
+        set_size(cfg, chosen.size)
+    if chosen.batch:
+        cfg.train_dataloader.batch_size = chosen.batch
+    if chosen.lr:
+        schedule.set_lr(cfg, chosen.lr)
+    if settings:
+        recipe.apply_settings(cfg, settings, weights.head_width(cfg) if weights else None)
+        if settings.detections:
+            caps.set_recipe_caps(cfg, settings.detections)
+        merge_options(cfg, request.cfg_options)  # they win over what was chosen
+    _set_optimizer_flags(cfg, request)
+
+    with scope_of(cfg):
+        if data:
+            _fit_to_data(cfg, data, annotations, ('train', 'val', 'test'))
+            checks.count_skipped(cfg, data, is_filtered=annotations is None)
+            checks.check_batch(cfg, len(data.measured))
+            if fits_images:
+                bands.fit_for_training(cfg, data, is_new_data=annotations is not None)
+            if annotations or 'image_sizes' not in cfg:
+                _record_sizes(cfg, data.image_sizes)
+        if request.epochs and not settings:  # only now is an epoch's length known
+            schedule.set_epochs(cfg, request.epochs)
+        schedule.warn_of_long_warm_up(cfg)
+    warn_of_replaced(cfg, request.cfg_options)
+    _suit_inferencers(cfg)
+
+
+def edit_for_scoring(
+    cfg: Config,
+    request: ScoreRequest,
+    checkpoint: str | None,
+    data: Data | None,
+    annotations: Annotations | None = None,
+) -> None:
+    """Make `cfg` the config that `test` runs."""
+    cfg.load_from, cfg.resume = checkpoint, False
+    if data:
+        with scope_of(cfg):
+            _fit_to_data(cfg, data, annotations, ('test',))
+        bands.fit_for_scoring(cfg, data)
+    warn_of_replaced(cfg, request.cfg_options)
+    if request.out:
+        scoring.save_predictions(cfg, request.out)
+    if request.show or request.show_dir:
+        scoring.draw_predictions(cfg, request)
+    if request.tta:
+        scoring.augment(cfg)
+
+
+def place_job(cfg: Config, work_dir: Path, launcher: str) -> None:
+    """Tell the Runner where to write, and what started its ranks."""
+    cfg.work_dir, cfg.launcher = str(work_dir), launcher
+
+
+def edit_for_resuming(cfg: Config, checkpoint: str | None, seed: int | None) -> None:
+    """Make a copy of the saved config go on from `checkpoint`, if there is one."""
+    cfg.resume = checkpoint is not None
+    if checkpoint:
+        cfg.load_from = checkpoint
+        # The Runner restores the seed too, but only after it has made the sampler.
+        cfg.merge_from_dict({'randomness.seed': seed})
+        for name in ('init_cfg', 'pretrained'):  # the first weights may be gone by now
+            (swin_part(cfg) or {}).pop(name, None)
+
+
+def _fit_to_data(
+    cfg: Config, data: Data, annotations: Annotations | None, splits: tuple[str, ...]
+) -> None:
+    present = [split for split in splits if cfg.get(f'{split}_dataloader')]
+    if annotations:
+        datasets.point_at(cfg, data, annotations, present)
+    caps.fit_caps(cfg, data, present, may_change=annotations is not None)
+
+
+def _set_optimizer_flags(cfg: Config, request: TrainRequest) -> None:
+    if request.amp:
+        cfg.optim_wrapper.type = 'AmpOptimWrapper'
+        cfg.optim_wrapper.setdefault('loss_scale', 'dynamic')
+    if get_device() == 'cpu' and type_name(cfg.optim_wrapper) == 'AmpOptimWrapper':
+        raise UsageError("--amp, or optim_wrapper.type='AmpOptimWrapper', needs a GPU")
+    if request.auto_scale_lr:
+        if 'base_batch_size' not in (cfg.get('auto_scale_lr') or {}):
+            raise UsageError(
+                f'--auto-scale-lr needs auto_scale_lr.base_batch_size in {cfg.filename}'
+            )
+        cfg.auto_scale_lr.enable = True
+
+
+def _record_sizes(cfg: Config, sizes: np.ndarray) -> None:
+    """Keep the (N, 2) sizes of the training images, from which prediction chooses its tiles."""
+    median = np.median(sizes, 0).astype(int)
+    cfg.image_sizes = dict(median=tuple(median.tolist()), largest=tuple(sizes.max(0).tolist()))
+
+
+def _suit_inferencers(cfg: Config) -> None:
+    """Let the toolboxes' own inferencers open the run in a new process."""
+    # They read the checkpoint, which needs our loader, before they meet the backbone's type.
+    imports = cfg.get('custom_imports') or dict(allow_failed_imports=True)
+    names = imports.get('imports') or []
+    names = [names] if isinstance(names, str) else names
+    cfg.custom_imports = dict(imports, imports=list(dict.fromkeys([*names, 'swin_backbone'])))
+    loader = cfg.get('test_dataloader') or cfg.get('val_dataloader')
+    if loader and is_segmenter(cfg):  # mmseg's `inference_model` reads this copy
+        cfg.test_pipeline = copy.deepcopy(leaf_datasets(loader.dataset)[0].get('pipeline'))

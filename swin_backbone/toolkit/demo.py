@@ -1,0 +1,57 @@
+"""`swin-backbone demo`: a short training on one real micrograph, and a picture of the result."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from matplotlib import colormaps
+from matplotlib.figure import Figure
+from matplotlib.image import imread
+from mmengine.runner import Runner
+from pycocotools.mask import decode
+
+from ..files import replacing
+from .config.load import shipped_configs
+from .data import micrograph
+from .request import TrainRequest
+from .train import train
+
+
+def run_demo(work_dir: Path, **flags: Any) -> None:
+    """Fetch the data, train, and report. `flags` are those of a `TrainRequest`."""
+    print('Fetching the micrograph', flush=True)
+    micrograph.write_dataset(work_dir / 'data')
+    config = str(shipped_configs() / 'demo/mask-rcnn_micrograph.py')
+    runner = train(TrainRequest(config, work_dir / 'data', work_dir=str(work_dir), **flags))
+
+    scores = runner.message_hub.get_info('score_history')[-1][1]
+    _draw(runner, work_dir / 'predictions.png')
+    print(
+        f'\nOn the held-out part: mask AP {scores.get("coco/segm_mAP", 0):.3f}, '
+        f'mask AP50 {scores.get("coco/segm_mAP_50", 0):.3f}'
+        f'\nPicture: {work_dir / "predictions.png"}'
+    )
+
+
+def _draw(runner: Runner, path: Path) -> None:
+    """Draw labels and predictions as outlines: captions would hide nuclei as small as these."""
+    with torch.no_grad():
+        (sample,) = runner.model.eval().val_step(next(iter(runner.val_dataloader)))
+    found = sample.pred_instances[sample.pred_instances.scores > 0.5].masks.cpu().numpy()
+    labelled = [
+        decode(item['mask']) for item in runner.val_dataloader.dataset.get_data_info(0)['instances']
+    ]
+    figure = Figure(figsize=(10, 5.7), layout='constrained')
+    panels = {
+        f'Labelled: {len(labelled)} nuclei': labelled,
+        f'Predicted: {len(found)} nuclei': found,
+    }
+    for axes, (title, masks) in zip(figure.subplots(2), panels.items()):
+        axes.imshow(imread(sample.img_path), cmap='gray')
+        for i, mask in enumerate(masks):
+            axes.contour(mask, [0.5], colors=[colormaps['hsv'](i * 0.38 % 1)], linewidths=1.3)
+        axes.set(title=f'{title}, in the part held out', xticks=[], yticks=[])
+    with replacing(path) as partial:
+        figure.savefig(partial)

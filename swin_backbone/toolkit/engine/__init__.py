@@ -1,0 +1,1 @@
+"""Our subclasses of mmengine's Runner, loops and hooks, and how ranks meet."""

@@ -1,0 +1,114 @@
+"""SIGTERM and Ctrl-C: every rank goes on to the optimizer's step, and the first saves that."""
+
+from __future__ import annotations
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from mmengine import dist
+from mmengine.hooks import EMAHook, Hook
+from mmengine.runner import Runner
+from torch.utils.data import DataLoader
+
+from ... import log
+from ...files import replacing
+from ..runs.directory import POINTER, STOPPED, shell_path
+from .resuming import optim_wrappers
+
+
+class StopHook(Hook):
+    """Exits with 128 plus the signal's number, as a shell would report it."""
+
+    def __init__(self) -> None:
+        self.received, self.received_at = 0, 0.0
+        self.saved_step: int | None = None
+        self.handlers: dict[int, Any] = {}
+
+    def before_train(self, runner: Runner) -> None:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                if signal.getsignal(number) != signal.SIG_IGN:  # as in a shell's background job
+                    self.handlers[number] = signal.signal(number, self._receive)
+
+    def close(self) -> None:
+        while self.handlers:
+            signal.signal(*self.handlers.popitem())
+
+    def _receive(self, number: int, frame: Any) -> None:
+        # A launcher often passes on a signal that has arrived directly too.
+        if not self.received:
+            self.received, self.received_at = number, time.monotonic()
+        elif number == signal.SIGINT and time.monotonic() > self.received_at + 1:
+            raise KeyboardInterrupt
+
+    def after_train_iter(self, runner: Runner, *args: Any, **kwargs: Any) -> None:
+        self._stop_if_asked(runner, runner.iter + 1)
+
+    def after_val_iter(self, runner: Runner, *args: Any, **kwargs: Any) -> None:
+        """Saves at once: validation can outlast a launcher's patience, and ranks cannot confer."""
+        has_swapped_weights = any(isinstance(hook, EMAHook) for hook in runner.hooks)
+        if self.received and _has_stepped(runner) and not has_swapped_weights:
+            if not runner.distributed:
+                self._stop_if_asked(runner, runner.iter)
+            self._save(runner, runner.iter)
+
+    def after_val(self, runner: Runner) -> None:
+        if runner.iter < runner.max_iters:
+            self._stop_if_asked(runner, runner.iter)
+
+    def _stop_if_asked(self, runner: Runner, step: int) -> None:
+        if not _has_stepped(runner):
+            return
+        asked = torch.tensor(self.received)
+        dist.all_reduce(asked, 'max')
+        if not asked:
+            return
+        self._save(runner, step)
+        log.info(
+            f'Stopped after step {step} of {runner.max_iters}, and saved '
+            f'{STOPPED}. To go on, repeat the command with --resume, or run:\n'
+            f'  swin-backbone train {shell_path(runner.work_dir)} --resume'
+        )
+        dist.barrier()  # a launcher kills the others as soon as one rank has left
+        raise SystemExit(128 + int(asked))
+
+    def _save(self, runner: Runner, step: int) -> None:
+        if dist.is_main_process() and step != self.saved_step:
+            self.saved_step = step
+            meta = dict(epoch=runner.epoch, iter=step)
+            runner.save_checkpoint(runner.work_dir, STOPPED, meta=meta)
+            with replacing(Path(runner.work_dir, POINTER)) as pointer:
+                pointer.write_text(os.path.join(runner.work_dir, STOPPED))
+
+
+def _has_stepped(runner: Runner) -> bool:
+    """False while gradients accumulate. A checkpoint does not hold those."""
+    return all(wrapper.should_update() for wrapper in optim_wrappers(runner).values())
+
+
+def shield_workers(loader: DataLoader) -> None:
+    """Make workers ignore the signals, which a terminal and Slurm send to them too."""
+    loader.worker_init_fn = partial(_start_worker, loader.worker_init_fn)
+
+
+def _start_worker(start: Callable[[int], None] | None, index: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if hasattr(signal, 'sigwaitinfo'):
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+        threading.Thread(target=_end_at_parents_signal, daemon=True).start()
+    if start:
+        start(index)
+
+
+def _end_at_parents_signal() -> None:
+    """Obey only the SIGTERM with which Python ends its workers as it exits."""
+    while signal.sigwaitinfo({signal.SIGTERM}).si_pid != os.getppid():
+        pass
+    os._exit(0)

@@ -1,0 +1,163 @@
+"""The settings that suit some data on some device. The same inputs always give the same."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+import torch
+
+from ..request import TrainRequest
+from .measure import Measures
+
+LARGEST_SIZE = 2048
+USUAL_CAP = 100  # mmdet's on detections, and COCO's on those that count for mAP
+_BYTES_PER_PIXEL = 6000  # of a training step on a GPU, with room to spare
+
+
+@dataclass(frozen=True)
+class Heads:
+    """The size of all that follows the backbone."""
+
+    width: int  # of the neck, and of every convolution after it
+    box_width: int
+    mask_convs: int
+    regions: int  # sampled from each image
+
+
+NARROW = Heads(width=64, box_width=512, mask_convs=2, regions=96)
+WIDE = Heads(width=256, box_width=1024, mask_convs=4, regions=512)
+
+
+@dataclass(frozen=True)
+class Budget:
+    """What a kind of device can afford. Lengths are in pixels, as the model sees them."""
+
+    is_gpu: bool
+    heads: Heads
+    small_object: int  # images are scaled until small objects are this large
+    least_size: int
+    crops: tuple[int, int]  # the least and the most
+    pixels: dict[str, float]  # that a whole run may see, for each task
+    lr: float
+    validations: int
+    memory: int = 0  # in bytes
+
+
+CPU = Budget(
+    is_gpu=False,
+    heads=NARROW,
+    small_object=20,
+    least_size=320,
+    crops=(224, 448),
+    pixels=dict(boxes=185e6, instances=160e6, semantic=60e6),
+    lr=8e-4,
+    validations=2,
+)
+GPU = Budget(
+    is_gpu=True,
+    heads=WIDE,
+    small_object=32,
+    least_size=640,
+    crops=(672, 1120),
+    pixels=dict(boxes=2e10, instances=2e10, semantic=2e10),
+    lr=4e-4,
+    validations=10,
+)
+
+
+def budget_for(device: torch.device) -> Budget:
+    """Return what this device can afford."""
+    if device.type != 'cuda':
+        return CPU
+    return replace(GPU, memory=torch.cuda.get_device_properties(device).total_memory)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What is chosen for a recipe."""
+
+    budget: Budget
+    size: int | None  # the length of an image's longer side. None doubles every image
+    crop: int
+    is_cropped: bool
+    keeps_empty_crops: bool
+    small: float  # objects' sizes, in pixels after resizing
+    large: float
+    stages: int
+    anchors: dict[str, list[float]]
+    detections: int | None  # the most in one image. None for a segmenter
+    batch: int  # in each process
+    steps: int
+    steps_per_epoch: int
+    lr: float
+
+
+def choose_settings(
+    task: str, data: Measures, budget: Budget, request: TrainRequest, ranks: int = 1
+) -> Settings:
+    """Return the settings for this data. What the request states stays, and the rest fits it."""
+    size = request.size or _size(data, budget)
+    long = size or 2 * data.long_side
+    short = long * data.short_side / data.long_side
+    small, large = data.small * long, data.large * long
+
+    # Multiples of 112 fill the windows of three stages without padding.
+    least, most = budget.crops
+    crop = min(max(112 * math.ceil(2 * large / 112), least), most)
+    area = min(crop, long) * min(crop, short)
+    is_cropped = area <= long * short / 2  # a smaller saving is not worth cutting objects for
+    if not is_cropped:
+        crop, area = size or 2 * data.longest_side, long * short
+
+    fitting = int(budget.memory / _BYTES_PER_PIXEL / max(area, least**2))
+    batch = request.batch or request.cfg_options.get('train_dataloader.batch_size')
+    batch = batch or (min(max(fitting, 1), 4) if budget.is_gpu else 2)
+    pixels = min(36 * data.images * long * short, budget.pixels[task])
+    per_epoch = math.ceil(data.images / (batch * ranks))
+    steps = request.cfg_options.get('train_cfg.max_iters') or (request.epochs or 0) * per_epoch
+    # The last stage has half the weights, and only large objects need its view.
+    stages = 4 if budget.is_gpu or large > 128 else 3
+    return Settings(
+        budget=budget,
+        size=size,
+        crop=crop,
+        is_cropped=is_cropped,
+        # Crops without objects teach little, but a user's empty images must be seen.
+        keeps_empty_crops=data.empty_images > 0 or not is_cropped,
+        small=small,
+        large=large,
+        stages=stages,
+        anchors=_anchors(small, large, data.elongation, stages),
+        detections=None if task == 'semantic' else detection_cap(data.most_objects),
+        batch=batch,
+        steps=steps or max(50 * round(pixels / (area * batch * ranks) / 50), 300),
+        steps_per_epoch=per_epoch,
+        lr=request.lr or budget.lr,
+    )
+
+
+def detection_cap(most_objects: int) -> int:
+    """Return one and a half times the most crowded image, rounded up to a hundred."""
+    return USUAL_CAP * max(math.ceil(1.5 * most_objects / USUAL_CAP), 1)
+
+
+def _size(data: Measures, budget: Budget) -> int | None:
+    wanted = min(budget.small_object / data.small, budget.crops[1] / 1.5 / data.large)
+    # Doubling keeps outlines exact. Other enlargements move them by a fraction of a pixel.
+    if wanted >= 1.5 * data.long_side and 2 * data.longest_side <= LARGEST_SIZE:
+        return None
+    size = min(max(wanted, budget.least_size), data.long_side, LARGEST_SIZE)
+    return 32 * math.ceil(size / 32)
+
+
+def _anchors(small: float, large: float, elongation: float, stages: int) -> dict[str, list[float]]:
+    """Return two sizes to an octave, from small objects up, on the levels that large ones need."""
+    least = min(max(4 * round(small / 4), 12), 48)
+    levels = min(max(round(math.log2(large / least) + 1), stages), 6)
+    ratio = min(max(round(2 * elongation) / 2, 1.5), 5)
+    return dict(
+        strides=[4 * 2**level for level in range(levels)],
+        scales=[round(least / 4, 1), round(least / 4 * 2**0.5, 1)],
+        ratios=[round(1 / ratio, 2), 1.0, round(ratio, 2)],
+    )

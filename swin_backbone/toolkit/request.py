@@ -1,0 +1,71 @@
+"""What a user asks of `train` and `test`. Each field is the flag of the same name."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ..errors import UsageError
+
+# The keys of `--cfg-options` that each flag stands for.
+_KEYS_OF_FLAG = dict(
+    weights=('load_from', 'model.backbone.init_cfg', 'model.backbone.init_cfg.checkpoint'),
+    batch=('train_dataloader.batch_size',),
+    epochs=('train_cfg.max_epochs', 'train_cfg.max_iters'),
+    lr=('optim_wrapper.optimizer.lr',),
+)
+
+
+@dataclass(frozen=True)
+class Request:
+    """The fields that training and scoring share. None leaves a choice to us or to the config."""
+
+    config: str | None = None  # a file, or a run's directory
+    data: Path | None = None
+    classes: Sequence[str] = ()
+    cfg_options: Mapping[str, Any] = field(default_factory=dict)
+    work_dir: str | None = None
+    device: str | None = None
+    launcher: str | None = None
+    verbose: bool = False
+
+    def __post_init__(self) -> None:
+        if self.classes and self.data is None:
+            raise UsageError('--classes needs --data')
+
+
+@dataclass(frozen=True)
+class TrainRequest(Request):
+    task: str | None = None
+    weights: str | None = None
+    size: int | None = None
+    batch: int | None = None
+    epochs: int | None = None
+    lr: float | None = None
+    amp: bool = False
+    auto_scale_lr: bool = False
+    resume: str | None = None  # 'auto', a checkpoint, or a run's directory
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not (self.config or self.data):
+            raise UsageError('give --data FOLDER, or a config')
+        if self.config and self.task:
+            raise UsageError(f'--task chooses a model, and so does {self.config}. Give only one')
+        if self.lr and self.auto_scale_lr:
+            raise UsageError('give --lr or --auto-scale-lr, not both')
+        for flag, keys in _KEYS_OF_FLAG.items():
+            if getattr(self, flag) and (same := self.cfg_options.keys() & keys):
+                raise UsageError(f'give --{flag} or --cfg-options {min(same)}, not both')
+
+
+@dataclass(frozen=True)
+class ScoreRequest(Request):
+    checkpoint: str | None = None
+    out: Path | None = None
+    show: bool = False
+    show_dir: Path | None = None
+    wait_time: float = 2
+    tta: bool = False

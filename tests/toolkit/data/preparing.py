@@ -1,0 +1,26 @@
+"""The steps of `train` and `test` from the data to the edited config, without a run."""
+
+import shutil
+
+from swin_backbone.toolkit.config.editing import edit_for_scoring, edit_for_training
+from swin_backbone.toolkit.config.source import read_for_config
+from swin_backbone.toolkit.data.annotations import write_annotations
+from swin_backbone.toolkit.data.table import report
+from swin_backbone.toolkit.request import ScoreRequest, TrainRequest
+
+
+def prepare(cfg, root, classes, folder, training=True, trained_classes=()):
+    """Returns the annotations, which replace `folder`. Without a `root` there are none."""
+    split = 'train' if training else 'test'
+    data, annotations = read_for_config(cfg, split, root, classes or (), trained_classes), None
+    if root:
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        annotations = write_annotations(data, folder)
+    if training:
+        edit_for_training(cfg, TrainRequest(cfg.filename), data, annotations)
+    else:
+        edit_for_scoring(cfg, ScoreRequest(), None, data, annotations)
+    if data:
+        report(data)
+    return annotations
