@@ -15,7 +15,6 @@ from mmengine.visualization import Visualizer
 
 from swin_backbone import SwinBackbone
 from swin_backbone.cli import main
-from swin_backbone.toolkit.benchmark.contenders import stock_class
 
 ROOT = Path(__file__).parent.parent
 SMALL = dict(embed_dims=32, depths=(2, 2, 2, 2), num_heads=(1, 2, 4, 8))
@@ -44,8 +43,7 @@ def small(**options):
 
 
 def stock(**options):
-    pytest.importorskip('mmdet')
-    model = randomise(stock_class()(**options))
+    model = randomise(pytest.importorskip('mmdet.models.backbones').SwinTransformer(**options))
     model.train()
     return model
 

@@ -5,9 +5,6 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from ..errors import UsageError
-from ..files import replacing
-
 EXAMPLE = 'swin-backbone configs my-configs'
 
 
@@ -16,16 +13,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..toolkit.config.load import shipped_configs
+    from ..toolkit.copy_configs import copy_configs
 
-    root = shipped_configs()
-    copies = {
-        args.folder / file.relative_to(root): file.read_bytes() for file in root.glob('*/*.py')
-    }
-    for path, content in copies.items():
-        if path.exists() and path.read_bytes() != content:
-            raise UsageError(f'{path} exists and differs, so nothing was copied')
-    for path, content in copies.items():
-        with replacing(path) as partial:
-            partial.write_bytes(content)
-    print(f'Copied {len(copies)} configs to {args.folder}')
+    print(f'Copied {copy_configs(args.folder)} configs to {args.folder}')

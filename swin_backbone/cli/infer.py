@@ -7,87 +7,52 @@ import re
 from pathlib import Path
 
 from ..errors import UsageError
-from .options import add_cfg_options
+from .options import add_cfg_options, add_device, path
 
 EXAMPLE = 'swin-backbone infer work_dirs/cells photos/'
 _WEIGHTS = re.compile(r'.*\.(pth|pt|ckpt|bin|safetensors)|\w[\w-]+:.*', re.IGNORECASE)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
     parser.usage = '%(prog)s (RUN | CONFIG CHECKPOINT) IMAGE [IMAGE ...] [options]'
-    parser.add_argument('config', metavar='RUN | CONFIG', help="a run's directory, or a config")
+    add('config', metavar='RUN | CONFIG', help="a run's directory, or a config")
     # With nargs='?', argparse would not let options stand between the three.
-    parser.add_argument(
-        'checkpoint', metavar='CHECKPOINT', help='for a run, by default its best'
-    ).required = False
-    parser.add_argument(
-        'images', nargs='+', metavar='IMAGE', help='image files, or folders of them'
-    ).required = False
-    parser.add_argument(
-        '--out-dir', type=Path, default=Path('work_dirs/predictions'), help='for the results'
-    )
-    parser.add_argument('--score-thr', type=float, default=0.3, help="a detection's least score")
-    parser.add_argument(
+    add('checkpoint', metavar='CHECKPOINT', help="default: the run's best").required = False
+    add('images', nargs='+', metavar='IMAGE', help='files, or folders of them').required = False
+    add('--out-dir', type=path, default='work_dirs/predictions', help='where the results go')
+    add('--score-thr', type=float, default=0.3, help='keep the objects that score above this')
+    add(
         '--tile',
         type=_tile,
         metavar='SIZE',
         help='cut larger images into tiles of this size, such as 512 or 640x480; 0 for none '
         '(default: the size of the training images, for an image over twice that size)',
     )
-    parser.add_argument('--coco', action='store_true', help="also write COCO's results format")
-    parser.add_argument(
-        '--coco-ids',
-        type=Path,
-        metavar='JSON',
-        help='as --coco, with the ids of the images and categories in this annotation file',
-    )
-    parser.add_argument('--features', action='store_true', help="also draw the backbone's maps")
-    parser.add_argument('--device', help='default: cuda if there is one')
+    add('--coco', action='store_true', help="also write the objects in COCO's results format")
+    add('--coco-ids', type=path, metavar='JSON', help='as --coco, with the ids of this COCO file')
+    add('--features', action='store_true', help="also draw the backbone's feature maps")
+    add_device(parser)
     add_cfg_options(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     from ..toolkit.engine.terminal import quiet_terminal
-
-    with quiet_terminal():
-        _infer(args)
-
-
-def _infer(args: argparse.Namespace) -> None:
     from ..toolkit.prediction import Predictor
-    from ..toolkit.prediction.folder import write_predictions
+    from ..toolkit.prediction.folder import find_images, write_predictions
 
     if not 0 <= args.score_thr <= 1:
         raise UsageError(f'--score-thr must be from 0 to 1, got {args.score_thr:g}')
     checkpoint, paths = _checkpoint_and_images(args)
-    images, out = find_images(paths), args.out_dir.expanduser()
-    from ..toolkit.devices import choose_device
-
-    options = dict(device=choose_device(args.device), score_thr=args.score_thr, tile=args.tile)
-    predictor = Predictor(args.config, checkpoint, cfg_options=args.cfg_options, **options)
-    coco = dict(coco=bool(args.coco or args.coco_ids), coco_ids=args.coco_ids)
-    failures = write_predictions(predictor, images, out, features=args.features, **coco)
-    if done := len(images) - len(failures):
-        print(f'Wrote the results for {done} image{"s" * (done > 1)} to {out}')
-    if failures:
-        listed = ''.join(f'\n  {failure}' for failure in failures)
-        raise UsageError(f'{len(failures)} of {len(images)} images were left out:{listed}')
-
-
-def find_images(paths: list[str]) -> list[Path]:
-    from ..toolkit.data.folders import images_in
-
-    images: list[Path] = []
-    for path in (Path(text).expanduser() for text in paths):
-        if not path.exists():
-            raise UsageError(f'the image {path} does not exist')
-        images += (found := images_in(path) if path.is_dir() else [path])
-        if not found:
-            raise UsageError(f'the folder {path} has no images')
-    return list(dict.fromkeys(images))
+    images = find_images(paths)
+    options = dict(device=args.device, score_thr=args.score_thr, tile=args.tile)
+    with quiet_terminal():
+        predictor = Predictor(args.config, checkpoint, cfg_options=args.cfg_options, **options)
+        write_predictions(predictor, images, args.out_dir, args.features, args.coco, args.coco_ids)
 
 
 def _checkpoint_and_images(args: argparse.Namespace) -> tuple[str | None, list[str]]:
+    """Tell whether the second argument is a checkpoint or the first image."""
     from ..toolkit.data.folders import IMAGE_SUFFIXES
 
     first, rest = args.checkpoint, args.images or []

@@ -1,42 +1,56 @@
-"""A checkpoint's backbone on its own: checking that it is whole, and writing it for stock."""
+"""A checkpoint's backbone on its own: checking that it is whole, and writing it for OpenMMLab."""
 
 from __future__ import annotations
 
+from pathlib import Path
+
 import torch
-from torch import Tensor
 
 from .. import checkpoint
 from ..checkpoint.fit import GEOMETRY
-from ..errors import CheckpointError
+from ..checkpoint.report import summarise
+from ..errors import CheckpointError, UsageError, require
+from ..files import replacing
 from ..model import Swin
 
 
-def check_whole(found: checkpoint.Backbone) -> Swin:
-    """The weightless backbone that the file fits. Raises if the file fits none."""
+def convert(file: str, out: Path, prefix: str | None) -> None:
+    """Write the backbone of a checkpoint in any layout to `out`, in OpenMMLab's."""
+    if out.suffix not in ('.pth', '.safetensors'):
+        raise UsageError(f'{out} must end in .pth or .safetensors')
+    if out.exists() and Path(file).exists() and out.samefile(file):
+        raise UsageError(f'{out} is the input, which would lose all but its backbone')
+    found, backbone = read_backbone(file, prefix)
+    tensors = _state_dict(found, backbone)
+    with replacing(out) as partial, partial.open('wb') as stream:
+        if out.suffix == '.pth':
+            torch.save({'state_dict': tensors}, stream)
+        else:
+            stream.write(require('safetensors.torch', f'Writing {out}').save(tensors))
+    print(f'Wrote {len(tensors)} tensors to {out}')
+    if found.dropped:
+        print(f'Left out: {summarise(found.dropped)}')
+
+
+def read_backbone(file: str, prefix: str | None) -> tuple[checkpoint.Backbone, Swin]:
+    """The backbone's tensors in a checkpoint, and a weightless Swin that they fit whole."""
+    found = checkpoint.find_backbone(checkpoint.load(file), file, prefix)
     values, unknown = checkpoint.arguments_of(found)
     if 'pretrain_img_size' in unknown:  # any grid of that length
-        patch = found.tensors[checkpoint.STEM].shape[2:]
-        values['pretrain_img_size'] = (
-            patch[0],
-            patch[1] * found.tensors['absolute_pos_embed'].shape[1],
-        )
+        height, width = found.tensors[checkpoint.STEM].shape[2:]
+        values['pretrain_img_size'] = height, width * found.tensors['absolute_pos_embed'].shape[1]
     try:
         with torch.device('meta'):
             backbone = Swin(**values)
     except ValueError as error:
         raise CheckpointError(f'{found.source} fits no Swin: {error}') from error
-    own = {
-        key: value
-        for key, value in backbone.state_dict().items()
-        if not key.endswith('coords_table')
-    }
+    own = {k: v for k, v in backbone.state_dict().items() if not k.endswith('coords_table')}
     checkpoint.fit(found, checkpoint.Target(own, backbone._pos_grid))
-    return backbone
+    return found, backbone
 
 
-def converted(found: checkpoint.Backbone) -> dict[str, Tensor]:
-    """A state_dict that stock loads whole: under 'backbone.', with the index buffers and norms."""
-    backbone = check_whole(found)
+def _state_dict(found: checkpoint.Backbone, backbone: Swin) -> dict[str, torch.Tensor]:
+    """A state_dict that mmdet's Swin loads whole: under 'backbone.', with every buffer and norm."""
     tensors = {key: value for key, value in found.tensors.items() if not key.endswith(GEOMETRY)}
     for name, module in backbone.named_modules():
         for buffer, value in module.geometry('cpu').items() if hasattr(module, 'geometry') else ():
@@ -48,7 +62,5 @@ def converted(found: checkpoint.Backbone) -> dict[str, Tensor]:
         tensors.setdefault(f'norm{i}.weight', torch.ones(backbone.num_features[i], dtype=dtype))
         tensors.setdefault(f'norm{i}.bias', torch.zeros(backbone.num_features[i], dtype=dtype))
     # Copies, since a view would take all of its storage into the file.
-    return {
-        f'backbone.{key}': value.clone(memory_format=torch.contiguous_format)
-        for key, value in tensors.items()
-    }
+    layout = torch.contiguous_format
+    return {f'backbone.{key}': x.clone(memory_format=layout) for key, x in tensors.items()}

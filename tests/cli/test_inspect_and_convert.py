@@ -62,6 +62,7 @@ def test_inspect_lists_a_configs_stages(capsys):
     rows = [' '.join(line.split()) for line in capsys.readouterr().out.splitlines()]
     assert 'stem 96 x 56 x 56 4,896 0.01' in rows and 'all 27,520,698 4.49' in rows
     assert any(row.startswith('stage 3 768 x 7 x 7') for row in rows)
+    assert 'applies to a checkpoint' in refusal('inspect', 'a.py', '--prefix', 'backbone')
 
 
 @pytest.mark.parametrize('toolbox', ['mmdet', 'mmseg'])

@@ -8,7 +8,6 @@ from mmengine.hooks import EMAHook
 from mmengine.runner import Runner, load_checkpoint
 
 from swin_backbone import CheckpointError, Swin, SwinBackbone
-from swin_backbone.toolkit.benchmark.contenders import stock_class
 
 from ..checkpoint.loading import assert_same_weights, prefixed
 from ..helpers import SMALL, messages, small
@@ -17,7 +16,6 @@ from ..helpers import SMALL, messages, small
 @pytest.mark.parametrize('name', ['SwinBackbone', 'swin_backbone.SwinBackbone'])
 @pytest.mark.parametrize('toolbox', ['mmengine', 'mmdet', 'mmseg'])
 def test_is_registered(toolbox, name):
-    stock_class()  # lets mmdet import without compiled ops
     registry = pytest.importorskip(f'{toolbox}.registry').MODELS
     assert type(registry.build(dict(SMALL, type=name))) is SwinBackbone
 

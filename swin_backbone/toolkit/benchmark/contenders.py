@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-import importlib.machinery
 import importlib.util
-import sys
-from collections.abc import Callable
-from typing import Any, NamedTuple
-from unittest.mock import MagicMock
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
 
+import torch
 from torch import Tensor, nn
 
-from ...backends.selection import NAMES
 from ...hosts import accelerate
 from ...openmmlab import SwinBackbone
+from ..runtimes import in_onnxruntime, in_openvino, traced
+from .workloads import Architecture, Case
+
+if TYPE_CHECKING:
+    from transformers import PretrainedConfig
 
 MODELS: dict[str, dict[str, Any]] = {
     'T': dict(embed_dims=96, depths=(2, 2, 6, 2), num_heads=(3, 6, 12, 24)),
@@ -22,108 +25,96 @@ MODELS: dict[str, dict[str, Any]] = {
     'L': dict(embed_dims=192, depths=(2, 2, 18, 2), num_heads=(6, 12, 24, 48)),
 }
 # The demo's, whose layers are so small that the time between them counts.
-DEMO = dict(embed_dims=32, depths=(2, 2, 2, 2), num_heads=(1, 2, 4, 8))
+DEMO: dict[str, Any] = dict(embed_dims=32, depths=(2, 2, 2, 2), num_heads=(1, 2, 4, 8))
+STOCK = {1: 'mmdet', 2: 'timm'}  # the usual library for each version of Swin
 
 
-class Spec(NamedTuple):
-    shape: dict[str, Any]  # one of the above
-    version: int
-    window: int
-    size: tuple[int, int]
-    size_varies: bool
-    drop_path: float = 0.0
-
-    def arguments(self) -> dict[str, Any]:
-        return dict(self.shape, window_size=self.window, drop_path_rate=self.drop_path)
-
-    def peer_arguments(self) -> dict[str, Any]:
-        width, depths, heads = self.shape.values()
-        return dict(embed_dim=width, depths=list(depths), num_heads=list(heads))
+def build(name: str, case: Case) -> nn.Module:
+    """The model of a library or a runtime, or of its variant: 'timm', 'ours, with_cp'."""
+    library, _, variant = name.partition(', ')
+    options: dict[str, Any] = dict(with_cp=True) if variant == 'with_cp' else {}
+    if name in RUNTIMES:
+        return _in_runtime(name, case)
+    if library == 'ours':
+        return SwinBackbone(**case.swin._asdict(), **options or dict(backend=variant or 'auto'))
+    model = LIBRARIES[library](case, **options)
+    return accelerate(model) if variant == 'accelerated' else model
 
 
-def stock_class() -> type[nn.Module]:
-    """mmdet's Swin. It uses no compiled op, so with mmcv-lite a stand-in for them will do."""
-    if 'mmcv._ext' not in sys.modules and importlib.util.find_spec('mmcv._ext') is None:
-        sys.modules['mmcv._ext'] = MagicMock(
-            __spec__=importlib.machinery.ModuleSpec('mmcv._ext', None)
-        )
-    from mmdet.models.backbones.swin import SwinTransformer
+def transformers_config(swin: Architecture) -> PretrainedConfig:
+    from transformers import SwinConfig, Swinv2Config
 
-    return SwinTransformer
+    size = 64 * swin.window_size  # large enough that it shrinks no window
+    kind: Any = SwinConfig if swin.version == 1 else Swinv2Config
+    return kind(**_peer_arguments(swin), image_size=size, out_indices=[1, 2, 3, 4])
 
 
-def ours(spec: Spec, **options: Any) -> nn.Module:
-    return SwinBackbone(**spec.arguments(), version=spec.version, **options)
+def _peer_arguments(swin: Architecture) -> dict[str, Any]:
+    """The architecture under the names of timm and transformers."""
+    shape = dict(embed_dim=swin.embed_dims, depths=[*swin.depths], num_heads=[*swin.num_heads])
+    return dict(shape, window_size=swin.window_size, drop_path_rate=swin.drop_path_rate)
 
 
-def mmdet(spec: Spec, **options: Any) -> nn.Module:
-    if spec.version == 2:
+def _mmdet(case: Case, with_cp: bool = False) -> nn.Module:
+    from mmdet.models.backbones import SwinTransformer
+
+    arguments = case.swin._asdict()
+    if arguments.pop('version') == 2:
         raise NotImplementedError('it has no SwinV2')
-    return stock_class()(**spec.arguments(), **options)
+    return SwinTransformer(**arguments, with_cp=with_cp)
 
 
-def timm(spec: Spec) -> nn.Module:
+def _timm(case: Case) -> nn.Module:
     from timm.models import SwinTransformer, SwinTransformerV2
 
-    model = (SwinTransformer if spec.version == 1 else SwinTransformerV2)(
-        **spec.peer_arguments(),
-        img_size=spec.size,
-        strict_img_size=not spec.size_varies,  # a fixed size lets it keep its masks
-        window_size=spec.window,
-        drop_path_rate=spec.drop_path,
+    model = (SwinTransformer if case.swin.version == 1 else SwinTransformerV2)(
+        **_peer_arguments(case.swin),
+        img_size=(case.height, case.width),
+        strict_img_size=not case.size_varies,  # a fixed size lets it keep its masks
     )
-    stages = list(model.layers)
-    return _Stages([nn.Sequential(model.patch_embed, stages[0]), *stages[1:]])
+    first, *later = model.layers
+    return _Stages([nn.Sequential(model.patch_embed, first), *later])
 
 
-def torchvision(spec: Spec) -> nn.Module:
+def _torchvision(case: Case) -> nn.Module:
     from torchvision.models import swin_transformer as swin
 
-    v2 = dict(block=swin.SwinTransformerBlockV2, downsample_layer=swin.PatchMergingV2)
-    features = swin.SwinTransformer(
-        **spec.peer_arguments(),
-        patch_size=[4, 4],
-        window_size=[spec.window] * 2,
-        stochastic_depth_prob=spec.drop_path,
-        **(v2 if spec.version == 2 else {}),
-    ).features
+    arguments = _peer_arguments(case.swin)
+    arguments.update(patch_size=[4, 4], window_size=[case.swin.window_size] * 2)
+    arguments.update(stochastic_depth_prob=arguments.pop('drop_path_rate'))
+    if case.swin.version == 2:
+        arguments.update(block=swin.SwinTransformerBlockV2, downsample_layer=swin.PatchMergingV2)
+    features = swin.SwinTransformer(**arguments).features
     return _Stages([features[i : i + 2] for i in range(0, 8, 2)])
 
 
-def transformers_config(spec: Spec) -> Any:
-    from transformers import SwinConfig, Swinv2Config
-
-    kind: Any = SwinConfig if spec.version == 1 else Swinv2Config
-    return kind(
-        **spec.peer_arguments(),
-        image_size=64 * spec.window,  # large enough that it shrinks no window
-        window_size=spec.window,
-        drop_path_rate=spec.drop_path,
-        out_indices=[1, 2, 3, 4],
-    )
-
-
-def transformers(spec: Spec) -> nn.Module:
+def _transformers(case: Case) -> nn.Module:
     from transformers import AutoBackbone
 
-    return _FeatureMaps(AutoBackbone.from_config(transformers_config(spec)))
+    backbone = AutoBackbone.from_config(transformers_config(case.swin))
+    return _Adapter(lambda x: backbone(x).feature_maps, backbone)
 
 
-PEERS: dict[str, Callable[[Spec], nn.Module]] = {
-    peer.__name__: peer for peer in (mmdet, timm, torchvision, transformers)
-}
+def _in_runtime(name: str, case: Case) -> nn.Module:
+    if not importlib.util.find_spec(name):  # before the slow tracing
+        raise ModuleNotFoundError(name=name)
+    if case.size_varies or case.dtype != torch.float32 or case.device.type != 'cpu':
+        raise NotImplementedError('it is timed on a CPU, in fp32 and at one size')
+    graph = _stock_graph(case)
+    run = in_openvino(graph, share_outputs=True) if name == 'openvino' else in_onnxruntime(graph)
+    return _Adapter(lambda x: run(x.numpy()).values())
 
 
-def build(name: str, spec: Spec) -> nn.Module:
-    """`name` is a library, and perhaps a variant: 'timm', 'ours, with_cp'."""
-    library, _, variant = name.partition(', ')
-    if variant == 'with_cp':
-        return {'mmdet': mmdet, 'ours': ours}[library](spec, with_cp=True)
-    if variant == 'accelerated':
-        return accelerate(PEERS[library](spec))
-    if variant in NAMES:
-        return ours(spec, backend=variant)
-    return (ours if library == 'ours' else PEERS[library])(spec)
+@lru_cache(maxsize=1)
+def _stock_graph(case: Case) -> bytes:
+    """ONNX for this one size, which lets a runtime fold away all that depends on it."""
+    return traced(build(STOCK[case.swin.version], case), case.images(0), {})
+
+
+LIBRARIES: dict[str, Callable[..., nn.Module]] = dict(
+    mmdet=_mmdet, timm=_timm, torchvision=_torchvision, transformers=_transformers
+)
+RUNTIMES = ('openvino', 'onnxruntime')
 
 
 class _Stages(nn.ModuleList):
@@ -133,10 +124,12 @@ class _Stages(nn.ModuleList):
         return [x := stage(x) for stage in self]
 
 
-class _FeatureMaps(nn.Module):
-    def __init__(self, backbone: nn.Module) -> None:
+class _Adapter(nn.Module):
+    """A function from images to maps as a module. `model` holds its weights, if torch has them."""
+
+    def __init__(self, maps: Callable[[Tensor], Iterable], model: nn.Module | None = None) -> None:
         super().__init__()
-        self.backbone = backbone
+        self.maps, self.model = maps, model
 
     def forward(self, x: Tensor) -> list[Tensor]:
-        return list(self.backbone(x).feature_maps)
+        return list(self.maps(x))

@@ -16,8 +16,7 @@ from torch import Tensor, nn
 
 from ...torch_internals import TorchDispatchMode, tree_leaves
 from . import absent_gpu, contenders
-from .contenders import Spec
-from .measure import Entry, Result, time_rounds
+from .measure import Contest
 from .workloads import Case
 
 LAUNCHES, COPIES, MOVED, HOST = 'launches', 'copies from the host', 'bytes moved', 'host time'
@@ -27,13 +26,13 @@ _GATHER = {'index', 'index_select'}
 
 
 class Counter(TorchDispatchMode):
-    """One launch for each operator. It reads each operand once, and writes each result once."""
+    """Counts a launch for each operator, which reads each operand and writes each result once."""
 
     def __init__(self) -> None:
         super().__init__()
         self.launches = self.copies = self.bytes = 0
 
-    def launch(self, *operands: Any) -> None:
+    def launch(self, *operands: object) -> None:
         self.launches += 1
         self.bytes += sum(map(_bytes, {id(x): x for x in _tensors(operands)}.values()))
 
@@ -53,28 +52,28 @@ class Counter(TorchDispatchMode):
         return out
 
 
-def run_counts(case: Case, spec: Spec, names: Sequence[str], repeats: int) -> list[Result]:
-    """`case` is on the CPU, whose autocast stands for the GPU's."""
-    names = ['ours, triton' if name == 'ours' else name for name in names]
-    widths = dict(embed_dims=2, num_heads=(1,) * len(spec.shape['depths']))
-    tiny = spec._replace(shape={**spec.shape, **widths}, window=2)
-    entries = [Entry(name, case, lambda n=name: contenders.build(n, tiny)) for name in names]  # type: ignore[misc]
-    # Every map is padded and shifted.
-    small = replace(case, batch=1, height=20, width=20)
+def run_counts(case: Case, names: Sequence[str], repeats: int) -> Contest:
+    """Count and time each contender's step. The case is on the CPU, which stands for the GPU."""
+    tiny = case.swin._replace(embed_dims=2, num_heads=(1, 1, 1, 1), window_size=2)
+    small = replace(case, batch=1, height=20, width=20)  # every map is padded and shifted
+    contest = Contest(replace(case, swin=tiny), names, _build)
+    contest.case = small  # the results keep the real case's title
     with absent_gpu.gpu_paths(lambda *arguments: None):
-        time_rounds(small, HOST, small.train, entries, repeats)
-
-    for entry in entries:
-        counter = entry.attempt(lambda n=entry.name: count(contenders.build(n, spec), case))  # type: ignore[misc]
-        if counter:
-            entry.result.counts = {LAUNCHES: counter.launches, COPIES: counter.copies}
-            entry.result.mebibytes[MOVED] = counter.bytes / 2**20
-        entry.result.name = entry.name.removesuffix(', triton')
-    return [entry.result for entry in entries]
+        contest.time(HOST, small.train, repeats)
+    for name in list(contest.models):
+        with contest.turn_of(name) as result:
+            counter = _count(_build(name, case), case)
+            result.counts = {LAUNCHES: counter.launches, COPIES: counter.copies}
+            result.mebibytes[MOVED] = counter.bytes / 2**20
+    return contest
 
 
-def count(model: nn.Module, case: Case) -> Counter:
-    """The first step at the case's size, after one at another size."""
+def _build(name: str, case: Case) -> nn.Module:
+    return contenders.build('ours, triton' if name == 'ours' else name, case)
+
+
+def _count(model: nn.Module, case: Case) -> Counter:
+    """Count the first step at the case's size, after one at another size."""
     model.to('meta').train()
     for height in (case.height + 32, case.height):
         image, counter = torch.empty(case.batch, 3, height, case.width, device='meta'), Counter()
@@ -86,10 +85,10 @@ def count(model: nn.Module, case: Case) -> Counter:
     return counter
 
 
-def _tensors(value: Any) -> list[Tensor]:
+def _tensors(value: object) -> list[Tensor]:
     return [x for x in tree_leaves(value) if isinstance(x, Tensor)]
 
 
 def _bytes(x: Tensor) -> int:
-    """What is broadcast is read once."""
+    """The bytes that reading `x` takes: what is broadcast is read once."""
     return x.element_size() * math.prod(n for n, step in zip(x.shape, x.stride()) if step)

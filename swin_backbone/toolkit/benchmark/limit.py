@@ -6,25 +6,25 @@ The rate is the best over torch's libraries and several shapes, with operands th
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from timeit import repeat, timeit
 
 import torch
 from torch import Tensor, nn
 
 from ...backends.geometry import ceil_div
 from ...torch_internals import onednn_linear
-from .contenders import Spec
+from .workloads import Architecture, Case
 
 _SHAPES = ((2048, 384, 1536), (2048, 1536, 384), (1024, 768, 3072), (2048, 2048, 2048))
-Product = tuple[Callable[[], Tensor], int]  # and its multiply-adds
 
 
-def multiply_adds(spec: Spec, batch: int, height: int, width: int) -> int:
-    height, width, channels = ceil_div(height, 4), ceil_div(width, 4), spec.shape['embed_dims']
+def multiply_adds(swin: Architecture, batch: int, height: int, width: int) -> int:
+    """The multiply-adds of the stem, the merges and the blocks' linear layers in one pass."""
+    height, width, channels = ceil_div(height, 4), ceil_div(width, 4), swin.embed_dims
     total = height * width * 3 * 4 * 4 * channels
-    for stage, depth in enumerate(spec.shape['depths']):
+    for stage, depth in enumerate(swin.depths):
         if stage:
             height, width, channels = ceil_div(height, 2), ceil_div(width, 2), 2 * channels
             total += height * width * 2 * channels**2
@@ -33,32 +33,27 @@ def multiply_adds(spec: Spec, batch: int, height: int, width: int) -> int:
 
 
 class Limit(nn.Module):
-    def __init__(self, spec: Spec, dtype: torch.dtype) -> None:
+    """A contender that only repeats the fastest product."""
+
+    def __init__(self, case: Case) -> None:
         super().__init__()
-        self.spec, products = spec, list(_products(dtype))
-        seconds = [[_seconds(product) for product in products] for _ in range(5)]
-        self.product = min(zip(map(min, zip(*seconds)), products), key=lambda pair: pair[0])[1]
+        sizes = dict(_products(case.dtype))
+        self.product = min(sizes, key=lambda call: min(repeat(call, number=1)) / sizes[call])
+        self.swin, self.size = case.swin, sizes[self.product]
 
     def seconds(self, images: Tensor) -> float:
-        """It runs as many products as the model has, so that a busy machine slows both alike."""
-        batch, _, height, width = images.shape
-        total = multiply_adds(self.spec, batch, height, width) * (3 if self.training else 1)
-        self.product[0]()
-        return _seconds(self.product, ceil_div(total, self.product[1])) * total
+        """Time as many multiply-adds as the model has, so that a busy machine slows both alike."""
+        total = multiply_adds(self.swin, len(images), *images.shape[2:]) * (1 + 2 * self.training)
+        self.product()
+        times = ceil_div(total, self.size)
+        return timeit(self.product, number=times) * total / (times * self.size)
 
 
-def _products(dtype: torch.dtype) -> Iterator[Product]:
+def _products(dtype: torch.dtype) -> Iterator[tuple[Callable[[], Tensor], int]]:
+    """Each way to multiply each of the shapes, with its multiply-adds."""
     for rows, inputs, outputs in _SHAPES:
         x, weight = torch.randn(rows, inputs).to(dtype), torch.randn(outputs, inputs).to(dtype)
         size = rows * inputs * outputs
         yield partial(torch.mm, x, weight.t(), out=x.new_empty(rows, outputs)), size
         if torch.backends.mkldnn.is_available() and dtype == torch.float32:  # mm uses it otherwise
             yield partial(onednn_linear, x, weight, None, False), size
-
-
-def _seconds(product: Product, times: int = 1) -> float:
-    """For each multiply-add."""
-    start = time.perf_counter()
-    for _ in range(times):
-        product[0]()
-    return (time.perf_counter() - start) / (times * product[1])

@@ -3,135 +3,123 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache, partial
-from typing import Any
 
 import torch
-from rich.console import Console
-from rich.progress import track
+from torch import nn
+from tqdm import trange
 
 from . import contenders, memory
-from .contenders import Spec
 from .limit import Limit
-from .runtimes import RUNTIMES, traced
 from .workloads import Case, Workload
 
-INFERENCE, TRAINING = 'inference', 'forward + backward'
-SAVED, PEAKS = 'saved for backward', ('peak memory, inference', 'peak memory, training')
+INFERENCE, TRAINING, SAVED = 'inference', 'forward + backward', 'saved for backward'
+INFERENCE_PEAK, TRAINING_PEAK = 'peak memory, inference', 'peak memory, training'
 LIMIT = 'the limit'
 
 
 @dataclass
 class Result:
+    """What was measured of one contender on one case, by the title of each column."""
+
     case: str
     name: str
-    seconds: dict[str, list[float]] = field(default_factory=dict)
+    seconds: dict[str, list[float]] = field(default_factory=dict)  # of each round
     mebibytes: dict[str, float] = field(default_factory=dict)
     counts: dict[str, int] = field(default_factory=dict)
-    skipped: str | None = None
+    skipped: str | None = None  # why it did not run
 
 
-class Entry:
-    """A contender, with its model."""
+class Contest:
+    """The models of the contenders that still take part in a case, and everyone's results."""
 
-    def __init__(self, name: str, case: Case, build: Callable[[], Any]) -> None:
-        self.name, self.result = name, Result(str(case), name)
-        self.model = self.attempt(lambda: build().to(case.device))
+    def __init__(self, case: Case, names: Sequence[str], build: Callable[..., nn.Module]) -> None:
+        self.case = case
+        self.results = {name: Result(str(case), name) for name in names}
+        self.models: dict[str, nn.Module] = {}
+        for name in names:
+            with self.turn_of(name):
+                self.models[name] = build(name, case).to(case.device)
 
-    def attempt(self, action: Callable[[], Any]) -> Any:
-        """A peer that is missing, or fails on this case, is named and left out. Ours must work."""
-        if self.result.skipped:
-            return None
+    @contextmanager
+    def turn_of(self, name: str) -> Iterator[Result]:
+        """Yield the result to fill in. A peer that fails is named and left out. Ours must work."""
         try:
-            return action()
+            yield self.results[name]
         except Exception as error:
-            if self.name in ('ours', 'ours, triton'):
+            if name == 'ours':
                 raise
             cause = str(error).strip().partition('\n')[0][:200] or type(error).__name__
             if isinstance(error, ModuleNotFoundError):
                 cause = f'{error.name} is not installed'
-            self.result.skipped, self.model = cause, None
-            return None
+            self.results[name].skipped = cause
+            self.models.pop(name, None)
 
-    def weigh(self, what: str, measure: Callable[[], int]) -> None:
-        if (size := self.attempt(measure)) is not None:
-            self.result.mebibytes[what] = size / 2**20
-
-
-def run_backbones(
-    case: Case, spec: Spec, names: Sequence[str], repeats: int, peaks: bool = True
-) -> list[Result]:
-    """`names` are those that `contenders.build` takes, any with ', compiled', and the runtimes."""
-
-    @cache
-    def graph() -> bytes:
-        if case.size_varies or not case.is_exact or case.device.type != 'cpu':
-            raise NotImplementedError('it is timed on a CPU, in fp32 and at one size')
-        return traced(
-            contenders.build('mmdet' if spec.version == 1 else 'timm', spec), case.images(0)
-        )
-
-    def build(name: str) -> Any:
-        if name in RUNTIMES:
-            return RUNTIMES[name](graph)
-        if name == LIMIT:
-            return Limit(spec, case.dtype)
-        model = contenders.build(name.removesuffix(', compiled'), spec)
-        return torch.compile(model, dynamic=case.size_varies) if 'compiled' in name else model
-
-    entries = [Entry(name, case, partial(build, name)) for name in names]
-    time_rounds(
-        case, INFERENCE, case.infer, [e for e in entries if 'with_cp' not in e.name], repeats
-    )
-    time_rounds(case, TRAINING, case.train, [e for e in entries if e.name not in RUNTIMES], repeats)
-    for entry in entries:
-        if entry.name not in (*RUNTIMES, LIMIT):
-            _weigh(entry, case, spec, (repeats if case.size_varies else 1) * peaks)
-    return [entry.result for entry in entries]
-
-
-def _weigh(entry: Entry, case: Case, spec: Spec, steps: int) -> None:
-    """The peak on a CPU is that of `steps` steps, and is left out for none."""
-    if case.device.type == 'cuda':
-        entry.weigh(PEAKS[1], partial(memory.gpu_peak_bytes, entry.model, case.train, case.device))
-    if 'compiled' in entry.name:
-        return
-    if 'with_cp' not in entry.name:  # in eval mode, only some libraries would checkpoint
-        entry.weigh(SAVED, partial(memory.saved_bytes, entry.model, case))
-    if case.device.type == 'cpu' and steps and memory.STATUS.exists():
-        peaks = entry.attempt(partial(memory.resident_peaks, entry.name, spec, case, steps)) or ()
-        for what, size in zip(PEAKS, peaks):
-            if what == PEAKS[1] or 'with_cp' not in entry.name:
-                entry.result.mebibytes[what] = max(size / 2**20, 1)
-
-
-def time_rounds(case: Case, task: str, work: Workload, entries: list[Entry], repeats: int) -> None:
-    def seconds(model: Any, round_: int) -> float:
-        if model.training != (INFERENCE not in task):
+    def time(self, task: str, work: Workload, repeats: int, without: Sequence[str] = ()) -> None:
+        """Time `work` on each model in turn, for `repeats` rounds after a warm-up."""
+        for model in self.models.values():
             model.train(INFERENCE not in task)
-        images = case.images(round_)
-        _settle(case.device)
-        if isinstance(model, Limit):
-            return model.seconds(images)
-        start = time.perf_counter()
-        work(model, round_)
-        if case.device.type != 'cpu':
-            _settle(case.device)
-        return time.perf_counter() - start
+        warm_up = 3 if self.case.device.type == 'cuda' else 1
+        for round_ in trange(warm_up + repeats, desc=f'{self.case}, {task}', disable=None):
+            names = [name for name in self.models if name not in without]
+            first = round_ % max(len(names), 1)  # nobody always follows the same neighbour
+            for name in names[first:] + names[:first]:
+                with self.turn_of(name) as result:
+                    seconds = _seconds(self.case, work, self.models[name], round_)
+                    if round_ >= warm_up:
+                        result.seconds.setdefault(task, []).append(seconds)
 
-    warm_up = 3 if case.device.type == 'cuda' else 1
-    for round_ in track(range(warm_up + repeats), f'{case}, {task}', console=Console(stderr=True)):
-        first = round_ % len(entries)  # nobody always follows the same neighbour
-        for entry in entries[first:] + entries[:first]:
-            taken = entry.attempt(partial(seconds, entry.model, round_))
-            if taken is not None and round_ >= warm_up:
-                entry.result.seconds.setdefault(task, []).append(taken)
+    def weigh_on_gpu(self, step: Workload) -> None:
+        """Note each model's peak memory in a training step, if the case is on a GPU."""
+        for name, model in list(self.models.items()) if self.case.device.type == 'cuda' else ():
+            with self.turn_of(name) as result:
+                peak = memory.gpu_peak_bytes(model, step, self.case.device)
+                result.mebibytes[TRAINING_PEAK] = peak / 2**20
 
 
-def _settle(device: torch.device) -> None:
-    if device.type == 'cpu':
+def run_backbones(case: Case, names: Sequence[str], repeats: int, peaks: bool = True) -> Contest:
+    """Time and weigh the backbone alone. Without `peaks`, a CPU's peak memory is left out."""
+    contest = Contest(case, names, _build)
+    checkpointed = [name for name in names if 'with_cp' in name]  # which matters only in training
+    contest.time(INFERENCE, case.infer, repeats, without=checkpointed)
+    for name in contenders.RUNTIMES:  # they cannot train
+        contest.models.pop(name, None)
+    contest.time(TRAINING, case.train, repeats)
+    contest.weigh_on_gpu(case.train)
+    for name in [name for name in contest.models if name != LIMIT and 'compiled' not in name]:
+        with contest.turn_of(name) as result:
+            if name not in checkpointed:
+                result.mebibytes[SAVED] = memory.saved_bytes(contest.models[name], case) / 2**20
+            if peaks and case.device.type == 'cpu' and memory.STATUS.exists():
+                inference, training = memory.resident_peaks(name, case, repeats)
+                if name not in checkpointed:
+                    result.mebibytes[INFERENCE_PEAK] = max(inference / 2**20, 1)
+                result.mebibytes[TRAINING_PEAK] = max(training / 2**20, 1)
+    return contest
+
+
+def _build(name: str, case: Case) -> nn.Module:
+    if name == LIMIT:
+        return Limit(case)
+    model = contenders.build(name.removesuffix(', compiled'), case)
+    return torch.compile(model, dynamic=case.size_varies) if 'compiled' in name else model  # type: ignore[return-value]
+
+
+def _seconds(case: Case, work: Workload, model: nn.Module, round_: int) -> float:
+    images = case.images(round_)  # made before the clock starts
+    _synchronise(case.device)
+    if case.device.type == 'cpu':
         time.sleep(0.05)  # another library's threads spin for a while after their work
-    else:
+    if isinstance(model, Limit):
+        return model.seconds(images)
+    start = time.perf_counter()
+    work(model, round_)
+    _synchronise(case.device)
+    return time.perf_counter() - start
+
+
+def _synchronise(device: torch.device) -> None:
+    if device.type != 'cpu':
         getattr(torch, device.type).synchronize(*[device] * (device.type == 'cuda'))

@@ -7,7 +7,6 @@ import re
 from concurrent.futures import ProcessPoolExecutor
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -19,8 +18,8 @@ STATUS = Path('/proc/self/status')
 
 
 def saved_bytes(model: nn.Module, case: Case) -> int:
-    """What autograd keeps, beside the model's own tensors, when drop-path drops nothing."""
-    kept: dict[int, Any] = {}
+    """The bytes that autograd keeps, beside the model's own, when drop-path drops nothing."""
+    kept: dict[int, torch.UntypedStorage] = {}
 
     def note(tensor: Tensor) -> None:
         kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
@@ -44,25 +43,25 @@ def gpu_peak_bytes(model: nn.Module, step: Workload, device: torch.device) -> in
     return torch.cuda.max_memory_allocated(device) - before + weights
 
 
-def resident_peaks(name: str, spec: contenders.Spec, case: Case, steps: int) -> list[int]:
+def resident_peaks(name: str, case: Case, rounds: int) -> list[int]:
     """How far inference and then training raise the resident memory of a new process, on Linux."""
     with ProcessPoolExecutor(1, multiprocessing.get_context('spawn')) as process:
-        return process.submit(_peaks, name, spec, case, steps, torch.get_num_threads()).result()
+        return process.submit(_peaks, name, case, rounds, torch.get_num_threads()).result()
 
 
-def _peaks(name: str, spec: contenders.Spec, case: Case, steps: int, threads: int) -> list[int]:
+def _peaks(name: str, case: Case, rounds: int, threads: int) -> list[int]:
     torch.set_num_threads(threads)
-    model, peaks = contenders.build(name, spec), []
+    model, peaks = contenders.build(name, case), []
     case.images(0)
-    before = _status('VmRSS')  # with the weights and the image
+    before = _status_bytes('VmRSS')  # with the weights and the image
     for step, is_training in ((case.infer, False), (case.train, True)):
         STATUS.with_name('clear_refs').write_text('5')  # forgets the peak so far
-        model.train(is_training)  # stock's returns nothing
-        for round_ in range(steps):
+        model.train(is_training)
+        for round_ in range(rounds if case.size_varies else 1):
             step(model, round_)
-        peaks.append(_status('VmHWM') - before)
+        peaks.append(_status_bytes('VmHWM') - before)
     return peaks
 
 
-def _status(key: str) -> int:
+def _status_bytes(key: str) -> int:
     return 1024 * int(re.findall(rf'{key}:\s*(\d+)', STATUS.read_text())[0])

@@ -3,64 +3,71 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
 
+import numpy as np
 import torch
-from mmengine.utils import digit_version
 
 from ...errors import UsageError, require
 from ...files import replacing
 from ...openmmlab import SwinBackbone
-from .runtime import onnx_runtime, open_session
+from ..config.load import build_backbone
+from ..runs.opening import load_config, open_trained
+from ..runs.outputs import check_outputs
+from ..runtimes import Runtime, import_onnxruntime, in_onnxruntime, traced
 
 # (B, H, W): one with maps of a single token, one with padding everywhere, one with little.
 CHECKED_SHAPES = ((1, 19, 30), (3, 157, 243), (1, 448, 224))
 TOLERANCE = 1e-3  # of the largest value in a map
 
 
-def export_onnx(backbone: SwinBackbone, out: Path) -> float:
-    """Returns the largest difference from ONNX Runtime. `out` appears only if that is small."""
-    onnx_runtime()
-    require('onnx', 'export')
-    backbone.eval()
-    channels = backbone.patch_embed.projection.in_channels
-    names = [f'stage{i}' for i in sorted(set(backbone.out_indices))]
+def export_backbone(
+    source: str, checkpoint: str | None, options: dict | None, out: Path, prefix: str | None
+) -> None:
+    """Write the backbone of a run or a config to `out`, if ONNX Runtime then agrees with it."""
+    import_onnxruntime()  # if it is missing, that is said before the work
+    if checkpoint is None or Path(source).is_dir():
+        cfg, checkpoint = open_trained(source, checkpoint, options)
+    else:  # the backbone's own reader knows more places and formats
+        cfg = load_config(source, options, training=False)
+    check_outputs([out], [cfg.filename, checkpoint])
+    weights = dict(type='Pretrained', checkpoint=checkpoint, prefix=prefix)
+    backbone = build_backbone(cfg, init_cfg=weights, backend='auto')
+    backbone.init_weights()
+    print('Exporting. This can take a few minutes.', flush=True)
+    bands = backbone.patch_embed.projection.in_channels
     with replacing(out) as partial:
-        _write(backbone, torch.randn(2, channels, 500, 620), names, partial)
-        session = open_session(partial)
-        return max(
-            _difference(backbone, session, torch.randn(batch, channels, height, width))
-            for batch, height, width in CHECKED_SHAPES
-        )
+        _write(backbone.eval(), torch.randn(2, bands, 500, 620), partial)
+        runtime = in_onnxruntime(partial)
+        images = (torch.randn(batch, bands, *size) for batch, *size in CHECKED_SHAPES)
+        error = max(_checked_error(backbone, runtime, image) for image in images)
+    shapes = ', '.join('x'.join(map(str, shape)) for shape in CHECKED_SHAPES)
+    print(f'Wrote {out}. ONNX Runtime agrees within {error:.1e} at {shapes}.')
 
 
-def _write(backbone: SwinBackbone, example: torch.Tensor, names: list[str], path: Path) -> None:
+@torch.no_grad()
+def _write(backbone: SwinBackbone, example: torch.Tensor, path: Path) -> None:
+    """Use torch.export where torch can. The tracer fails on some unusual options of a Swin."""
+    names = [f'stage{i}' for i in sorted(set(backbone.out_indices))]
     axes = {0: 'batch', 2: 'height', 3: 'width'}
-    options: dict[str, Any] = dict(input_names=['image'], output_names=names)
-    if digit_version(torch.__version__) >= digit_version('2.9'):
+    if torch.__version__ >= '2.9':
         require('onnxscript', 'export')
-        options.update(dynamic_shapes=(axes,), external_data=False, verbose=False)
-    else:  # the exporter that traces
-        sizes = {name: {0: 'batch', 2: f'{name}_height', 3: f'{name}_width'} for name in names}
-        options.update(dynamic_axes={'image': axes, **sizes}, opset_version=17)
-    with torch.no_grad():
-        torch.onnx.export(backbone, (example,), str(path), **options)
+        options: dict = dict(input_names=['image'], output_names=names, dynamic_shapes=(axes,))
+        torch.onnx.export(backbone, (example,), path, external_data=False, verbose=False, **options)
+    else:
+        outputs = {name: {0: 'batch', 2: f'{name}_height', 3: f'{name}_width'} for name in names}
+        path.write_bytes(traced(backbone, example, dict(image=axes, **outputs)))
 
 
-def _difference(backbone: SwinBackbone, session: Any, image: torch.Tensor) -> float:
-    with torch.no_grad():
-        expected = backbone(image)
-    errors = []
-    for ours, theirs in zip(expected, session.run(None, {'image': image.numpy()})):
-        error = float('inf')
-        if ours.shape == theirs.shape:
-            error = float(
-                (ours - torch.from_numpy(theirs)).abs().max() / ours.abs().max().clamp(min=1)
-            )
-        if not error <= TOLERANCE:
-            raise UsageError(
-                f'ONNX Runtime differs from PyTorch by {error:.2g} on an input of shape '
-                f'{tuple(image.shape)}, so no file was written'
-            )
-        errors.append(error)
-    return max(errors)
+@torch.no_grad()
+def _checked_error(backbone: SwinBackbone, runtime: Runtime, image: torch.Tensor) -> float:
+    """The runtime's largest error in any map. Raises if that is over the tolerance."""
+    pairs = zip((x.numpy() for x in backbone(image)), runtime(image.numpy()).values())
+    errors = [
+        abs(a - b).max() / max(abs(a).max(), 1) if a.shape == b.shape else 1 for a, b in pairs
+    ]
+    if not (error := np.max(errors)) <= TOLERANCE:  # NaN fails too
+        raise UsageError(
+            f'ONNX Runtime differs from PyTorch by {error:.2g} on an input of shape '
+            f'{tuple(image.shape)}, so no file was written'
+        )
+    return error

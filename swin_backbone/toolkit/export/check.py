@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import torch
@@ -11,8 +10,8 @@ import torch
 from ...errors import UsageError
 from ..prediction.model import TrainedModel
 from ..prediction.results import Prediction, from_sample
+from ..runtimes import Runtime
 from .preparation import Preparation, graph_input
-from .runtime import Runtime
 
 # Rounding or a tie can tip a score over a threshold, or NMS the other way, so a few answers may
 # differ. That happens among few objects too: one may always differ, if this many agree.
@@ -22,13 +21,16 @@ BOX_TOLERANCE, SCORE_TOLERANCE, MASK_IOU = 0.1, 1e-3, 0.9
 
 
 class Check:
-    def __init__(self, model: TrainedModel, paths: Sequence[Any]) -> None:
+    """Holds PyTorch's answers on a few images, and compares a runtime's with them."""
+
+    def __init__(self, model: TrainedModel, paths: Sequence[str]) -> None:
         self.images = [graph_input(model, path) for path in paths]
         height, width = self.images[0].shape[:2]  # a data set may have one size; the graph must not
         self.images.append(self.images[0][: height * 5 // 6 + 1, : width * 2 // 3 + 1].copy())
         self.right = [_expected(model, image) for image in self.images]
         self.unit = 'foreground pixels' if model.is_segmenter else 'objects'
-        if not any(map(_shows_something, self.right)):
+        found = (len(x.scores) if x.label_map is None else np.ptp(x.label_map) for x in self.right)
+        if not any(found):
             raise UsageError(
                 'the model finds nothing in these images, so the export cannot be checked. '
                 'Give others with --images'
@@ -36,25 +38,18 @@ class Check:
 
     def __call__(self, runtime: Runtime) -> tuple[bool, str]:
         """Whether the runtime agrees well enough, and on how much."""
-        same, total = np.sum(
-            [_agreement(a, runtime(b)) for a, b in zip(self.right, self.images)], 0
-        )
+        same, total = np.sum([*map(_agreement, self.right, map(runtime, self.images))], 0)
         where = f'{len(self.images) - 1} image{"s" * (len(self.images) > 2)} and a crop'
         is_enough = same >= LEAST_AGREEMENT[self.unit] * total
         is_enough |= same >= max(total - 1, LEAST_BESIDE_ONE)
         return is_enough, f'{same:,} of {total:,} {self.unit}, in {where}'
 
 
-def _shows_something(found: Prediction) -> bool:
-    return bool(len(found.scores) if found.label_map is None else np.ptp(found.label_map))
-
-
 @torch.no_grad()
 def _expected(model: TrainedModel, image: np.ndarray) -> Prediction:
-    """OpenCV resizes in fixed point, to within a grey level of the graph.
+    """PyTorch's prediction from the graph's own resized pixels, so that floats can be compared.
 
-    That is checked by itself, and the model is then given the graph's pixels, so that the rest
-    can be held to the precision of floats.
+    OpenCV resizes in fixed point. That is checked by itself, to within a grey level of the graph.
     """
     batch = model.batch([model.read(image)])
     theirs, ours = batch['inputs'][0], Preparation(model, image).pixels(torch.from_numpy(image))[0]
@@ -69,10 +64,9 @@ def _agreement(right: Prediction, found: dict[str, np.ndarray]) -> tuple[int, in
     if right.label_map is not None:
         return _same_pixels(right.label_map, found['label_map'])
     same: set[int] = set()
+    tolerance = BOX_TOLERANCE * max(1, max(right.shape) / 1000)
     for i, (box, score, label) in enumerate(zip(right.boxes, right.scores, right.labels)):
-        is_near = np.abs(found['boxes'] - box).max(1) <= BOX_TOLERANCE * max(
-            1, max(right.shape) / 1000
-        )
+        is_near = np.abs(found['boxes'] - box).max(1) <= tolerance
         is_near &= (np.abs(found['scores'] - score) <= SCORE_TOLERANCE) & (found['labels'] == label)
         for j in set(np.flatnonzero(is_near).tolist()) - same:
             if right.masks is None or _is_same_mask(right.masks[i], found['masks'][j]):
@@ -82,7 +76,7 @@ def _agreement(right: Prediction, found: dict[str, np.ndarray]) -> tuple[int, in
 
 
 def _same_pixels(right: np.ndarray, found: np.ndarray) -> tuple[int, int]:
-    """The commonest class is left out: where objects are few, a blank map would nearly agree."""
+    """Count outside the commonest class: where objects are few, a blank map would nearly agree."""
     if right.shape != found.shape:
         return 0, right.size
     background = np.bincount(right.ravel()).argmax()

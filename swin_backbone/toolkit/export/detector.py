@@ -12,6 +12,8 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
+from mmengine.config import ConfigDict
+from mmengine.model import BaseModel, BaseModule
 from torch import Tensor, nn
 from torchvision.ops import nms, roi_align
 
@@ -19,7 +21,9 @@ from .preparation import Preparation, size_of
 
 
 class Detector(nn.Module):
-    def __init__(self, model: Any, preparation: Preparation) -> None:
+    """Maps an image to the tensors named in `outputs`, which also gives their free axes."""
+
+    def __init__(self, model: BaseModel, preparation: Preparation) -> None:
         super().__init__()
         self.model, self.preparation = model, preparation
         self.outputs = dict(boxes={0: 'objects'}, scores={0: 'objects'}, labels={0: 'objects'})
@@ -31,7 +35,7 @@ class Detector(nn.Module):
         original, heads = size_of(image, (0, 1)), self.model.roi_head
         limits = size[[1, 0, 1, 0]].float()
         maps = self.model.extract_feat(x)
-        boxes, scores, labels = self._objects(maps, self._proposals(maps, limits), limits)
+        boxes, scores, labels = self._objects(maps, limits)
         placed = boxes * (original[[1, 0, 1, 0]].float() / limits)
         if not heads.with_mask:
             return placed, scores, labels
@@ -44,12 +48,10 @@ class Detector(nn.Module):
 
     def _proposals(self, maps: Sequence[Tensor], limits: Tensor) -> Tensor:
         head, found = self.model.rpn_head, []
-        settings = head.test_cfg
+        settings, generator = head.test_cfg, head.prior_generator
         for level, x in enumerate(maps):
             logits, deltas = (y[0].permute(1, 2, 0) for y in head.forward_single(x))
-            anchors = head.prior_generator.single_level_grid_priors(
-                x.shape[2:], level, device='cpu'
-            )
+            anchors = generator.single_level_grid_priors(x.shape[2:], level, device='cpu')
             logits = logits.reshape(-1, head.cls_out_channels)
             scores = (logits.sigmoid() if head.use_sigmoid_cls else logits.softmax(1))[:, 0]
             count = size_of(scores, (0,))[0]
@@ -64,10 +66,9 @@ class Detector(nn.Module):
             scores = torch.where((sides[:, 0] > least) & (sides[:, 1] > least), scores, -2.0)
         return boxes[_suppress(boxes, scores, levels, settings, -1.0)]
 
-    def _objects(
-        self, maps: Sequence[Tensor], proposals: Tensor, limits: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        heads, proposals = self.model.roi_head, _with_spare(proposals)
+    def _objects(self, maps: Sequence[Tensor], limits: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The boxes, scores and labels after NMS, in the pixels of the network's input."""
+        heads, proposals = self.model.roi_head, _with_spare(self._proposals(maps, limits))
         head, settings = heads.bbox_head, heads.test_cfg
         classes = head.num_classes
         logits, deltas = head(_pool(heads.bbox_roi_extractor, maps, proposals))
@@ -94,16 +95,16 @@ def _decode(coder: Any, anchors: Tensor, deltas: Tensor, limits: Tensor) -> Tens
     return torch.minimum(boxes.clamp(min=0), limits) if coder.clip_border else boxes
 
 
-def _suppress(boxes: Tensor, scores: Tensor, groups: Tensor, settings: Any, floor: float) -> Tensor:
-    """NMS within each group: the indices kept, by falling score."""
-    if not settings.nms.get('class_agnostic'):
-        boxes = boxes + (groups * (boxes.max() + 1))[:, None]
-    most = settings.max_per_img if settings.max_per_img > 0 else 2**31 - 1
-    return _NonMaxSuppression.apply(boxes, scores, most, settings.nms.iou_threshold, floor)
+def _suppress(boxes: Tensor, scores: Tensor, group: Tensor, cfg: ConfigDict, low: float) -> Tensor:
+    """NMS within each group, of the scores above `low`: the indices kept, the surest first."""
+    if not cfg.nms.get('class_agnostic'):
+        boxes = boxes + (group * (boxes.max() + 1))[:, None]
+    most = cfg.max_per_img if cfg.max_per_img > 0 else 2**31 - 1
+    return _NonMaxSuppression.apply(boxes, scores, most, cfg.nms.iou_threshold, low)
 
 
 class _NonMaxSuppression(torch.autograd.Function):
-    """torchvision's export gives the operator no cap and no floor, which makes it slow."""
+    """ONNX's NMS with a cap and a floor. torchvision's export gives it neither, which is slow."""
 
     @staticmethod
     def forward(_: Any, boxes: Tensor, scores: Tensor, most: int, iou: float, floor: float) -> Any:
@@ -124,7 +125,7 @@ class _NonMaxSuppression(torch.autograd.Function):
         return graph.op('Gather', kept, constant(2), axis_i=1)  # of (batch, class, box)
 
 
-def _pool(extractor: Any, maps: Sequence[Tensor], boxes: Tensor) -> Tensor:
+def _pool(extractor: BaseModule, maps: Sequence[Tensor], boxes: Tensor) -> Tensor:
     """Each box from the map that suits its size: (N, 4) -> (N, C, side, side)."""
     rois, sides = F.pad(boxes, (1, 0)), boxes[:, 2:] - boxes[:, :2]
     scale = (sides[:, 0] * sides[:, 1]).sqrt() / extractor.finest_scale + 1e-6

@@ -12,12 +12,11 @@ import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
 
 import numpy as np
 
 from ...errors import require
-from .runtime import onnx_runtime
+from ..runtimes import import_onnxruntime
 
 # The first and the last layers cost little, and rounding there moves boxes and edges directly.
 _ENDS = 'patch_embed|rpn_cls|rpn_reg|fc_cls|fc_reg|conv_logits|conv_seg'
@@ -26,12 +25,14 @@ _EXACT_LAYERS = re.compile(rf'/({_ENDS}|head/lateral_convs)\b')
 
 
 def quantize(content: bytes, images: Iterable[np.ndarray], out: Path) -> None:
-    """`images` fix the ranges for the convolutions."""
-    tools = onnx_runtime('onnxruntime.quantization')
+    """Write the graph in 8 bits to `out`. `images` fix the ranges for the convolutions."""
+    tools = import_onnxruntime('onnxruntime.quantization')
     inputs = (dict(image=image) for image in images)
     # Weights of 7 bits, since sums of 8-bit products overflow on processors without VNNI.
     weights = dict(per_channel=True, reduce_range=True, weight_type=tools.QuantType.QInt8)
-    kept = _exact_nodes(require('onnx', 'export').load_from_string(content).graph)
+    nodes = require('onnx', 'export').load_from_string(content).graph.node
+    kept = [node.name for node in nodes if _EXACT_LAYERS.search(node.name)]
+    kept += [f'{name}_MatMul' for name in kept]  # as the quantizer renames a Gemm
     logging.disable(logging.WARNING)  # advice on the tools' own options
     try:
         with tempfile.TemporaryDirectory() as folder:
@@ -49,8 +50,3 @@ def quantize(content: bytes, images: Iterable[np.ndarray], out: Path) -> None:
             tools.quantize_dynamic(half, out, ['MatMul'], nodes_to_exclude=kept, **weights)
     finally:
         logging.disable(logging.NOTSET)
-
-
-def _exact_nodes(graph: Any) -> list[str]:
-    names = [node.name for node in graph.node if _EXACT_LAYERS.search(node.name)]
-    return [*names, *(f'{name}_MatMul' for name in names)]  # as the quantizer renames a Gemm

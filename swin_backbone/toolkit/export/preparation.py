@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
+from mmcv.transforms import Resize
 from torch import Tensor, nn
 
 from ..data.scaling import fit_bands
 from ..prediction.model import TrainedModel
 
 
-def graph_input(model: TrainedModel, path: Any) -> np.ndarray:
+def graph_input(model: TrainedModel, path: str) -> np.ndarray:
     """An image file as the graph takes it: (H, W, bands), unscaled, with three bands as RGB."""
     reader = model.reader
     if reader.scaling:
@@ -33,10 +34,13 @@ def graph_input(model: TrainedModel, path: Any) -> np.ndarray:
 
 
 def size_of(x: Tensor, axes: tuple[int, ...] = (2, 3)) -> Tensor:
+    """The lengths of these axes as a tensor, which the tracer follows."""
     return torch.stack([torch.scalar_tensor(x.shape[axis], dtype=torch.long) for axis in axes])
 
 
 class Preparation(nn.Module):
+    """Takes an image like `example` to the network's input."""
+
     def __init__(self, model: TrainedModel, example: np.ndarray) -> None:
         super().__init__()
         self.preprocessor, self.scaling = model.module.data_preprocessor, model.reader.scaling
@@ -44,15 +48,13 @@ class Preparation(nn.Module):
         self.rounds = model.read(example).dtype == np.uint8
         self.bands = example.shape[2]
         self.to_bgr = model.reads_bgr and self.bands == 3
+        self.swaps = model.swaps_bands and self.bands == 3
         if model.is_segmenter:
-            padding = self.preprocessor.test_cfg or {}
+            padding, self.fill = self.preprocessor.test_cfg or {}, self.preprocessor.pad_val
             self.least_size, self.divisor = padding.get('size'), padding.get('size_divisor') or 1
-            self.swaps, self.fill = self.preprocessor.channel_conversion, self.preprocessor.pad_val
         else:
             self.least_size, self.divisor = None, self.preprocessor.pad_size_divisor
-            self.swaps = self.preprocessor._channel_conversion
             self.fill = self.preprocessor.pad_value
-        self.swaps &= self.bands == 3
 
     def pixels(self, image: Tensor) -> Tensor:
         """(H, W, bands) -> (1, bands, h, w), as the pipeline leaves it."""
@@ -81,8 +83,8 @@ class Preparation(nn.Module):
         return F.pad(x, (0, right, 0, below), value=float(self.fill)), size  # type: ignore[arg-type]
 
 
-def _resized(size: Tensor, resize: Any) -> Tensor:
-    """mmcv's `Resize`, in Python's own precision so that halves round the same way."""
+def _resized(size: Tensor, resize: Resize) -> Tensor:
+    """The size after a `Resize`, found in Python's own precision so that halves round alike."""
     size = size.double()
     if resize.scale:
         target = torch.tensor(resize.scale[::-1], dtype=torch.double)
@@ -96,5 +98,5 @@ def _resized(size: Tensor, resize: Any) -> Tensor:
 
 
 def _long_and_short(size: Tensor) -> tuple[Tensor, Tensor]:
-    """Each of shape (1,): the exporter would compute with scalars in fp32."""
+    """The sides, each of shape (1,). Scalars would be in fp32, and OpenVINO gets `amax` wrong."""
     return torch.maximum(size[:1], size[1:]), torch.minimum(size[:1], size[1:])

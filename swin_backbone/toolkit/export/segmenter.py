@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import copy
-from typing import Any
+from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
+from mmengine.model import BaseModel
 from torch import Tensor, nn
 
 from .preparation import Preparation, size_of
 
 
 class Segmenter(nn.Module):
+    """Maps an image to its label map. `outputs` gives that tensor's name and free axes."""
+
     outputs = dict(label_map={0: 'height', 1: 'width'})
 
-    def __init__(self, model: Any, preparation: Preparation) -> None:
+    def __init__(self, model: BaseModel, preparation: Preparation) -> None:
         super().__init__()
         self.model, self.preparation = model, preparation
         self.head = copy.deepcopy(model.decode_head)
@@ -33,7 +36,7 @@ class Segmenter(nn.Module):
     def _logits(self, x: Tensor) -> Tensor:
         return self._resize(self.head(self.model.extract_feat(x)), x.shape[2:])
 
-    def _resize(self, x: Tensor, size: Any) -> Tensor:
+    def _resize(self, x: Tensor, size: Sequence[int]) -> Tensor:
         return F.interpolate(x, size, mode='bilinear', align_corners=self.model.align_corners)
 
     def _slide(self, x: Tensor) -> Tensor:
@@ -67,7 +70,7 @@ def _averaging(places: Tensor, length: Tensor) -> Tensor:
 class _AveragePool(nn.Module):
     """AdaptiveAvgPool2d, which ONNX has only for sizes that are known and divide evenly."""
 
-    def __init__(self, bins: Any) -> None:
+    def __init__(self, bins: int | tuple[int, int]) -> None:
         super().__init__()
         self.bins = (bins, bins) if isinstance(bins, int) else bins
 

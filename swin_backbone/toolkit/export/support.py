@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from mmengine.model import BaseModule
 
 from ...errors import UsageError
 from ..config.tree import type_name
@@ -35,6 +35,7 @@ _NMS_KEYS = {'type', 'iou_threshold', 'class_agnostic', 'split_thr'}
 
 
 def require_supported(model: TrainedModel) -> None:
+    """Raise a `UsageError` that names the first part of the model that cannot be exported."""
     module = model.module
     for path, kinds in (_SEGMENTER if model.is_segmenter else _DETECTOR).items():
         part = module
@@ -63,7 +64,7 @@ def _check_pipeline(model: TrainedModel) -> None:
     _require(last[0] in ('PackDetInputs', 'PackSegInputs'), f'{last[0]} in the test pipeline')
 
 
-def _check_detection(rpn: Any, heads: Any) -> None:
+def _check_detection(rpn: BaseModule, heads: BaseModule) -> None:
     head = heads.bbox_head
     for name, settings in dict(rpn=rpn.test_cfg, rcnn=heads.test_cfg).items():
         nms = (settings or {}).get('nms') or dict(type=None)

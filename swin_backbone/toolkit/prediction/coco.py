@@ -4,40 +4,31 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePosixPath
-from typing import Any
 
 from ...errors import UsageError
 from ..data.folders import some
 
 
 class CocoResults:
-    """Ids are those of an annotation file, matched by name. Without one, they count from 1."""
+    """Collects results under the ids of an annotation file, matched by name, or else from 1 on."""
 
-    def __init__(
-        self, images: Sequence[Path], classes: Sequence[str], annotations: Path | None
-    ) -> None:
-        self.results: list[dict[str, Any]] = []
-        self.image_ids: dict[Path, Any] = {image: i for i, image in enumerate(images, 1)}
-        self.category_ids: dict[str, Any] = {name: i for i, name in enumerate(classes, 1)}
-        if annotations:
-            self._take_ids(annotations)
+    def __init__(self, images: Iterable[Path], classes: Sequence[str], file: Path | None) -> None:
+        self.results: list[dict] = []
+        self.image_ids = {image: i for i, image in enumerate(images, 1)}
+        self.category_ids = {name: i for i, name in enumerate(classes, 1)}
+        if file:
+            self._take_ids(file)
 
-    def add(self, image: Path, objects: list[dict[str, Any]]) -> None:
+    def add(self, image: Path, file_name: str, objects: Iterable[dict]) -> None:
+        """Add an image's objects, as its own JSON lists them."""
         for found in objects:
-            x1, y1, x2, y2 = found['box']
-            self.results.append(
-                dict(
-                    image_id=self.image_ids[image],
-                    file_name=image.name,
-                    category_id=self.category_ids[found['name']],
-                    category_name=found['name'],
-                    bbox=[x1, y1, x2 - x1, y2 - y1],
-                    score=found['score'],
-                )
-                | (dict(segmentation=found['mask']) if 'mask' in found else {})
-            )
+            name, (x1, y1, x2, y2) = found['name'], found['box']
+            result = dict(image_id=self.image_ids[image], file_name=file_name, score=found['score'])
+            result.update(category_id=self.category_ids[name], category_name=name)
+            mask = dict(segmentation=found['mask']) if 'mask' in found else {}
+            self.results.append(dict(result, bbox=[x1, y1, x2 - x1, y2 - y1], **mask))
 
     def _take_ids(self, file: Path) -> None:
         by_name = defaultdict(list)
@@ -52,10 +43,11 @@ class CocoResults:
         if absent := [name for name in self.category_ids if name not in categories]:
             raise UsageError(f'{file} has no category named {some(absent)}')
         self.category_ids = categories
+        owners: dict[tuple[str, ...], Path] = {}  # so that no two images take one entry
         for image in self.image_ids:
             entries = by_name[image.name]
             if len(entries) > 1:  # told apart by their folders
                 entries = [e for e in entries if image.absolute().parts[-len(e[0]) :] == e[0]]
-            if len(entries) != 1:
+            if len(entries) != 1 or owners.setdefault(entries[0][0], image) != image:
                 raise UsageError(f'{file} must list the image {image} once, to give it an id')
             self.image_ids[image] = entries[0][1]

@@ -1,12 +1,12 @@
-"""What `infer` writes: for each image a picture and JSON, and on request COCO results."""
+"""What `infer` does: find the images, and write a picture and JSON for each."""
 
 from __future__ import annotations
 
 import json
+import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -15,101 +15,116 @@ from tqdm import tqdm
 from ... import log
 from ...errors import UsageError
 from ...files import replacing
-from ..data.folders import some
+from ..data.folders import images_in, some
 from ..runs.outputs import check_outputs
-from . import pictures, tiles
+from . import pictures
 from .coco import CocoResults
 from .predictor import Predictor
-from .results import Prediction, encode, patches_of
+from .results import Prediction, encode
 
 COCO_FILE = 'results.coco.json'
 
 
+def find_images(paths: Sequence[str]) -> dict[Path, Path]:
+    """Map each image to its path within the folder that was given, or else to its name.
+
+    If two would then have one name, all are named from the folder that holds them all.
+    """
+    names: dict[Path, Path] = {}
+    for path in (Path(text).expanduser() for text in paths):
+        if not path.exists():
+            raise UsageError(f'the image {path} does not exist')
+        root, found = (path, images_in(path)) if path.is_dir() else (path.parent, [path])
+        if not found:
+            raise UsageError(f'the folder {path} has no images')
+        names.update({image: image.relative_to(root) for image in found})
+    if len({name.with_suffix('') for name in names.values()}) < len(names):
+        common = os.path.commonpath([os.path.abspath(image.parent) for image in names])
+        return {image: Path(os.path.relpath(image, common)) for image in names}
+    return names
+
+
 def write_predictions(
     predictor: Predictor,
-    images: Sequence[Path],
+    images: dict[Path, Path],
     out: Path,
-    *,
     features: bool = False,
     coco: bool = False,
     coco_ids: Path | None = None,
-) -> list[str]:
-    """Returns what was wrong with each image that had to be left out."""
-    model = predictor._model
+) -> None:
+    """Write each image's results into `out`, under the name that `find_images` gave it.
+
+    Raises:
+        UsageError: at the end, listing each image that could not be read or its results written.
+    """
+    model, coco = predictor.model, coco or bool(coco_ids)
     if coco and model.is_segmenter:
         raise UsageError("--coco lists objects, and a segmenter's labels are in NAME.mask.png")
-    suffixes = ['.png', '.json', *['.mask.png'] * model.is_segmenter, *['.features.png'] * features]
-    names = [image.stem + suffix for image in images for suffix in suffixes] + [COCO_FILE] * coco
-    _check(images, out, names, [model.cfg.filename, predictor._checkpoint, coco_ids])
-    results = CocoResults(images, predictor.classes, coco_ids) if coco else None
-
-    failures = []
-    for image in tqdm(images, 'Predicting', leave=False, disable=None):
-        try:
-            pixels = model.read(image)
-            layout = tiles.layout(pixels.shape[:2], predictor._tiling(pixels.shape[:2]))
-            if len(layout) > 1:
-                width, height = layout[0][2:]
-                log.info(f'{image} is cut into {len(layout)} tiles of {width}x{height}')
-            (found,) = predictor._predict([pixels])
-        except UsageError as error:
-            failures.append(str(error) if str(image) in str(error) else f'{image}: {error}')
-            continue
-        picture = predictor._draw(pixels, found)
-        _save(picture, out / f'{image.stem}.png')
-        if features:
-            _save(_features(predictor, pixels, layout), out / f'{image.stem}.features.png')
-        if found.label_map is not None and model.is_segmenter:
-            _save(Image.fromarray(found.label_map), mask := out / f'{image.stem}.mask.png')
-            listed = dict(mask=mask.name, segments=_segments(found.label_map, found.classes))
-        else:
-            listed = dict(objects=(objects := list(_objects(found))))
-            if results:
-                results.add(image, objects)
-        _dump(dict(image=str(image), **listed), out / f'{image.stem}.json')
-    if results:
-        _dump(results.results, out / COCO_FILE)
-    return failures
-
-
-def _check(images: Sequence[Path], out: Path, names: list[str], inputs: list[Any]) -> None:
-    if twins := [name for name, n in Counter(names).items() if n > 1]:
-        raise UsageError(f'the results of several images would collide in {some(twins)}')
     if out.exists() and not out.is_dir():
         raise UsageError(f'--out-dir {out} is a file')
-    for image in images:
-        if image.parent.resolve() == out.resolve():
+    suffixes = ['.png', '.json', *['.mask.png'] * model.is_segmenter, *['.features.png'] * features]
+    files = [out / name.with_suffix(suffix) for name in images.values() for suffix in suffixes]
+    files += [out / COCO_FILE] * coco
+    if twins := [file for file, count in Counter(files).items() if count > 1]:
+        raise UsageError(f'the results of several images would collide in {some(twins)}')
+    for image, name in images.items():
+        if image.parent.resolve() == (out / name).parent.resolve():
             raise UsageError(f'the output folder {out} holds {image}, which would be overwritten')
-    check_outputs([out / name for name in names], [*images, *filter(None, inputs)])
+    check_outputs(files, [*images, model.cfg.filename, model.checkpoint, *filter(None, [coco_ids])])
+    results = CocoResults(images, model.classes, coco_ids) if coco else None
+
+    failures = []
+    for image, name in tqdm(images.items(), 'Predicting', leave=False, disable=None):
+        try:
+            objects = _write_results(predictor, image, out / name, features)
+            if results:
+                results.add(image, name.as_posix(), objects)
+        except UsageError as error:
+            failures.append(str(error) if str(image) in str(error) else f'{image}: {error}')
+        except OSError as error:
+            failures.append(f'the results of {image} cannot be written: {error}')
+    if results:
+        _save(results.results, out / COCO_FILE)
+    if done := len(images) - len(failures):
+        print(f'Wrote the results for {done} image{"s" * (done > 1)} to {out}')
+    if failures:
+        listed = ''.join(f'\n  {failure}' for failure in failures)
+        raise UsageError(f'{len(failures)} of {len(images)} images were left out:{listed}')
 
 
-def _objects(found: Prediction) -> Iterator[dict[str, Any]]:
+def _write_results(predictor: Predictor, image: Path, target: Path, features: bool) -> list[dict]:
+    """Write one image's files, each with its own suffix on `target`. Return the objects found."""
+    model = predictor.model
+    pixels = model.read(image)
+    if len(tiles := predictor.tiling(pixels.shape[:2])) > 1:
+        log.info(f'{image} is cut into {len(tiles)} tiles of {tiles[0][2]}x{tiles[0][3]}')
+    (found,) = predictor.predict_pixels([pixels])
+    _save(pictures.draw(model.picture(pixels), found), target.with_suffix('.png'))
+    if features:  # of the tile nearest to the middle, since the backbone never sees more than one
+        middle = np.array(pixels.shape[1::-1] * 2) / 2
+        x1, y1, x2, y2 = min(tiles, key=lambda tile: np.square(tile - middle).sum())
+        panels = pictures.feature_panels(model.feature_maps(pixels[y1:y2, x1:x2]), x2 - x1, y2 - y1)
+        _save(panels, target.with_suffix('.features.png'))
+    listed: dict = dict(objects=list(_objects(found)))
+    if found.label_map is not None and model.is_segmenter:
+        _save(Image.fromarray(found.label_map), mask := target.with_suffix('.mask.png'))
+        counts = pictures.label_counts(found.label_map).items()
+        segments = [dict(label=label, name=found.classes[label], pixels=n) for label, n in counts]
+        listed = dict(mask=mask.name, segments=segments)
+    _save(dict(image=str(image), **listed), target.with_suffix('.json'))
+    return listed.get('objects', [])
+
+
+def _objects(found: Prediction) -> Iterator[dict]:
     columns = found.labels.tolist(), found.names, found.scores.tolist(), found.boxes.tolist()
     for i, (label, name, score, box) in enumerate(zip(*columns)):
-        entry = dict(label=label, name=name, score=score, box=box)
-        if found.masks is not None:
-            entry['mask'] = encode(patches_of(found.masks)[i], found.shape)
-        yield entry
+        mask = dict(mask=encode(found.masks.patches[i], found.shape)) if found.masks else {}
+        yield dict(label=label, name=name, score=score, box=box, **mask)
 
 
-def _segments(label_map: np.ndarray, classes: Sequence[str]) -> list[dict[str, Any]]:
-    counts = pictures.pixel_counts(label_map)
-    return [dict(label=label, name=classes[label], pixels=n) for label, n in counts.items()]
-
-
-def _features(predictor: Predictor, pixels: np.ndarray, layout: list[tiles.Tile]) -> Image.Image:
-    """Of a tiled image, the tile nearest to its middle: the backbone never sees the whole."""
-    middle = np.array(pixels.shape[1::-1] * 2) / 2
-    x1, y1, x2, y2 = min(layout, key=lambda tile: np.square(tile - middle).sum())
-    maps = predictor._model.feature_maps(pixels[y1:y2, x1:x2])
-    return pictures.feature_panels(maps, (y2 - y1, x2 - x1))
-
-
-def _save(picture: Image.Image, path: Path) -> None:
+def _save(content: Image.Image | dict | list, path: Path) -> None:
     with replacing(path) as partial:
-        picture.save(partial, compress_level=1)  # the default takes seconds on a large image
-
-
-def _dump(content: Any, path: Path) -> None:
-    with replacing(path) as partial:
-        partial.write_text(json.dumps(content))
+        if isinstance(content, Image.Image):
+            content.save(partial, compress_level=1)  # the default takes seconds on a large image
+        else:
+            partial.write_text(json.dumps(content))

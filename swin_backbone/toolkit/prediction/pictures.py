@@ -1,29 +1,28 @@
-"""Pictures that stay legible when crowded: outlines, and captions only where they hide nothing."""
+"""Pictures that stay legible when crowded: outlines, a legend, and captions where there is room."""
 
 from __future__ import annotations
 
 import colorsys
 import functools
-import logging
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 import cv2
 import numpy as np
 from matplotlib import colormaps, font_manager
 from matplotlib.ft2font import FT2Font
 from PIL import Image, ImageDraw, ImageFont
+from torch import Tensor
 
 from ... import log
-from .results import Prediction, patches_of
+from .results import Prediction
 
-MOST_CAPTIONS = 20  # with more objects than this, a legend takes the place of their captions
-LEGEND_ROWS = 12
+MOST_CAPTIONS = 20  # more objects than this get none
 Colour = tuple[int, ...]
 
 
 def draw(pixels: np.ndarray, found: Prediction) -> Image.Image:
-    """`pixels` is (H, W, 3) RGB in 8 bits. The picture has the same size."""
+    """The image with the prediction on it, at its own size. `pixels` is (H, W, 3) RGB in 8 bits."""
     canvas, legend = np.array(pixels, order='C'), {}
     sides = np.sqrt((found.boxes[:, 2:] - found.boxes[:, :2]).prod(1))
     line = max(1, round(max(found.shape) / 1000))
@@ -31,125 +30,107 @@ def draw(pixels: np.ndarray, found: Prediction) -> Image.Image:
         line = int(np.clip(np.median(sides) / 30, 1, line + 1))
     if found.label_map is not None:
         legend = _tint(canvas, found.label_map, len(found.classes), line)
-    if len(sides):
-        _outline(canvas, found, line)
-        labels, counts = np.unique(found.labels, return_counts=True)
-        legend = {labels[i]: str(counts[i]) for i in np.argsort(-counts, kind='stable')}
+    legend.update({label: str(count) for label, count in label_counts(found.labels).items()})
+    # A colour for each class. If there is one class, for each object, to part those that touch.
+    shades = [*map(colour, found.labels if len(found.classes) > 1 else range(len(sides)))]
+    for i in reversed(range(len(sides))):  # the surest on top
+        if found.masks is None:
+            x1, y1, x2, y2 = found.boxes[i].round().astype(int).tolist()
+            cv2.rectangle(canvas, (x1, y1), (x2 - 1, y2 - 1), shades[i], line)
+        elif (patch := found.masks.patches[i]).pixels.size:
+            _outline(canvas, patch.pixels, shades[i], line, (int(patch.left), int(patch.top)))
 
-    picture = Image.fromarray(canvas)
-    pen, size = ImageDraw.Draw(picture), max(10, round(min(found.shape) / 40))
-    if 0 < len(sides) <= MOST_CAPTIONS and np.median(sides) >= 4 * size:
-        _captions(pen, found, size)
-    elif len(found.classes) > 1 and min(found.shape) >= 10 * size:
-        top = 0
-        for label, amount in list(legend.items())[:LEGEND_ROWS]:
-            text, font = _written(found.classes, label, amount, size)
-            top = _tag(pen, (0, top), text, font, colour(label))
-    return picture
+    tags = _Tags(Image.fromarray(canvas), found.classes)
+    if len(found.classes) > 1 and min(found.shape) >= 10 * tags.size:
+        for label, amount in legend.items():
+            tags.add(label, f'({amount})', colour(label))
+    if 0 < len(sides) <= MOST_CAPTIONS and np.median(sides) >= 4 * tags.size:
+        for box, label, score, shade in zip(found.boxes, found.labels, found.scores, shades):
+            tags.add(label, f'{score:.2f}', shade, above=(int(box[0]), int(box[1])))
+    return tags.picture
 
 
 def colour(index: int) -> Colour:
-    """Steps of the golden angle keep neighbouring indices far apart in hue."""
-    return tuple(round(255 * c) for c in colorsys.hsv_to_rgb((0.5 - index * 0.382) % 1, 0.85, 1))
+    """RGB. Hues step by the golden angle. After eight they grow close, so the tone changes."""
+    tone = [(0.85, 1), (1, 0.6), (0.4, 1)][index // 8 % 3]
+    return tuple(round(255 * c) for c in colorsys.hsv_to_rgb((0.5 - index * 0.382) % 1, *tone))
 
 
-def _outline(canvas: np.ndarray, found: Prediction, line: int) -> None:
-    """A colour for each class. If there is one class, for each object, to part those that touch."""
-    for i in reversed(range(len(found.scores))):
-        shade = colour(found.labels[i] if len(found.classes) > 1 else i)
-        if found.masks is None:
-            x1, y1, x2, y2 = found.boxes[i].round().astype(int).tolist()
-            cv2.rectangle(canvas, (x1, y1), (x2 - 1, y2 - 1), shade, line)
-        elif (patch := patches_of(found.masks)[i]).pixels.size:
-            corner = (int(patch.left), int(patch.top))
-            cv2.drawContours(canvas, _contours(patch.pixels), -1, shade, line, offset=corner)
+def label_counts(labels: np.ndarray) -> dict[int, int]:
+    """How often each label occurs, in the order of the labels."""
+    return dict(zip(*(column.tolist() for column in np.unique(labels, return_counts=True))))
 
 
-def _tint(canvas: np.ndarray, label_map: np.ndarray, classes: int, line: int) -> dict[Any, str]:
-    """Tints and outlines each class. Of two classes, the first is background and left alone."""
-    counts = pixel_counts(label_map)
-    shown = [label for label in counts if (classes == 2) <= label < classes]
-    for label in shown:
-        region = label_map == label
-        tinted = (0.75 * np.arange(256)[:, None] + 0.25 * np.array(colour(label))).astype(np.uint8)
-        cv2.copyTo(cv2.LUT(canvas, tinted[None]), region.view(np.uint8), canvas)
-        cv2.drawContours(canvas, _contours(region), -1, colour(label), line)
-    shown.sort(key=lambda label: -counts[label])
-    return {label: f'{counts[label] / label_map.size:.1%}' for label in shown}
+def feature_panels(maps: Sequence[Tensor], width: int, height: int) -> Image.Image:
+    """The maps side by side, each at this size, as every token's distance from the mean one."""
+    panels = []
+    for (x,) in maps:  # a mean over the channels would be flat after a norm
+        contrast = (x - x.mean((1, 2), keepdim=True)).float().norm(dim=0).cpu().numpy()
+        contrast = (contrast - contrast.min()) / max(np.ptp(contrast), 1e-12)
+        heat = Image.fromarray(colormaps['jet'](contrast, bytes=True)[..., :3])
+        panels.append(np.asarray(heat.resize((width, height), Image.Resampling.NEAREST)))
+    return Image.fromarray(np.hstack(panels))
 
 
-def pixel_counts(label_map: np.ndarray) -> dict[int, int]:
-    bins = int(label_map.max()) + 1
-    counts = sum(np.bincount(row, minlength=bins) for row in label_map)  # it copies to int64
-    return {int(label): int(np.asarray(counts)[label]) for label in np.flatnonzero(counts)}
+def _tint(canvas: np.ndarray, label_map: np.ndarray, classes: int, line: int) -> dict[int, str]:
+    """Tint and outline each class, and return their shares. Of two, the first is background."""
+    shares = {}
+    for label, count in label_counts(label_map).items():
+        if (classes == 2) <= label < classes:
+            region, shares[label] = label_map == label, f'{count / label_map.size:.1%}'
+            tinted = 0.75 * np.arange(256)[None, :, None] + 0.25 * np.array(colour(label))
+            cv2.copyTo(cv2.LUT(canvas, tinted.astype(np.uint8)), region.view(np.uint8), canvas)
+            _outline(canvas, region, colour(label), line, (0, 0))
+    return shares
 
 
-def _contours(mask: np.ndarray) -> Any:
-    return cv2.findContours(mask.astype(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[0]
+def _outline(canvas: np.ndarray, mask: np.ndarray, shade: Colour, line: int, at: tuple) -> None:
+    contours, _ = cv2.findContours(mask.astype(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
+    cv2.drawContours(canvas, contours, -1, shade, line, offset=at)
 
 
-def _captions(pen: Any, found: Prediction, size: int) -> None:
-    """The surest objects first. A caption that would cover another is left out."""
-    taken: list[tuple[float, ...]] = []
-    for i, (box, label, score) in enumerate(zip(found.boxes, found.labels, found.scores)):
-        text, font = _written(found.classes, label, f'{score:.2f}', size)
-        width, height = _extent(text, font)
-        x, y = max(0, min(int(box[0]), found.shape[1] - width)), max(0, int(box[1]) - height)
-        if not any(
-            x < x2 and x1 < x + width and y < y2 and y1 < y + height for x1, y1, x2, y2 in taken
-        ):
-            _tag(pen, (x, y), text, font, colour(label if len(found.classes) > 1 else i))
-            taken.append((x, y, x + width, y + height))
+class _Tags:
+    """Writes class names on a picture, on their colours, and never one over another."""
+
+    def __init__(self, picture: Image.Image, classes: Sequence[str]) -> None:
+        self.picture, self.classes = picture, classes
+        self.size = max(10, round(min(picture.size) / 40))
+        self.taken: list[tuple[int, int, int, int]] = []
+
+    def add(self, label: int, amount: str, shade: Colour, above: tuple | None = None) -> None:
+        """Write a caption above a point, if there is room, or else the legend's next entry."""
+        name = ' '.join(self.classes[label].split())
+        text = f'{name if _font_for(name) else f"class {label}"} {amount}'
+        font = ImageFont.truetype(_font_for(name) or _font_for('class'), self.size)
+        width, height = round(font.getlength(text)) + 4, sum(font.getmetrics())
+        if above:
+            x, y = max(0, min(above[0], self.picture.width - width)), max(0, above[1] - height)
+        else:  # the legend runs along the top, and wraps as text does
+            _, y, x, _ = self.taken[-1] if self.taken else (0, 0, 0, 0)
+            if x and x + width > self.picture.width:
+                x, y = 0, max(tag[3] for tag in self.taken)
+        right, bottom = x + width, y + height
+        if not any(x < c and a < right and y < d and b < bottom for a, b, c, d in self.taken):
+            self.taken.append((x, y, right, bottom))
+            pen = ImageDraw.Draw(self.picture)
+            pen.rectangle((x, y, right - 1, bottom - 1), shade)
+            is_light = np.dot(shade, (0.3, 0.6, 0.1)) > 110
+            pen.text((x + 2, y), text, 'black' if is_light else 'white', font)
 
 
-def _extent(text: str, font: Any) -> tuple[int, int]:
-    return round(font.getlength(text)) + 4, sum(font.getmetrics())
-
-
-def _tag(pen: Any, corner: tuple[int, int], text: str, font: Any, shade: Colour) -> int:
-    """Black text on a colour. Returns the row below it."""
-    (x, y), (width, height) = corner, _extent(text, font)
-    pen.rectangle((x, y, x + width - 1, y + height - 1), tuple((c + 255) // 2 for c in shade))
-    pen.text((x + 2, y), text, 'black', font)
-    return y + height
-
-
-def _written(classes: Sequence[str], label: int, amount: str, size: int) -> tuple[str, Any]:
-    name = ' '.join(classes[label].split())
-    if (file := _font_for(name)) is None:
-        log.once(
-            logging.WARNING,
-            f'No font here can write the class {name}, so pictures call it "class {label}". '
-            'Install one, such as Noto Sans CJK. The JSON has the name',
-        )
-        return _written({label: f'class {label}'}, label, amount, size)  # type: ignore[arg-type]
-    return f'{name} {amount}', ImageFont.truetype(file, size)
+def _fonts() -> Iterator[str]:
+    yield font_manager.findfont('DejaVu Sans')  # matplotlib's own
+    yield from sorted(font_manager.findSystemFonts())
 
 
 @functools.lru_cache(maxsize=1024)
-def _font_for(name: str) -> str | None:
-    """matplotlib's own font, or else any of the system's that has every letter."""
-
-    def writes(file: str) -> bool:
-        try:
+def _font_for(name: str) -> str:
+    """The file of the first font that has every letter of the name. '' if none has."""
+    for file in _fonts():
+        with suppress(OSError, RuntimeError):  # not a font that FreeType reads
             font = FT2Font(file)
-        except (OSError, RuntimeError):
-            return False
-        return font.scalable and all(font.get_char_index(ord(c)) for c in name + '0123456789.%')
-
-    own = str(font_manager.findfont('DejaVu Sans'))
-    return (
-        own if writes(own) else next(filter(writes, sorted(font_manager.findSystemFonts())), None)
-    )
-
-
-def feature_panels(maps: Sequence[Any], shape: tuple[int, int]) -> Image.Image:
-    """Each token's distance from its map's mean. A mean over channels is flat after a norm."""
-    panels = []
-    for x in maps:
-        x = x[0].float()
-        contrast = (x - x.mean((1, 2), keepdim=True)).norm(dim=0).cpu().numpy()
-        contrast = (contrast - contrast.min()) / max(np.ptp(contrast), 1e-12)
-        heat = Image.fromarray(colormaps['jet'](contrast, bytes=True)[..., :3])
-        panels.append(np.asarray(heat.resize(shape[::-1], Image.Resampling.NEAREST)))
-    return Image.fromarray(np.hstack(panels))
+            if font.scalable and all(font.get_char_index(ord(c)) for c in name + '0123456789.%()'):
+                return str(file)
+    message = f'No font here can write the class {name}, so pictures give its number'
+    log.warning(f'{message}. Install one, such as Noto Sans CJK. The JSON has the name')
+    return ''

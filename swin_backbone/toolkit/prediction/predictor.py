@@ -6,8 +6,7 @@ import itertools
 import logging
 import os
 from collections.abc import Iterable, Iterator
-from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -15,14 +14,15 @@ from PIL import Image
 
 from ... import log
 from ...errors import UsageError
-from ..config.reader import picture
+from ..devices import choose_device
 from ..runs.opening import open_trained
 from . import pictures, tiles
-from .model import TrainedModel
+from .model import Picture, TrainedModel
 from .results import Prediction, from_sample
 from .sizes import Tiling
 
 GPU_BATCH = 4
+Item = TypeVar('Item')
 
 
 class Predictor:
@@ -57,48 +57,36 @@ class Predictor:
             raise UsageError(f'score_thr must be from 0 to 1, got {score_thr:g}')
         if batch_size is not None and batch_size < 1:
             raise UsageError(f'batch_size must be at least 1, got {batch_size}')
-        device = _usable(device)
-        cfg, self._checkpoint = open_trained(run, checkpoint, cfg_options)
-        self._model = TrainedModel(cfg, self._checkpoint, device)
-        self._tiling = Tiling(self._model, tile)
+        device = choose_device(device)
+        self.model = TrainedModel(*open_trained(run, checkpoint, cfg_options), device)
+        self.classes, self.tiling = self.model.classes, Tiling(self.model, tile)
         self._threshold = score_thr
         self._batch_size = batch_size or (1 if device.type == 'cpu' else GPU_BATCH)
 
-        module = self._model.module
+        module = self.model.module
         limits = getattr(getattr(module, 'roi_head', module), 'test_cfg', None) or {}
         self._most_objects = limits.get('max_per_img')
         if hasattr(module, 'roi_head') and 'score_thr' in limits:  # spares the mask head the rest
             limits['score_thr'] = max(limits['score_thr'], score_thr)
 
-    @property
-    def classes(self) -> tuple[str, ...]:
-        return self._model.classes
-
-    def __call__(self, images: Any) -> Any:
+    def __call__(self, images: Picture | Iterable[Picture]) -> Any:
         """A `Prediction` for one image. A list of them for several, or for (N, H, W, bands)."""
-        is_batch = images.ndim == 4 if hasattr(images, 'ndim') else isinstance(images, Iterable)
-        if isinstance(images, (str, bytes, Path)) or not is_batch:
-            return self([images])[0]
-        return list(self._predict(map(self._model.read, images)))
+        is_one = isinstance(images, (str, bytes)) or getattr(images, 'ndim', 4) != 4
+        if is_one or not isinstance(images, Iterable):
+            return self([images])[0]  # type: ignore[list-item]
+        return list(self.predict_pixels(map(self.model.read, images)))
 
-    def draw(self, image: Any, prediction: Prediction) -> Image.Image:
+    def draw(self, image: Picture, prediction: Prediction) -> Image.Image:
         """The image with the prediction's outlines on it."""
-        pixels = self._model.read(image)
+        pixels = self.model.read(image)
         if pixels.shape[:2] != prediction.shape:
-            raise UsageError(
-                f'the prediction is for an image of shape {prediction.shape}, '
-                f'not {pixels.shape[:2]}'
-            )
-        return self._draw(pixels, prediction)
+            raise UsageError(f'the prediction has shape {prediction.shape}, not {pixels.shape[:2]}')
+        return pictures.draw(self.model.picture(pixels), prediction)
 
-    def _draw(self, pixels: np.ndarray, prediction: Prediction) -> Image.Image:
-        shown = picture(pixels)
-        is_bgr = self._model.reads_bgr or pixels.shape[2] != 3
-        return pictures.draw(shown[..., ::-1] if is_bgr else shown, prediction)
-
-    def _predict(self, images: Iterable[np.ndarray]) -> Iterator[Prediction]:
+    def predict_pixels(self, images: Iterable[np.ndarray]) -> Iterator[Prediction]:
+        """A prediction for each array that `model.read` gave, tiled where it is large."""
         for chunk in _chunks(images, self._batch_size):
-            layouts = [tiles.layout(x.shape[:2], self._tiling(x.shape[:2])) for x in chunk]
+            layouts = [self.tiling(pixels.shape[:2]) for pixels in chunk]
             parts = self._predict_whole(
                 pixels[y1:y2, x1:x2]
                 for pixels, layout in zip(chunk, layouts)
@@ -111,7 +99,7 @@ class Predictor:
         # Only equal sizes share a batch: padding would make a result depend on its neighbours.
         for shape, alike in itertools.groupby(pieces, lambda pixels: pixels.shape[:2]):
             for batch in _chunks(alike, self._batch_size):
-                for sample in self._model.samples(batch):
+                for sample in self.model.samples(batch):
                     found = from_sample(sample, self.classes, shape, self._threshold)
                     if self._threshold and len(found.scores) == self._most_objects:
                         log.once(
@@ -122,16 +110,7 @@ class Predictor:
                     yield found
 
 
-def _usable(name: str | torch.device | None) -> torch.device:
-    try:
-        device = torch.device(name or ('cuda' if torch.cuda.is_available() else 'cpu'))
-        return torch.empty(1, device=device).device
-    except (RuntimeError, AssertionError, ImportError) as error:
-        cause = str(error).splitlines()[0]
-        raise UsageError(f'the device {name} cannot be used: {cause}') from error
-
-
-def _chunks(items: Iterable[Any], size: int) -> Iterator[list[Any]]:
+def _chunks(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
     remaining = iter(items)
     while chunk := list(itertools.islice(remaining, size)):
         yield chunk

@@ -6,7 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import cv2
 import numpy as np
+from mmengine.structures import BaseDataElement
+from numpy.typing import DTypeLike
 
 
 class Patch(NamedTuple):
@@ -18,11 +21,8 @@ class Patch(NamedTuple):
 
     @classmethod
     def of(cls, mask: np.ndarray) -> Patch:
-        rows, columns = np.flatnonzero(mask.any(1)), np.flatnonzero(mask.any(0))
-        if not len(rows):
-            return cls(0, 0, np.zeros((0, 0), bool))
-        pixels = mask[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
-        return cls(int(columns[0]), int(rows[0]), pixels.astype(bool))
+        x, y, width, height = cv2.boundingRect(mask.astype(np.uint8))
+        return cls(x, y, mask[y : y + height, x : x + width].astype(bool))
 
     def moved(self, right: int, down: int) -> Patch:
         return Patch(self.left + right, self.top + down, self.pixels)
@@ -42,19 +42,19 @@ class Masks(Sequence):
     """`masks[i]` is (H, W) bool, made on demand: a thousand masks of 24 megapixels are 24 GB."""
 
     def __init__(self, patches: Sequence[Patch], shape: tuple[int, int]) -> None:
-        self._patches, self._shape = list(patches), shape
+        self.patches, self._shape = list(patches), shape
 
     def __len__(self) -> int:
-        return len(self._patches)
+        return len(self.patches)
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, (int, np.integer)):
-            return self._patches[index].paste(np.zeros(self._shape, bool))
-        return Masks([self._patches[i] for i in np.arange(len(self))[index]], self._shape)
+            return self.patches[index].paste(np.zeros(self._shape, bool))
+        return Masks([self.patches[i] for i in np.arange(len(self))[index]], self._shape)
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         masks = np.zeros((len(self), *self._shape), bool)
-        for patch, mask in zip(self._patches, masks):
+        for patch, mask in zip(self.patches, masks):
             patch.paste(mask)
         return masks.astype(dtype or bool, copy=False)
 
@@ -62,13 +62,9 @@ class Masks(Sequence):
         return f'<{len(self)} masks of shape {self._shape}>'
 
 
-def patches_of(masks: Masks) -> list[Patch]:
-    return masks._patches
-
-
 @dataclass(eq=False)
 class Prediction:
-    """Objects are in order of falling score. Everything is in the pixels of the image given.
+    """What a model found in one image, in that image's pixels. The surest object comes first.
 
     Args:
         classes: The model's class names, which labels index.
@@ -93,17 +89,16 @@ class Prediction:
 
 
 def from_sample(
-    sample: Any, classes: tuple[str, ...], shape: tuple[int, int], threshold: float
+    sample: BaseDataElement, classes: tuple[str, ...], shape: tuple[int, int], threshold: float
 ) -> Prediction:
-    """From mmdet's or mmseg's data sample."""
+    """The prediction in mmdet's or mmseg's data sample, with the objects above `threshold`."""
     found = Prediction(classes, shape)
-    label_type = np.min_scalar_type(len(classes) - 1)
     if 'pred_panoptic_seg' in sample:  # instance * 1000 + class; one past the classes is no class
         ids = sample.pred_panoptic_seg.sem_seg[0].cpu().numpy()
         found.label_map = (ids % 1000).astype(np.uint16)
     elif 'pred_sem_seg' in sample:
         (labels,) = sample.pred_sem_seg.values()
-        found.label_map = labels[0].cpu().numpy().astype(label_type)
+        found.label_map = labels[0].cpu().numpy().astype(np.min_scalar_type(len(classes) - 1))
     if 'pred_instances' not in sample:
         return found
 
@@ -122,7 +117,7 @@ def from_sample(
     return found
 
 
-def encode(patch: Patch, shape: tuple[int, int]) -> dict[str, Any]:
+def encode(patch: Patch, shape: tuple[int, int]) -> dict:
     """COCO's RLE of the whole image's mask, in time that follows the patch alone."""
     from pycocotools.mask import frPyObjects
 

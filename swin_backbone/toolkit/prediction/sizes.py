@@ -9,13 +9,13 @@ from __future__ import annotations
 
 import functools
 import logging
-from typing import Any
+from numbers import Integral
 
 import numpy as np
 
 from ... import log
 from ...errors import UsageError
-from .datasets import image_paths
+from . import tiles
 from .model import TrainedModel
 
 Size = tuple[int, int]  # width, height
@@ -27,16 +27,26 @@ SAMPLED_IMAGES = 16
 
 
 class Tiling:
-    def __init__(self, model: TrainedModel, tile: Any) -> None:
+    """Lays out the tiles of an image. `tile` is as in `Predictor`."""
+
+    def __init__(self, model: TrainedModel, tile: int | Size | None) -> None:
         self.model, self.is_automatic = model, tile is None
-        self.size = None if tile is None else _checked(tile)
+        sides = tuple(tile) if isinstance(tile, (tuple, list)) else (tile or 0, tile or 0)
+        is_size = all(isinstance(side, Integral) and side >= SMALLEST_TILE for side in sides)
+        if sides != (0, 0) and not (is_size and len(sides) == 2):
+            raise UsageError(
+                f'a tile is a side, or a width and a height, of at least {SMALLEST_TILE} px, '
+                f'or 0 for no tiles; got {tile}'
+            )
+        self.size = (sides[0], sides[1]) if is_size else None
         scales = [step['scale'] for step in model.steps if step.get('scale')]
         self.resized_to = int(np.max(scales[0])) if scales else None  # the longer side
 
-    def __call__(self, shape: tuple[int, int]) -> Size | None:
-        """The tiles' size for an image of this (height, width), or None to take it whole."""
-        if not self.is_automatic:
-            return self.size
+    def __call__(self, shape: tuple[int, int]) -> list[tiles.Tile]:
+        """The tiles of an image of this (height, width). There is one if it is taken whole."""
+        return tiles.layout(shape, self._automatic_size(shape) if self.is_automatic else self.size)
+
+    def _automatic_size(self, shape: tuple[int, int]) -> Size | None:
         side = max(shape)
         is_recorded = 'image_sizes' in self.model.cfg
         if not is_recorded and side <= (self.resized_to or UNKNOWN_TILE[0]):
@@ -64,7 +74,7 @@ class Tiling:
         if recorded := self.model.cfg.get('image_sizes'):
             return tuple(recorded['median']), max(recorded['largest'])
         # For a config that records no sizes. The validation set stands in, being quicker to open.
-        paths = image_paths(self.model.cfg, 'val', SAMPLED_IMAGES)
+        paths = self.model.image_paths('val', SAMPLED_IMAGES)
         try:
             sizes = np.array([self.model.reader.load(path).shape[1::-1] for path in paths])
         except UsageError:  # no fault of the image that is being predicted
@@ -73,17 +83,3 @@ class Tiling:
             return None
         width, height = sizes[np.argsort(sizes.prod(1))[len(sizes) // 2]].tolist()
         return (width, height), int(sizes.max())
-
-
-def _checked(tile: Any) -> Size | None:
-    sides = tuple(tile) if isinstance(tile, (tuple, list)) else (tile, tile)
-    if sides == (0, 0):
-        return None
-    if len(sides) != 2 or not all(
-        isinstance(side, (int, np.integer)) and side >= SMALLEST_TILE for side in sides
-    ):
-        raise UsageError(
-            f'a tile is a side, or a width and a height, of at least {SMALLEST_TILE} px, '
-            f'or 0 for no tiles; got {tile}'
-        )
-    return int(sides[0]), int(sides[1])

@@ -8,11 +8,13 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 import numpy as np
+import torch
+from torchvision.ops import box_area, box_iou
 
-from .results import Masks, Patch, Prediction, patches_of
+from .results import Masks, Patch, Prediction
 
 Tile = tuple[int, int, int, int]  # x1, y1, x2, y2
 Member = tuple[int, int]  # a tile's index, and an object's index within that tile
@@ -23,13 +25,10 @@ MARGIN = 0.01  # of a tile's side: a box this near to an edge may be cut by it
 
 
 def layout(shape: tuple[int, int], size: tuple[int, int] | None) -> list[Tile]:
-    """Tiles of `size` (width, height), spread evenly and row by row."""
+    """Tiles of `size` (width, height), spread evenly and row by row. None makes one tile."""
     width, height = size or shape[::-1]
-    return [
-        (x1, y1, x2, y2)
-        for y1, y2 in _spans(shape[0], height)
-        for x1, x2 in _spans(shape[1], width)
-    ]
+    spans = itertools.product(_spans(shape[0], height), _spans(shape[1], width))
+    return [(x1, y1, x2, y2) for (y1, y2), (x1, x2) in spans]
 
 
 def _spans(length: int, side: int) -> list[tuple[int, int]]:
@@ -39,40 +38,33 @@ def _spans(length: int, side: int) -> list[tuple[int, int]]:
 
 
 def merge(parts: Iterable[Prediction], tiles: list[Tile], shape: tuple[int, int]) -> Prediction:
-    """`parts` come one for each tile, in the tile's own pixels."""
+    """Join the predictions of the tiles, each in its own pixels, into one for the image."""
     if len(tiles) == 1:
         return next(iter(parts))
-    rows = _nearest_parts(sorted({(y1, y2) for _, y1, _, y2 in tiles}))
-    columns = _nearest_parts(sorted({(x1, x2) for x1, _, x2, _ in tiles}))
-    label_map, kept = None, []
-    for (x1, y1, _, _), part in zip(tiles, parts):
+    label_map, kept, corners = None, [], np.array(tiles)
+    for (x1, y1, x2, y2), part in zip(tiles, parts):
         if part.label_map is not None:
-            if label_map is None:
-                label_map = np.zeros(shape, part.label_map.dtype)
-            (top, bottom), (left, right) = rows[y1], columns[x1]
-            middle = part.label_map[top - y1 : bottom - y1, left - x1 : right - x1]
-            label_map[top:bottom, left:right], part.label_map = middle, None
+            label_map = np.zeros(shape, part.label_map.dtype) if label_map is None else label_map
+            # A tile takes over from the one before it halfway through what they share.
+            left = (x1 + corners[corners[:, 0] < x1, 2].max(initial=0)) // 2
+            top = (y1 + corners[corners[:, 1] < y1, 3].max(initial=0)) // 2
+            label_map[top:y2, left:x2] = part.label_map[top - y1 :, left - x1 :]
+            part.label_map = None
         part.boxes = part.boxes + np.array([x1, y1, x1, y1], np.float32)
         kept.append(part)
-    merged = _merge_objects(kept, np.array(tiles), shape)
+    merged = _merge_objects(kept, corners, shape)
     merged.label_map = label_map
     return merged
 
 
-def _nearest_parts(spans: list[tuple[int, int]]) -> dict[int, tuple[int, int]]:
-    """A span's start -> the part of it that is nearer to its middle than to a neighbour's."""
-    borders = [(before[1] + after[0]) // 2 for before, after in zip(spans, spans[1:])]
-    borders = [0, *borders, spans[-1][1]]
-    return {span[0]: part for span, part in zip(spans, zip(borders, borders[1:]))}
-
-
 def _merge_objects(
-    parts: Sequence[Prediction], tiles: np.ndarray, shape: tuple[int, int]
+    parts: list[Prediction], tiles: np.ndarray, shape: tuple[int, int]
 ) -> Prediction:
+    """Each object once: its surest whole view, or else the union of its pieces."""
     # Where each tile sees an object whole: all of it, but a margin along edges inside the image.
     inward = np.tile(np.maximum(MARGIN * (tiles[0, 2:] - tiles[0, :2]), 2), 2) * [1, 1, -1, -1]
     interiors = np.where(tiles == [0, 0, *shape[::-1]], tiles - inward, tiles + inward)
-    neighbours = [np.flatnonzero(_area(_clip(tiles, tile))) for tile in tiles]
+    neighbours = [np.flatnonzero(box_area(torch.tensor(_clip(tiles, tile)))) for tile in tiles]
 
     objects = []
     for group in _groups(parts, tiles, neighbours):
@@ -93,24 +85,20 @@ def _merge_objects(
     if objects:
         merged.scores, merged.labels, merged.boxes = map(np.array, [*zip(*objects)][:3])
     if parts[0].masks is not None:
-        patches = [patches_of(part.masks) for part in parts if part.masks is not None]
+        patches = [part.masks.patches for part in parts if part.masks is not None]
         pieces = ([patches[t][i].moved(*tiles[t, :2]) for t, i in found[3]] for found in objects)
         merged.masks = Masks([*map(_union, pieces)], shape)
     return merged
 
 
-def _groups(
-    parts: Sequence[Prediction], tiles: np.ndarray, neighbours: list[np.ndarray]
-) -> Iterator[list[Member]]:
+def _groups(parts: list[Prediction], tiles: np.ndarray, neighbours: list) -> Iterator[list[Member]]:
     """The sightings of each object, at most one from a tile. The best matches are made first."""
     matches = []
     for a, b in ((a, int(b)) for a, near in enumerate(neighbours) for b in near if a < b):
         shared = _clip(tiles[a], tiles[b])
-        overlaps = iou(_clip(parts[a].boxes, shared), _clip(parts[b].boxes, shared))
-        overlaps *= parts[a].labels[:, None] == parts[b].labels
-        matches += [
-            (-overlaps[i, j], (a, i), (b, j)) for i, j in np.argwhere(overlaps > SAME_OBJECT)
-        ]
+        overlaps = box_iou(*(torch.tensor(_clip(parts[t].boxes, shared)) for t in (a, b))).numpy()
+        is_same = (overlaps > SAME_OBJECT) & (parts[a].labels[:, None] == parts[b].labels)
+        matches += [(-overlaps[i, j], (a, i), (b, j)) for i, j in np.argwhere(is_same)]
     group_of = {(t, i): [(t, i)] for t, part in enumerate(parts) for i in range(len(part.scores))}
     for _, one, other in sorted(matches):
         ours, theirs = group_of[one], group_of[other]
@@ -132,18 +120,8 @@ def _union(patches: list[Patch]) -> Patch:
     return Patch(left, top, pixels)
 
 
-def iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """(N, 4) and (M, 4) -> (N, M)."""
-    common = _area(_clip(a[:, None], b))
-    return common / np.maximum(_area(a)[:, None] + _area(b) - common, 1e-9)
-
-
 def _clip(boxes: np.ndarray, to: np.ndarray) -> np.ndarray:
     return np.clip(boxes, to[..., [0, 1, 0, 1]], to[..., [2, 3, 2, 3]])
-
-
-def _area(boxes: np.ndarray) -> np.ndarray:
-    return (boxes[..., 2:] - boxes[..., :2]).prod(-1)
 
 
 def _is_within(boxes: np.ndarray, outer: np.ndarray) -> np.ndarray:

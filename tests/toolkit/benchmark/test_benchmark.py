@@ -9,10 +9,10 @@ import torch.utils.flop_counter
 from PIL import Image
 
 from swin_backbone.backends.native import kernels
-from swin_backbone.toolkit.benchmark import contenders, counts, limit, parity, report
-from swin_backbone.toolkit.benchmark.contenders import DEMO, MODELS, Spec
+from swin_backbone.toolkit.benchmark import contenders, counts, limit, report, speed_check
+from swin_backbone.toolkit.benchmark.contenders import DEMO, MODELS
 from swin_backbone.toolkit.benchmark.measure import Result
-from swin_backbone.toolkit.benchmark.workloads import Case
+from swin_backbone.toolkit.benchmark.workloads import Architecture, Case
 
 from ...helpers import command, messages, refusal
 
@@ -35,7 +35,7 @@ def benchmark(tmp_path, capsys):
 @pytest.mark.slow
 def test_every_peer_runs(mode, benchmark):
     output, results = benchmark('--mode', mode, '--no-peaks')
-    trained = [*contenders.PEERS, 'ours', 'mmdet, with_cp', 'ours, with_cp', 'the limit']
+    trained = [*contenders.LIBRARIES, 'ours', 'mmdet, with_cp', 'ours, with_cp', 'the limit']
     assert results.keys() == {*trained, 'openvino', 'onnxruntime'}
     assert all(len(results[name]['seconds']['forward + backward']) == 2 for name in trained)
     assert output.count('Skipped') == (0 if mode == 'fixed' else 2)  # runtimes take one size
@@ -61,7 +61,7 @@ def test_skipped_peers_are_named(benchmark, monkeypatch):
 def test_each_library_is_compared_with_itself_accelerated(benchmark):
     _, results = benchmark('--mode', 'accelerate', '--no-peaks')
     saved = {name: result['mebibytes']['saved for backward'] for name, result in results.items()}
-    assert all(saved[host] > 2 * saved[f'{host}, accelerated'] for host in contenders.PEERS)
+    assert all(saved[host] > 2 * saved[f'{host}, accelerated'] for host in contenders.LIBRARIES)
 
 
 @pytest.mark.slow
@@ -85,11 +85,11 @@ def test_an_option_that_a_mode_cannot_follow_is_refused():
 
 
 def test_the_limit_counts_what_torchs_flop_counter_does():
-    spec = Spec(DEMO, 1, 2, (64, 128), False)  # no padding, which the limit leaves out
+    swin = Architecture(**DEMO, window_size=2)  # no padding, which the limit leaves out
     with torch.utils.flop_counter.FlopCounterMode(display=False) as counter:
-        contenders.mmdet(spec)(torch.ones(2, 3, 64, 128))
+        contenders.build('mmdet', Case(2, 64, 128, CPU, swin=swin))(torch.ones(2, 3, 64, 128))
     flops = {op.__name__: n for op, n in counter.get_flop_counts()['Global'].items()}
-    assert 2 * limit.multiply_adds(spec, 2, 64, 128) == sum(flops.values()) - flops['bmm']
+    assert 2 * limit.multiply_adds(swin, 2, 64, 128) == sum(flops.values()) - flops['bmm']
 
 
 def test_the_counter_counts_launches_bytes_and_copies():
@@ -117,7 +117,9 @@ def test_what_a_gpu_step_launches_and_moves(dtype, benchmark):
 def refusal_of_triton():
     with pytest.MonkeyPatch.context() as patch, pytest.raises(RuntimeError) as caught:
         patch.delenv('TRITON_INTERPRET', raising=False)
-        contenders.ours(Spec(DEMO, 1, 7, (8, 8), False), backend='triton')(torch.ones(1, 3, 8, 8))
+        contenders.build('ours, triton', Case(1, 8, 8, CPU, swin=Architecture(**DEMO)))(
+            torch.ones(1, 3, 8, 8)
+        )
     return str(caught.value)
 
 
@@ -131,12 +133,12 @@ def test_doctor_prints_parity_and_speed(capsys, monkeypatch):
 @pytest.mark.parametrize('dtype', [torch.float32, torch.bfloat16])
 def test_the_parity_check_notices_a_wrong_gradient(dtype, monkeypatch):
     backward = kernels.OutputNormKernel.backward
-    arguments = Case(2, 40, 60, CPU, dtype, False), Spec(DEMO, 1, 7, (40, 60), False)
-    assert [found.is_small for found in parity.differences(*arguments)] == [True, True]
+    case = Case(2, 40, 60, CPU, dtype, swin=Architecture(**DEMO))
+    assert [agrees for agrees, _ in speed_check.parity(case)] == [True, True]
     monkeypatch.setattr(
         kernels.OutputNormKernel, 'backward', lambda self, grad, *rest: backward(self, -grad, *rest)
     )
-    assert [found.is_small for found in parity.differences(*arguments)] == [True, False]
+    assert [agrees for agrees, _ in speed_check.parity(case)] == [True, False]
 
 
 def test_multiscale_changes_the_size():

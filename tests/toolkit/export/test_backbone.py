@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from swin_backbone.toolkit.export import backbone
-from swin_backbone.toolkit.export.runtime import open_session
+from swin_backbone.toolkit.runtimes import in_onnxruntime
 
 from ...helpers import ROOT, SMALL, assert_maps_close, command, refusal, small
 
@@ -17,9 +17,9 @@ def assert_file_follows(path, model):
     onnx = pytest.importorskip('onnx')
     graph = onnx.load(path)
     assert {node.domain for node in graph.graph.node} == {''} and not graph.functions
-    session = open_session(path)
+    runtime = in_onnxruntime(path)
     for image in map(torch.randn, SHAPES):
-        maps = session.run(None, {session.get_inputs()[0].name: image.numpy()})
+        maps = runtime(image.numpy()).values()
         assert_maps_close([torch.from_numpy(x) for x in maps], model(image))
 
 
@@ -50,14 +50,12 @@ def test_the_command_writes_one_file(options, tmp_path):
     command('export', *arguments)
     assert [path.name for path in (tmp_path / 'out').iterdir()] == ['a.onnx']
     assert_file_follows(arguments[2], model)
+    assert [*in_onnxruntime(arguments[2])(torch.ones(1, 3, 8, 8).numpy())] == ['stage0', 'stage1']
 
 
 def test_a_graph_that_fails_its_check_is_not_written(tmp_path, monkeypatch):
-    def write_another_model(_, example, names, path):
-        other = small(**TWO_STAGES, qk_scale=0.01).eval()
-        trace(other, path)
-
-    monkeypatch.setattr(backbone, '_write', write_another_model)
+    other = small(**TWO_STAGES, qk_scale=0.01).eval()
+    monkeypatch.setattr(backbone, '_write', lambda _, example, path: trace(other, path))
     assert 'differs from PyTorch' in refusal('export', *files(tmp_path, TWO_STAGES)[1])
     assert not [*(tmp_path / 'out').iterdir()]
 

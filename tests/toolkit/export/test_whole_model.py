@@ -13,20 +13,18 @@ import torch
 from mmengine.config import Config
 from PIL import Image
 
-from swin_backbone.toolkit import openvino_runtime
-from swin_backbone.toolkit.export import deploy, detector
+from swin_backbone.toolkit.export import detector, whole_model
 from swin_backbone.toolkit.export.check import Check
 from swin_backbone.toolkit.export.preparation import Preparation
-from swin_backbone.toolkit.export.runtime import in_onnxruntime, in_openvino, open_session
 from swin_backbone.toolkit.prediction import Predictor
 from swin_backbone.toolkit.prediction.model import TrainedModel
-from swin_backbone.toolkit.prediction.tiles import iou
 from swin_backbone.toolkit.runs.opening import open_trained
+from swin_backbone.toolkit.runtimes import in_onnxruntime, in_openvino
 
 from ...docs.pages import blocks, commands
 from ...helpers import ROOT, command, python, randomise, refusal
 from ...openmmlab.models import build, narrow
-from ..prediction.scenes import CLASSES, scene, snapshot, with_one_logit, worst_recall
+from ..prediction.scenes import CLASSES, iou, scene, snapshot, with_one_logit, worst_recall
 
 IMAGES = [scene(100)[0], scene(1, (101, 37))[0], scene(2, (45, 90))[0]]
 IMAGES += [np.full((20, 30, 3), 30, np.uint8), np.zeros((1, 1, 3), np.uint8)]  # no objects
@@ -200,7 +198,7 @@ def test_a_second_runtime_that_differs_is_named(runs, tmp_path, monkeypatch, cap
     def upside_down(content):
         return lambda image: dict(label_map=in_onnxruntime(content)(image)['label_map'][::-1])
 
-    monkeypatch.setattr(deploy, 'in_openvino', upside_down)
+    monkeypatch.setattr(whole_model, 'in_openvino', upside_down)
     command('export', runs.segmenter, tmp_path / 'a.onnx', '--whole-model')
     assert 'OpenVINO agrees on only' in capsys.readouterr().out and (tmp_path / 'a.onnx').exists()
 
@@ -264,19 +262,16 @@ def test_the_manuals_commands(runs, tmp_path, monkeypatch):
     for arguments in commands('export.md', 'sh'):
         if 'work_dirs/cells' in arguments:
             command(*arguments)
-    inputs = {file.name: open_session(file).get_inputs()[0] for file in tmp_path.glob('*.onnx')}
-    ranks = {name: len(image.shape) for name, image in inputs.items()}
+    inputs = {file.name: onnx.load(file).graph.input[0] for file in tmp_path.glob('*.onnx')}
+    ranks = {name: len(image.type.tensor_type.shape.dim) for name, image in inputs.items()}
     assert ranks == {'cells.onnx': 3, 'cells-int8.onnx': 3, 'backbone.onnx': 4}
 
 
 def test_the_manuals_programs_run_without_us(runs, tmp_path):
     shutil.copy(exported(runs, 'detector'), tmp_path / 'cells.onnx')
     Image.fromarray(IMAGES[0]).save(tmp_path / 'a.jpg', quality=95)
-    start = f"""
-import runpy, sys
-sys.modules.update(dict.fromkeys(['swin_backbone', 'torch', 'mmengine']))
-runpy.run_path({openvino_runtime.__file__!r})['openvino_core']()  # without its reports
-"""
+    absent = ['swin_backbone', 'torch', 'mmengine', 'openvino.tools.ovc']  # the last sends reports
+    start = f'import sys; sys.modules.update(dict.fromkeys({absent}))\n'
     report = "print(sorted(classes[i] for i in found['labels'][found['scores'] > 0.3]))\n"
     program = start + ''.join(block + report for block in blocks('export.md')[:2])
     lines = python('-c', program, cwd=tmp_path, env=dict(ORT_DISABLE_TELEMETRY=1)).splitlines()

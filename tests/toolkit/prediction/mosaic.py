@@ -11,7 +11,8 @@ from PIL import Image
 from scipy.optimize import linear_sum_assignment
 
 from swin_backbone.toolkit.prediction import Predictor
-from swin_backbone.toolkit.prediction.tiles import iou
+
+from .scenes import iou
 
 
 def main(run, bccd, out):

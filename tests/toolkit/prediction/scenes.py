@@ -6,7 +6,9 @@ import json
 import cv2
 import numpy as np
 import pytest
+import torch
 from PIL import Image
+from torchvision.ops import box_iou
 
 from swin_backbone import checkpoint
 from swin_backbone.toolkit.runs.opening import open_trained
@@ -49,6 +51,10 @@ def boxes_of(numbers):
     """(N, 4): x1, y1, x2, y2."""
     sides = [cv2.boundingRect((numbers == i + 1).view(np.uint8)) for i in range(numbers.max())]
     return np.array([(x, y, x + w, y + h) for x, y, w, h in sides], np.float32)
+
+
+def iou(a, b):
+    return box_iou(torch.tensor(a), torch.tensor(b)).numpy()
 
 
 def label_map(numbers, labels):

@@ -129,11 +129,45 @@ def test_damaged_images_are_listed_and_the_rest_is_done(runs, tmp_path, work):
     assert {result['image_id'] for result in read(work / 'results.coco.json')} == {1, 4}
 
 
+@pytest.mark.parametrize('given', [['.'], ['a', 'b'], ['a/0.png', 'b/0.png']], ids=str)
+def test_the_results_mirror_a_tree_of_images(given, runs, tmp_path, work):
+    frames, sources = tmp_path / 'frames', dict(a='100.png', b='101.png')
+    for folder, source in sources.items():
+        (frames / folder).mkdir(parents=True)
+        shutil.copy(runs.images / source, frames / folder / '0.png')
+    arguments = ('infer', runs.detector, *(frames / path for path in given), '--out-dir')
+    command(*arguments, work, '--coco')
+    for folder in sources:
+        assert read(work / folder / '0.json')['image'] == str(frames / folder / '0.png')
+    names = {result['file_name'] for result in read(work / 'results.coco.json')}
+    assert names == {'a/0.png', 'b/0.png'} and all((work / name).is_file() for name in names)
+    assert 'overwritten' in refusal(*arguments, frames)
+
+    labels = dict(read(runs.data / 'val.json'), images=[dict(id=7, file_name='0.png')])
+    (file := tmp_path / 'one.json').write_text(json.dumps(labels))
+    assert 'must list the image' in refusal(*arguments, work, '--coco-ids', file)  # not one id
+
+
+def test_a_video_is_called_a_video(runs, tmp_path, work):
+    (clip := tmp_path / 'clip.MP4').write_bytes(b'\0\0\0\x18ftypmp42\0\0\0\0mp42isom')
+    message = refusal('infer', runs.segmenter, clip, '--out-dir', work)
+    assert 'clip.MP4 is a video' in message and 'frames' in message and 'damaged' not in message
+
+
+def test_a_result_that_cannot_be_written_is_listed_and_the_rest_is_done(runs, work):
+    (work / '101.png').mkdir(parents=True)
+    message = refusal('infer', runs.detector, runs.images, '--out-dir', work, '--coco')
+    assert '1 of 4' in message and f'{runs.images / "101.png"} cannot be written' in message
+    assert {path.stem for path in work.glob('1*.json')} == {'100', '102', '103'}
+    assert {result['image_id'] for result in read(work / 'results.coco.json')} == {1, 3, 4}
+
+
 def test_nothing_is_overwritten(runs, work):
     run, images = runs.detector, runs.images
     before = snapshot(runs.root)
     assert 'overwritten' in refusal('infer', run, images, '--out-dir', images)
-    assert 'collide' in refusal('infer', run, images, runs.data / 'labels/val', '--out-dir', work)
+    twins = [shutil.copy(images / '100.png', work.parent / name) for name in ('a.png', 'a.jpg')]
+    assert 'collide' in refusal('infer', run, *twins, '--out-dir', work)
     assert 'absent.png does not exist' in refusal('infer', run, 'absent.png', '--out-dir', work)
     assert 'at least one image' in refusal('infer', run, '--out-dir', work)
     shutil.copy(images / '100.png', image := work.parent / 'train.png')

@@ -1,3 +1,4 @@
+import cv2
 import numpy as np
 import pytest
 from fontTools.fontBuilder import FontBuilder
@@ -46,8 +47,8 @@ def write_font(path, letters):
 
 
 def test_a_name_is_written_in_a_font_that_has_its_letters(system_fonts, tmp_path, log):
-    system_fonts.append(write_font(tmp_path / 'a.ttf', '细0123456789.%'))
-    system_fonts.append(write_font(tmp_path / 'b.ttf', '细胞0123456789.%'))
+    system_fonts.append(write_font(tmp_path / 'a.ttf', '细0123456789.%()'))
+    system_fonts.append(write_font(tmp_path / 'b.ttf', '细胞0123456789.%()'))
     ink = [(one_object(name) == 0).all(2).sum() for name in ('胞', '胞胞', '胞胞胞')]
     assert ink[2] - ink[1] == ink[1] - ink[0] > 40 and not log
 
@@ -65,3 +66,27 @@ def test_a_crowd_is_outlined_and_not_hidden():
     changed = (np.asarray(pictures.draw(pixels, found)) != pixels).any(2)
     assert len(labels) > 300 and changed[numbers > 0].mean() < 0.25
     assert all(changed[y, x] for x, y in found.boxes[:, :2].astype(int))
+
+
+def solid_patches(picture, colour):
+    """How many places are filled with the colour, as a tag is and an outline is not."""
+    is_filled = (np.asarray(picture) == colour).all(2).astype(np.uint8)
+    return cv2.erode(is_filled, np.ones((3, 3)), borderValue=0).sum()
+
+
+@pytest.mark.parametrize('count', [3, 18, 40])
+def test_every_class_is_named_though_captions_would_collide(count):
+    boxes = np.array([[200.0, 200, 400, 400]] * count)
+    classes = tuple(f'kind {label}' for label in range(count + 1))
+    found = Prediction(classes, (480, 640), boxes, np.ones(count), np.arange(count))
+    picture = pictures.draw(np.zeros((480, 640, 3), np.uint8), found)
+    named = [solid_patches(picture, pictures.colour(label)) > 0 for label in range(count + 1)]
+    assert named == [True] * count + [False]
+
+
+def test_a_panoptic_legend_names_the_stuff_beside_the_things():
+    boxes, stuff = np.array([[90.0, 90, 99, 99]]), np.full((200, 200), 2, np.uint16)
+    found = Prediction(('a', 'b', 'sky'), stuff.shape, boxes, np.ones(1), np.zeros(1, int))
+    found.label_map = stuff
+    picture = pictures.draw(np.zeros((200, 200, 3), np.uint8), found)
+    assert [solid_patches(picture, pictures.colour(i)) > 0 for i in range(3)] == [True, False, True]

@@ -13,12 +13,11 @@ from PIL import Image
 import swin_backbone
 from swin_backbone.errors import UsageError
 from swin_backbone.toolkit.prediction import Predictor
-from swin_backbone.toolkit.prediction.tiles import iou
 from swin_backbone.toolkit.runs.opening import open_trained
 
 from ...docs.pages import run_python
 from ...helpers import messages
-from .scenes import CLASSES, boxes_of, label_map, scene, snapshot, worst_recall
+from .scenes import CLASSES, boxes_of, iou, label_map, scene, snapshot, worst_recall
 
 
 def assert_same(a, b):

@@ -1,0 +1,107 @@
+"""`benchmark`: from the user's options to the cases, the contenders and the report."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import torch
+
+from ...errors import UsageError
+from ..devices import choose_device
+from ..install.diagnosis import version
+from . import counts, measure, report, whole_models
+from .contenders import DEMO, LIBRARIES, MODELS, RUNTIMES, STOCK
+from .workloads import Architecture, Case
+
+_DTYPES = dict(fp32=torch.float32, fp16=torch.float16, bf16=torch.bfloat16)
+
+
+@dataclass(frozen=True)
+class Request:
+    """The command's options, which its `--help` explains. None asks for the default."""
+
+    model: str
+    version: int
+    window: int | None
+    sizes: Sequence[tuple[int, int]] | None
+    batch: int | None
+    dtype: str | None
+    device: str | None
+    mode: str
+    peers: Sequence[str]
+    compile: Sequence[str] | None
+    drop_path: float
+    repeats: int | None
+    no_peaks: bool
+    out: Path
+
+
+def benchmark(request: Request) -> None:
+    """Run each case, print its table, and write the JSON and the plot."""
+    mode = request.mode
+    if mode == 'count' and request.device not in (None, 'cpu'):
+        raise UsageError(f'--mode count runs on the CPU, not on --device {request.device}')
+    device = choose_device('cpu' if mode == 'count' else request.device)
+    on_gpu = device.type == 'cuda' or mode == 'count'
+    dtype = request.dtype or ('fp32' if not on_gpu else 'fp16' if mode == 'detector' else 'bf16')
+    if mode == 'detector' and (dtype == 'bf16' or (dtype == 'fp16' and not on_gpu)):
+        raise UsageError(f'--mode detector: RoIAlign has no {dtype} on {device}')
+    if not 0 <= request.drop_path < 1:
+        raise UsageError(f'--drop-path must be from 0 to below 1, got {request.drop_path:g}')
+    swin = Architecture(
+        **MODELS.get(request.model, DEMO),
+        window_size=request.window or (7 if request.version == 1 else 8),
+        drop_path_rate=request.drop_path,
+        version=request.version,
+    )
+    shapes = [(request.batch or 1 + on_gpu, *size) for size in request.sizes or [(800, 1344)]]
+    if mode == 'fixed' and not (request.sizes or on_gpu):
+        shapes += [(request.batch or 1, 512, 512), (request.batch or 8, 224, 224)]
+    names = _contenders(request, device)
+    run_case = {
+        'detector': whole_models.run_detectors,
+        'mask2former': whole_models.run_mask2former,
+        'count': counts.run_counts,
+    }.get(mode, partial(measure.run_backbones, peaks=not request.no_peaks))
+
+    model = f'Swin{"V2" * (swin.version == 2)}-{request.model}, window {swin.window_size}'
+    conditions = dict(model=model, dtype=dtype, mode=mode, drop_path=request.drop_path)
+    conditions['hardware'] = report.hardware(device)
+    conditions.update({p: version(p) for p in ('torch', 'triton', *request.peers) if version(p)})
+    print(', '.join(f'{key}: {value}' for key, value in conditions.items()))
+    cases = []
+    for shape in shapes:
+        case = Case(*shape, device, _DTYPES[dtype], mode == 'multiscale', swin)
+        repeats = request.repeats or (30 if on_gpu else 5)
+        cases.append(list(run_case(case, names, repeats).results.values()))
+        print(f'\n{report.table(cases[-1])}\n', flush=True)
+        report.write(cases, conditions, request.out)
+        if any('compiled' in name for name in names):
+            torch.compiler.reset()
+    print(f'Wrote the results to {request.out}')
+
+
+def _contenders(request: Request, device: torch.device) -> list[str]:
+    """The names of the table's rows. The first is the baseline."""
+    mode, stock, on_gpu = request.mode, STOCK[request.version], device.type == 'cuda'
+    libraries = [library for library in LIBRARIES if library in request.peers]
+    if mode in ('fixed', 'multiscale'):
+        names = libraries + [peer for peer in RUNTIMES if peer in request.peers and not on_gpu]
+        compiles_all = on_gpu or request.compile == []
+        compiled = request.compile or ([*LIBRARIES, 'ours'] if compiles_all else [stock])
+        names += [f'{name}, compiled' for name in (*names, 'ours') if name in compiled] + ['ours']
+        names += [f'{name}, with_cp' for name in ('mmdet', 'ours') if name in names]
+        return names + [measure.LIMIT] * (device.type == 'cpu')
+    if request.compile not in (None, ['none']):
+        raise UsageError(f'--compile does not apply to --mode {mode}')
+    if mode == 'detector':
+        return ['mmdet'] * ('mmdet' in libraries) + ['ours']
+    if mode == 'count':
+        return [stock] * (stock in libraries) + ['ours', 'ours, portable']
+    hosts = [name for name in libraries if mode == 'accelerate' or name == 'transformers']
+    if not hosts:
+        raise UsageError(f'--peers leaves no library for --mode {mode}')
+    return [host + variant for host in hosts for variant in ('', ', accelerated')]
