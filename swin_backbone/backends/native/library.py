@@ -23,8 +23,9 @@ _RUNTIME = ('GOMP_parallel', 'GOMP_barrier', 'omp_get_thread_num', 'omp_get_num_
 
 
 class Call(ctypes.Structure):
-    """`csrc/call.h`."""
+    """The struct of `csrc/call.h`. A test has the compiler compare the two, field by field."""
 
+    __slots__ = ()  # or ctypes would take a misspelt field for a new attribute
     _fields_ = [
         ('kind', ctypes.c_int64),
         *((name, ctypes.c_void_p) for name in 'x out grad_x hidden unnormed factors'.split()),
@@ -37,7 +38,7 @@ class Call(ctypes.Structure):
 
 
 def instruction_sets() -> list[str]:
-    """Those that this processor runs, the best first. `ATEN_CPU_CAPABILITY` lowers them."""
+    """The builds that this processor can run, the best first. `ATEN_CPU_CAPABILITY` lowers them."""
     if platform.machine().lower() in ('aarch64', 'arm64'):
         return ['neon']
     capability = torch.backends.cpu.get_cpu_capability()
@@ -51,6 +52,7 @@ def built() -> dict[str, Path]:
 
 
 def obstacle() -> str | None:
+    """Why the kernels cannot run on this machine, if they cannot."""
     if not instruction_sets():
         return 'the kernels need a processor with AVX2 or NEON'
     if not built():
@@ -62,6 +64,7 @@ def obstacle() -> str | None:
 
 @cache
 def load(name: str | None = None) -> Any:
+    """The library for the instruction set `name`, or for the best one."""
     file = built()[name] if name else next(iter(built().values()))
     library = ctypes.CDLL(str(file))
     if library.swin_call_size() != ctypes.sizeof(Call):
@@ -71,12 +74,15 @@ def load(name: str | None = None) -> Any:
 
 
 def uses_amx() -> bool:
-    """It takes the AVX-512 library, a compiler that knows AMX, and Linux's permission."""
+    """Whether bf16 products run on AMX.
+
+    That takes the AVX-512 library, a compiler that knows AMX, and Linux's permission.
+    """
     return bool(load().swin_uses_amx())
 
 
 def run(tensors: dict[str, torch.Tensor], numbers: dict[str, Any], threads: int) -> None:
-    """The caller has checked that the tensors are what the numbers say."""
+    """Run one step. The caller has checked that the tensors are what the numbers say."""
     pointers = {name: tensor.data_ptr() for name, tensor in tensors.items()}
     call = ctypes.byref(Call(**pointers, **numbers, threads=threads, runtime=_runtime()))
     if _after_fork is not None and threads > 1:

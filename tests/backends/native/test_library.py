@@ -1,7 +1,9 @@
 """What is particular to compiled kernels: threads, forks, pointers, and building them."""
 
+import ctypes
 import os
 import shutil
+import subprocess
 
 import pytest
 import torch
@@ -18,6 +20,37 @@ WINDOWS = Windows(45, 50, (7, 7), (3, 3))
 
 def test_the_kernels_are_built():
     assert library.obstacle() is None and list(library.built()) == library.instruction_sets()
+
+
+def compares_equal_to_the_header(call):
+    """Whether the compiler finds each field of `call` in `call.h`, at its place and of its type."""
+    kinds = {
+        ctypes.c_int64: 'std::is_same_v<{}, Index>',
+        ctypes.c_double: 'std::is_same_v<{}, double>',
+        ctypes.c_void_p: 'std::is_pointer_v<{}>',
+    }
+    claims = [f'sizeof(Call) == {ctypes.sizeof(call)}']
+    for name, kind in call._fields_:
+        member, weight = name, name.removeprefix('grad_')
+        if weight in library._WEIGHTS:
+            member = f'weights.{name}' if name == weight else f'grads.{weight}'
+        claims.append(f'offsetof(Call, {member}) == {getattr(call, name).offset}')
+        claims.append(kinds.get(kind, 'std::is_class_v<{}>').format(f'decltype(Call{{}}.{member})'))
+    source = '#include <cstddef>\n#include <type_traits>\n#include "call.h"\n'
+    source += ''.join(f'static_assert({claim});\n' for claim in claims)
+    folder = ROOT / 'swin_backbone/backends/native/csrc'
+    compiler = ['c++', '-std=c++17', '-fsyntax-only', '-I', folder, '-x', 'c++', '-']
+    return subprocess.run(compiler, input=source, text=True).returncode == 0
+
+
+@pytest.mark.skipif(not shutil.which('c++'), reason='needs a C++ compiler')
+def test_python_and_the_header_agree_on_every_field():
+    assert compares_equal_to_the_header(library.Call)
+    swap = dict(height='width', width='height')  # which leaves the size as it is
+    fields = [(swap.get(name, name), kind) for name, kind in library.Call._fields_]
+    assert not compares_equal_to_the_header(type('Call', (ctypes.Structure,), {'_fields_': fields}))
+    with pytest.raises(AttributeError):
+        library.Call(hieght=1)
 
 
 @pytest.fixture

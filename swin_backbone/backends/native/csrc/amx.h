@@ -14,7 +14,7 @@ constexpr Index kAmxRows = 16;  // a register's rows, and the steps that one ins
 
 constexpr bool kMayHaveAmx = true;
 
-// Linux lends the registers only to a process that has asked for them.
+// Whether this process may use AMX. Linux lends the registers only to one that has asked.
 inline bool has_amx() {
     static const bool granted = [] {
         constexpr unsigned kAmxBf16 = 1U << 22;
@@ -68,7 +68,7 @@ INLINE void amx_add_product() {
     AMX("tdpbf16ps %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "i"(kTotal), "i"(kLeft), "i"(kRight));
 }
 
-// Up to 16 rows of `a`, which is (rows, depth), as one register after another. The rest is zero.
+// Packs up to 16 rows of `a`, which is (rows, depth), a register at a time. The rest is zero.
 INLINE void pack_for_amx(View a, Index rows, Index depth, float* to) {
     for (Index k = 0; k < depth; k += 2 * kAmxRows, to += kAmxRows * kLanes) {
         Vec block[kLanes];
@@ -139,7 +139,47 @@ inline void multiply_on_amx(AmxProduct p, Index rows, Index vectors) {
     alignas(64) float spare[2 * kAmxRows * kWidth] = {};
     for (Index row = 0; row < rows; ++row)
         copy(p.start + row * p.start_stride, spare + row * kWidth, vectors * kLanes);
-    multiply({{p.a[0], p.a[1]}, {p.b[0], p.b[1]}, p.steps, spare, kWidth, spare, kWidth});
+    AmxProduct in_spare = p;
+    in_spare.start = in_spare.out = spare;
+    in_spare.start_stride = in_spare.out_stride = kWidth;
+    multiply(in_spare);
     for (Index row = 0; row < rows; ++row)
         copy(spare + row * kWidth, p.out + row * p.out_stride, vectors * kLanes);
+}
+
+// The steps in a panel of that depth. Zeros fill it up to whole registers.
+constexpr Index amx_steps(Index depth) { return round_up(steps_of(depth, true), kAmxRows); }
+
+// result = a b + start, for some `rows` of `a`. Calls `finish(rows)` on each run of them.
+// `spare` has room for the steps of 2 * kAmxRows rows.
+template <class Finish>
+void multiply_block_on_amx(View a, Range rows, const Block& b, Result result, float* spare,
+                           Finish finish) {
+    const Index steps = amx_steps(b.depth), vectors = ceil_div(b.columns.size(), kLanes);
+    const auto vector = [&](Index v) {
+        return b.first + v / kTileVectors * b.panel_size + v % kTileVectors * kLanes;
+    };
+    float *upper = spare, *lower = upper + steps * kLanes;
+    const AmxInUse in_use;
+    for (Index row = rows.begin; row < rows.end; row += 2 * kAmxRows) {
+        const Index count = std::min(2 * kAmxRows, rows.end - row);
+        pack_for_amx(a.from(row, 0), count, b.depth, upper);
+        if (count > kAmxRows)
+            pack_for_amx(a.from(row + kAmxRows, 0), count - kAmxRows, b.depth, lower);
+        for (Index v = 0; v < vectors; v += 2) {
+            const Index at = b.columns.begin + v * kLanes;
+            const Index last = std::min(v + 1, vectors - 1);
+            const float* start = result.start;
+            if (start != nullptr) start += row * result.start_stride + at;
+            const AmxProduct product = {.a = {upper, lower},
+                                        .b = {vector(v), vector(last)},
+                                        .steps = steps,
+                                        .out = result.data + row * result.stride + at,
+                                        .out_stride = result.stride,
+                                        .start = start,
+                                        .start_stride = result.start_stride};
+            multiply_on_amx(product, count, last - v + 1);
+        }
+        finish(Range{row, row + count});
+    }
 }

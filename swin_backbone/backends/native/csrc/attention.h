@@ -31,7 +31,8 @@ class Attention {
         grad_temperature_.clear(member.index);
     }
 
-    // This thread's share of the heads of `some` windows. `rows` lists their positions' rows.
+    // Computes this thread's share of the heads of `some` windows. `rows` has, for each of their
+    // positions, its row in `all`.
     void run(const Member& team, Index thread, Range some, const Index* rows,
              const AttentionTensors& all) {
         Head& head = heads_[thread];
@@ -75,14 +76,15 @@ class Attention {
             return rows ? Rows{rows.first + start, rows.stride} : rows;
         };
         const float* temperature = call_.weights.temperature;
-        return {nullptr,
-                from(all.qkv),
-                from(all.out),
-                from(all.grad_out),
-                from(all.grad_qkv),
-                all.padding == nullptr ? nullptr : all.padding + start,
-                all.grad_padding == nullptr ? nullptr : all.grad_padding + start,
-                temperature == nullptr ? static_cast<float>(call_.scale) : temperature[index]};
+        return {
+            .rows = nullptr,
+            .qkv = from(all.qkv),
+            .out = from(all.out),
+            .grad_out = from(all.grad_out),
+            .grad_qkv = from(all.grad_qkv),
+            .padding = all.padding == nullptr ? nullptr : all.padding + start,
+            .grad_padding = all.grad_padding == nullptr ? nullptr : all.grad_padding + start,
+            .scale = temperature == nullptr ? static_cast<float>(call_.scale) : temperature[index]};
     }
 
     const Call& call_;
@@ -103,17 +105,17 @@ inline void attention_step(const Call& call) {
     std::vector<Index> lists(call.threads * kWindows * area);
     const Rows qkv = {{call.x, call.x_is_bf16 != 0}, 3 * channels},
                grad_qkv = {{call.grad_x, call.x_is_bf16 != 0}, 3 * channels};
-    const Rows out = {{call.out, call.out_is_bf16 != 0}, channels}, none = {Row(nullptr), 0};
+    const Rows out = {{call.out, call.out_is_bf16 != 0}, channels};
 
     in_parallel(call, [&](const Member& member) {
         attention.begin(member);
         grad_padding.clear(member.index);
-        const AttentionTensors tensors = {qkv,
-                                          call.is_backward != 0 ? none : out,
-                                          out,
-                                          grad_qkv,
-                                          call.weights.padding,
-                                          grad_padding.part(member.index)};
+        const AttentionTensors tensors = {.qkv = qkv,
+                                          .out = call.is_backward != 0 ? Rows{} : out,
+                                          .grad_out = out,
+                                          .grad_qkv = grad_qkv,
+                                          .padding = call.weights.padding,
+                                          .grad_padding = grad_padding.part(member.index)};
         const bool by_head = count < kWindows * member.count;
         const Range own = by_head ? Range{0, count} : member.share(count);
         for (Index first = own.begin; first < own.end; first += kWindows) {

@@ -3,7 +3,7 @@
 
 #include "vector.h"
 
-// To the nearest, in the upper half of each lane. NaN stays NaN.
+// Rounds to the nearest bf16, which is left in the upper half of each lane. NaN stays NaN.
 INLINE Bits round_to_bf16(Vec value) {
     const Bits bits = reinterpret_cast<Bits>(value);
     const Bits rounded = bits + 0x7FFF + (bits >> 16 & 1);
@@ -41,9 +41,10 @@ struct Row {
     }
 };
 
+// The rows of a tensor in either type. `Rows{}` stands for a tensor that is absent.
 struct Rows {
-    Row first;
-    Index stride;
+    Row first{nullptr};
+    Index stride = 0;
 
     INLINE Row operator[](Index row) const { return first + row * stride; }
     explicit operator bool() const { return first.data != nullptr; }
@@ -57,22 +58,22 @@ INLINE void prefetch(Row row, Index length) {
     for (Index at = 0; at < length; at += 16) __builtin_prefetch((row + at).data, 0, 2);
 }
 
-// A lane of a "pair" holds two bf16 that follow each other along a product's inner axis. These
-// are written in assembly so that one library serves processors with and without them. It is
-// volatile, or the compiler may move it out of a loop and ahead of the check that guards it.
+// The instructions for pairs are in assembly, so that one library serves processors with and
+// without them. It is volatile, or the compiler may move it out of a loop and ahead of the check
+// that guards it.
 #if defined(__AVX512F__)
 constexpr bool kMayHavePairs = true;
 
 inline bool has_pairs() { return __builtin_cpu_supports("avx512bf16") != 0; }
 
-// Of neighbours: those in `low`, then those in `high`.
+// Makes pairs of neighbouring lanes: those in `low`, then those in `high`.
 INLINE Vec pairs_along(Vec low, Vec high) {
     Vec pairs;
     asm volatile("vcvtne2ps2bf16 %1, %2, %0" : "=v"(pairs) : "v"(low), "v"(high));
     return pairs;
 }
 
-// Of each lane of `even` with that of `odd`.
+// Makes a pair of each lane of `even` with that of `odd`.
 INLINE Vec pairs_between(Vec even, Vec odd) {
     constexpr Bits kLane = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
     const Bits order = kLane | (kLane + kLanes) << 16;

@@ -25,7 +25,8 @@ class BiasTable {
 
     Index offsets() const { return offsets_; }
 
-    // In units of ln 2. A row of `dense` has a vector to spare, which the last run spills into.
+    // Writes a head's biases, in units of ln 2. A row of `dense` has a vector to spare, which the
+    // last run spills into.
     void expand(Index head, const Matrix& dense) const {
         const float* table = by_head_ + head * offsets_;
         for_runs([&](Index key, Index query, Index offset) {

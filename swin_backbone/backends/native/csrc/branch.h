@@ -17,21 +17,28 @@ class Branch {
           is_after_(call.norm_is_after != 0),
           images_(kept_images(call)),
           attention_(call.heads > 0 ? std::make_optional<Attention>(call) : std::nullopt),
-          plan_(call,
-                static_cast<Index>(images_.size()) *
-                    (attention_ ? attention_->windows.in_image() : area_),
-                attention_ ? attention_->windows.area() : 1,
-                (call.is_backward + 1) * (call.inner + width_),
-                (call.inner + middle_width_) * width_),
+          plan_(call, {.units = static_cast<Index>(images_.size()) *
+                                (attention_ ? attention_->windows.in_image() : area_),
+                       .unit_rows = attention_ ? attention_->windows.area() : 1,
+                       .row_values = (call.is_backward + 1) * (call.inner + width_),
+                       .weights = (call.inner + middle_width_) * width_}),
           norm_(call, width_),
           first_(call, plan_,
-                 {call.weights.first_weight, call.weights.first_bias, call.grads.first_weight,
-                  call.grads.first_bias},
-                 width_, call.inner, call.is_backward == 0 || call.hidden == nullptr),
+                 {.weight = call.weights.first_weight,
+                  .bias = call.weights.first_bias,
+                  .grad_weight = call.grads.first_weight,
+                  .grad_bias = call.grads.first_bias,
+                  .inputs = width_,
+                  .outputs = call.inner,
+                  .is_applied = call.is_backward == 0 || call.hidden == nullptr}),
           second_(call, plan_,
-                  {call.weights.second_weight, call.weights.second_bias, call.grads.second_weight,
-                   call.grads.second_bias},
-                  middle_width_, width_, call.is_backward == 0),
+                  {.weight = call.weights.second_weight,
+                   .bias = call.weights.second_bias,
+                   .grad_weight = call.grads.second_weight,
+                   .grad_bias = call.grads.second_bias,
+                   .inputs = middle_width_,
+                   .outputs = width_,
+                   .is_applied = call.is_backward == 0}),
           x_{{call.x, call.x_is_bf16 != 0}, width_},
           out_{{call.out, call.out_is_bf16 != 0}, width_},
           grad_x_{{call.grad_x, call.x_is_bf16 != 0}, width_},
@@ -45,11 +52,11 @@ class Branch {
         }
         for (Index i = 0; i < (plan_.is_solo ? call.threads : 1); ++i) {
             const Index rows = plan_.most_rows, backward_rows = call.is_backward * rows;
-            buffers_.push_back({{rows, width_},
-                                {rows, call.inner},
-                                {attention_ ? rows : 0, width_},
-                                {backward_rows, width_},
-                                {backward_rows, middle_width_}});
+            buffers_.push_back({.normed = {rows, width_},
+                                .hidden = {rows, call.inner},
+                                .attended = {attention_ ? rows : 0, width_},
+                                .grad_y = {backward_rows, width_},
+                                .grad_middle = {backward_rows, middle_width_}});
         }
     }
 
@@ -97,16 +104,19 @@ class Branch {
         return images;
     }
 
+    // Copies the images that drop this branch, or their gradients, straight through.
     void pass_dropped_images(const Member& member) const {
+        if (call_.factors == nullptr) return;
         const Range own = member.share(area_);
         const Rows &from = call_.is_backward != 0 ? out_ : x_,
                    &to = call_.is_backward != 0 ? grad_x_ : out_;
-        for (Index image = 0; call_.factors != nullptr && image < call_.batch; ++image) {
+        for (Index image = 0; image < call_.batch; ++image) {
             const Index first = image * area_ + own.begin;
             if (call_.factors[image] == 0) copy(from[first], to[first], own.size() * width_);
         }
     }
 
+    // Makes a strip of `units`, and fills the lists of the thread `index` for it.
     Strip list_tokens(const Member& team, Index index, Range units) {
         Thread& thread = threads_[index];
         Index rows = 0;
@@ -123,7 +133,11 @@ class Branch {
                     add(images_[kept], token);
                 }
             }
-            return {team, index, units, units.begin, rows};
+            return {.team = team,
+                    .thread = index,
+                    .units = units,
+                    .first_row = units.begin,
+                    .rows = rows};
         }
         const Windows& windows = attention_->windows;
         Index* position = thread.rows.data();
@@ -133,7 +147,11 @@ class Branch {
                 *position++ = token == kPadded ? kPadded : add(image, token);
             });
         }
-        return {team, index, units, windows.rows_before(units.begin), rows};
+        return {.team = team,
+                .thread = index,
+                .units = units,
+                .first_row = windows.rows_before(units.begin),
+                .rows = rows};
     }
 
     INLINE void read_input(Index token, float* to) const {
@@ -164,17 +182,21 @@ class Branch {
                 if (saved_hidden_)
                     copy(values, saved_hidden_[strip.first_row + row] + columns.begin,
                          columns.size());
-                for (Index at = 0; !attention_ && at < columns.size(); at += kLanes) {
+                if (attention_) continue;
+                for (Index at = 0; at < columns.size(); at += kLanes) {
                     store(values + at, load(values + at) * normal_cdf(load(values + at)));
                 }
             }
         });
         team.wait();
         if (attention_) {
-            const Rows none = {Row(nullptr), 0};
             attention_->run(team, strip.thread, strip.units, thread.rows.data(),
-                            {hidden.rows(), buffers.attended.rows(), none, none,
-                             call_.weights.first_bias, nullptr});
+                            {.qkv = hidden.rows(),
+                             .out = buffers.attended.rows(),
+                             .grad_out = {},
+                             .grad_qkv = {},
+                             .padding = call_.weights.first_bias,
+                             .grad_padding = nullptr});
             team.wait();
         }
 
@@ -188,7 +210,8 @@ class Branch {
         };
         second_.apply(thread.multiplier, strip, attention_ ? buffers.attended : hidden, y,
                       [&](Range rows, Range columns) {
-                          for (Index row = rows.begin; !is_after_ && row < rows.end; ++row) {
+                          if (is_after_) return;
+                          for (Index row = rows.begin; row < rows.end; ++row) {
                               if (row + kTileRows < strip.rows)
                                   prefetch(out_[thread.tokens[row + kTileRows]] + columns.begin,
                                            columns.size());
@@ -250,6 +273,7 @@ class Branch {
         team.wait();
     }
 
+    // Takes `grad_y` back through the second layer and the middle, which is attention or GELU.
     // Returns what the middle made, and the gradient of what it was given.
     std::pair<const Matrix*, const Matrix*> through_middle(const Strip& strip, Thread& thread,
                                                            const Buffers& buffers) {
@@ -260,31 +284,41 @@ class Branch {
             first_.apply(thread.multiplier, strip, buffers.normed, hidden);
             strip.team.wait();
         }
-        second_.input_grad(
-            thread.multiplier, strip, buffers.grad_y, grad_middle, [&](Range rows, Range columns) {
-                for (Index row = rows.begin; attention_ && saved_hidden_ && row < rows.end; ++row) {
-                    for (Index part = 0; part < 3; ++part)
-                        prefetch(given[row] + (part * width_ + columns.begin), columns.size());
-                }
-                for (Index row = rows.begin; !attention_ && row < rows.end; ++row) {
-                    const Row from = given[row] + columns.begin;
-                    float *active = hidden[row] + columns.begin,
-                          *grad = grad_middle[row] + columns.begin;
-                    for_vectors(columns.size(), [&](Index at, int count) {
-                        const Vec x = from.get(at, count), cdf = normal_cdf(x);
-                        store(active + at, x * cdf);
-                        store(grad + at, load(grad + at) * (cdf + x * normal_density(x)));
-                    });
-                }
-            });
+        const auto prefetch_qkv = [&](Range rows, Range columns) {
+            for (Index row = rows.begin; row < rows.end; ++row) {
+                for (Index part = 0; part < 3; ++part)
+                    prefetch(given[row] + (part * width_ + columns.begin), columns.size());
+            }
+        };
+        const auto through_gelu = [&](Range rows, Range columns) {
+            for (Index row = rows.begin; row < rows.end; ++row) {
+                const Row from = given[row] + columns.begin;
+                float *active = hidden[row] + columns.begin,
+                      *grad = grad_middle[row] + columns.begin;
+                for_vectors(columns.size(), [&](Index at, int count) {
+                    const Vec x = from.get(at, count), cdf = normal_cdf(x);
+                    store(active + at, x * cdf);
+                    store(grad + at, load(grad + at) * (cdf + x * normal_density(x)));
+                });
+            }
+        };
+        second_.input_grad(thread.multiplier, strip, buffers.grad_y, grad_middle,
+                           [&](Range rows, Range columns) {
+                               if (!attention_) return through_gelu(rows, columns);
+                               if (saved_hidden_) prefetch_qkv(rows, columns);
+                           });
         strip.team.wait();
         if (!attention_) return {&hidden, &grad_middle};
 
         const Rows attended =
-            call_.grads.second_weight != nullptr ? buffers.attended.rows() : Rows{Row(nullptr), 0};
+            call_.grads.second_weight != nullptr ? buffers.attended.rows() : Rows{};
         attention_->run(strip.team, strip.thread, strip.units, thread.rows.data(),
-                        {given, attended, grad_middle.rows(), hidden.rows(),
-                         call_.weights.first_bias, first_.grad_bias(strip.thread)});
+                        {.qkv = given,
+                         .out = attended,
+                         .grad_out = grad_middle.rows(),
+                         .grad_qkv = hidden.rows(),
+                         .padding = call_.weights.first_bias,
+                         .grad_padding = first_.grad_bias(strip.thread)});
         strip.team.wait();
         return {&buffers.attended, &hidden};
     }

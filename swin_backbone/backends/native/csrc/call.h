@@ -1,4 +1,5 @@
-// What Python hands over. `library.py` mirrors this field for field, and has checked every size.
+// What Python hands over, having checked every size. `library.py` has the same fields, and a test
+// compares them one by one.
 #pragma once
 
 #include <cstdint>

@@ -35,7 +35,7 @@ class Head {
           k_(area_, width_),
           v_(area_, width_),
           mixed_(block_, width_),
-          turned_(round_up(width_, kLanes), block_),
+          transposed_(round_up(width_, kLanes), block_),
           weights_(area_, block_),
           bias(area_, lanes_ + kLanes) {
         if (call.is_backward == 0) return;
@@ -46,7 +46,7 @@ class Head {
         grad_bias = Matrix(area_, lanes_ + kLanes);
     }
 
-    // On the thread that will use it: the lanes beyond the last query must hold numbers.
+    // Zeroes the lanes beyond the last query, which must hold numbers. Its own thread calls this.
     void begin() const {
         for (const Matrix* matrix : {&q_, &grad_out_}) {
             if (matrix->data != nullptr) std::fill((*matrix)[area_], (*matrix)[lanes_], 0.0F);
@@ -69,7 +69,7 @@ class Head {
         }
     }
 
-    // Also writes `t.out`, if that is given. Returns the gradient of the scale.
+    // Writes `t.grad_qkv`, and `t.out` too if that is given. Returns the gradient of the scale.
     float backward(const HeadTensors& t) const {
         gather(t);
         for (Index i = 0; i < area_; ++i) take(t.grad_out, t.rows[i], 0, nullptr, grad_out_[i]);
@@ -81,9 +81,7 @@ class Head {
             softmax_backward(first, queries);
             add_product(weights_, grad_out_, first, queries, grad_v_);
             add_product(grad_logits_, q_, first, queries, grad_k_);
-            multiply_small(
-                {view(grad_logits_).turned(), k_[0], k_.stride, mixed_[0], mixed_.stride, area_},
-                queries, width_);
+            mix_rows(grad_logits_, k_, queries);
             for (Index i = first; i < first + queries; ++i) {
                 if (is_cosine_)
                     grad_scale += through_unit(mixed_[i - first], q_[i], inverse_norms_[i]);
@@ -130,7 +128,8 @@ class Head {
             take(t.qkv, t.rows[i], channels_, t.padding, k_[i]);
             take(t.qkv, t.rows[i], 2 * channels_, t.padding, v_[i]);
         }
-        for (Index i = 0; is_cosine_ && i < area_; ++i) {
+        if (!is_cosine_) return;
+        for (Index i = 0; i < area_; ++i) {
             inverse_norms_[i] = make_unit(q_[i]);
             inverse_norms_[area_ + i] = make_unit(k_[i]);
         }
@@ -142,7 +141,7 @@ class Head {
         return sum(total);
     }
 
-    // Returns 1 / |x|, which is 0 for a zero vector: see the reference.
+    // Scales `x` to length 1, and returns 1 / |x|. That is 0 for a zero vector: see the reference.
     INLINE float make_unit(float* x) const {
         const float squared = dot(x, x);
         const float inverse = squared <= 1e-24F ? 0.0F : 1.0F / std::sqrt(squared);
@@ -150,7 +149,7 @@ class Head {
         return inverse;
     }
 
-    // A unit vector cannot change along itself. Removes that part of `grad`, and returns it.
+    // Takes `grad` back through `make_unit`. Returns its part along `unit`, which has no effect.
     INLINE float through_unit(float* grad, const float* unit, float inverse_norm) const {
         const float along = dot(grad, unit);
         for (Index at = 0; at < width_; at += kLanes) {
@@ -159,16 +158,16 @@ class Head {
         return along;
     }
 
-    // A block of rows, times `factor`, as the columns of `turned_`.
-    void turn(const Matrix& rows, Index first, Index count, float factor) const {
+    // Writes a block of rows, times `factor`, as the columns of `transposed_`.
+    void transpose_block(const Matrix& rows, Index first, Index count, float factor) const {
         for (Index row = 0; row < count; row += kLanes) {
             for (Index at = 0; at < width_; at += kLanes) {
                 Vec block[kLanes];
                 UNROLL for (int i = 0; i < kLanes; ++i) block[i] =
                     load(rows[first + row + i] + at) * factor;
                 transpose(block);
-                float* to = turned_[at] + row;
-                const Index stride = turned_.stride;
+                float* to = transposed_[at] + row;
+                const Index stride = transposed_.stride;
                 UNROLL for (Index i = 0; i < kLanes; ++i) store(to + i * stride, block[i]);
             }
         }
@@ -176,10 +175,16 @@ class Head {
 
     // Leaves the exponentials in `weights_`, and 1 over their sums in `inverse_totals_`.
     void softmax(Index first, Index queries, float scale) const {
-        turn(q_, first, queries, scale * kLog2E);
+        transpose_block(q_, first, queries, scale * kLog2E);
         const Index stride = weights_.stride, keys = area_;
-        multiply_small({view(k_), turned_[0], turned_.stride, weights_[0], stride, width_,
-                        bias[0] + first, bias.stride},
+        multiply_small({.a = view(k_),
+                        .b = transposed_[0],
+                        .b_stride = transposed_.stride,
+                        .out = weights_[0],
+                        .out_stride = stride,
+                        .depth = width_,
+                        .start = bias[0] + first,
+                        .start_stride = bias.stride},
                        keys, queries);
         for (Index at = 0; at < queries; at += kLanes) {
             float* column = weights_[0] + at;
@@ -204,9 +209,20 @@ class Head {
         }
     }
 
-    void mix(const HeadTensors& t, Index first, Index queries) const {
-        multiply_small({view(weights_).turned(), v_[0], v_.stride, mixed_[0], mixed_.stride, area_},
+    // Leaves in `mixed_`, for each query, the sum of `rows` weighted by `by_key` (keys, queries).
+    INLINE void mix_rows(const Matrix& by_key, const Matrix& rows, Index queries) const {
+        multiply_small({.a = view(by_key).transposed(),
+                        .b = rows[0],
+                        .b_stride = rows.stride,
+                        .out = mixed_[0],
+                        .out_stride = mixed_.stride,
+                        .depth = area_},
                        queries, width_);
+    }
+
+    // Writes a block of queries' results to `t.out`.
+    void mix(const HeadTensors& t, Index first, Index queries) const {
+        mix_rows(weights_, v_, queries);
         for (Index i = 0; i < queries; ++i) {
             if (t.rows[first + i] == kPadded) continue;
             const Row to = t.out[t.rows[first + i]];
@@ -218,9 +234,14 @@ class Head {
 
     // Makes `weights_` sum to 1, fills `grad_logits_`, and adds that to `grad_bias`.
     void softmax_backward(Index first, Index queries) const {
-        turn(grad_out_, first, queries, 1.0F);
+        transpose_block(grad_out_, first, queries, 1.0F);
         const Index stride = weights_.stride, bias_stride = grad_bias.stride, keys = area_;
-        multiply_small({view(v_), turned_[0], turned_.stride, grad_logits_[0], stride, width_},
+        multiply_small({.a = view(v_),
+                        .b = transposed_[0],
+                        .b_stride = transposed_.stride,
+                        .out = grad_logits_[0],
+                        .out_stride = stride,
+                        .depth = width_},
                        keys, queries);
         for (Index at = 0; at < queries; at += kLanes) {
             float *weights = weights_[0] + at, *grads = grad_logits_[0] + at,
@@ -245,8 +266,14 @@ class Head {
     void add_product(const Matrix& by_key, const Matrix& rows, Index first, Index queries,
                      const Matrix& total) const {
         const float* start = first == 0 ? nullptr : total[0];
-        multiply_small({view(by_key), rows[first], rows.stride, total[0], total.stride, queries,
-                        start, total.stride},
+        multiply_small({.a = view(by_key),
+                        .b = rows[first],
+                        .b_stride = rows.stride,
+                        .out = total[0],
+                        .out_stride = total.stride,
+                        .depth = queries,
+                        .start = start,
+                        .start_stride = total.stride},
                        area_, width_);
     }
 
@@ -256,7 +283,7 @@ class Head {
     bool is_cosine_, has_seam_ = false;
     float masked_;
     Floats labels_, inverse_totals_, inverse_norms_;
-    Matrix q_, k_, v_, mixed_, turned_, weights_;
+    Matrix q_, k_, v_, mixed_, transposed_, weights_;
     Matrix grad_out_, grad_k_, grad_v_, grad_logits_;
 
   public:

@@ -1,4 +1,23 @@
 // The library's entry points. It is built once for each set of vector instructions.
+//
+// The words that these files use:
+//
+//   lane     One float of a vector register. A vector has kLanes of them.
+//   unit     The least that a step can take by itself: a window for attention, and else a token
+//            or a patch.
+//   strip    A run of units that goes through all the layers of a step while it is in the cache.
+//            In a strip's buffers, each real token is a row.
+//   team     The threads that work on one strip together. Each is a member. Where the strips are
+//            solo, every thread is a team of one, and takes strips of its own.
+//   depth    The axis that a matrix product sums over.
+//   pair     Two bf16 that follow each other along the depth, in one lane. One step along the
+//            depth is one float, or one pair.
+//   tile     kTileRows x kTileColumns of a product's result, which stay in registers.
+//   panel    kTileColumns columns of a product's right operand, packed in the order that a tile
+//            reads them.
+//   block    Of a product: as many panels, to such a depth, as stay in the second cache. Of
+//            attention: the queries that are taken at one time.
+//   seam     The line in a shifted window across which tokens are not neighbours in the image.
 #include "branch.h"
 #include "output_norm.h"
 #include "patches.h"

@@ -9,23 +9,30 @@ inline View view_of(const Matrix& matrix) { return {matrix.data, matrix.stride, 
 
 class Linear {
   public:
-    struct Tensors {
+    struct Layer {
         const float *weight, *bias;
         float *grad_weight, *grad_bias;
+        Index inputs, outputs;
+        bool is_applied;  // `apply` is called; a backward pass may need only the gradients
     };
 
-    Linear(const Call& call, const Plan& plan, Tensors tensors, Index inputs, Index outputs,
-           bool goes_forward)
-        : inputs_(inputs),
-          outputs_(outputs),
+    Linear(const Call& call, const Plan& plan, Layer layer)
+        : inputs_(layer.inputs),
+          outputs_(layer.outputs),
           pairs_(call.is_bf16 != 0 && has_pairs()),
           is_shared_(!plan.is_solo),
-          forward_{{tensors.weight, 1, inputs}, inputs, outputs, pairs_},
-          backward_{{tensors.weight, inputs, 1}, outputs, inputs, pairs_},
-          bias_(Floats::padded(tensors.bias, outputs)),
-          grad_weight_(tensors.grad_weight, outputs, inputs, plan.is_solo ? call.threads : 1),
-          grad_bias_(tensors.grad_bias, 1, outputs, call.threads) {
-        if (plan.is_solo && goes_forward) forward_.make_room();
+          forward_{.view = {layer.weight, 1, inputs_},
+                   .depth = inputs_,
+                   .columns = outputs_,
+                   .pairs = pairs_},
+          backward_{.view = {layer.weight, inputs_, 1},
+                    .depth = outputs_,
+                    .columns = inputs_,
+                    .pairs = pairs_},
+          bias_(Floats::padded(layer.bias, outputs_)),
+          grad_weight_(layer.grad_weight, outputs_, inputs_, plan.is_solo ? call.threads : 1),
+          grad_bias_(layer.grad_bias, 1, outputs_, call.threads) {
+        if (plan.is_solo && layer.is_applied) forward_.make_room();
         if (plan.is_solo && call.is_backward != 0) backward_.make_room();
     }
 
@@ -39,8 +46,8 @@ class Linear {
     template <class... Finish>
     void apply(Multiplier& multiplier, const Strip& strip, const Matrix& x, const Matrix& y,
                Finish... finish) const {
-        multiplier.multiply(strip.team, view_of(x), strip.rows, forward_, {y.data, y.stride, bias_},
-                            finish...);
+        multiplier.multiply(strip.team, view_of(x), strip.rows, forward_,
+                            {.data = y.data, .stride = y.stride, .start = bias_}, finish...);
     }
 
     template <class... Finish>
@@ -55,10 +62,13 @@ class Linear {
         if (grad_weight_) {
             float* sum = grad_weight_.part(is_shared_ ? 0 : strip.thread);
             const bool is_first = is_shared_ && strip.first_row == 0;
-            const Result result = {sum, grad_weight_.stride(), is_first ? nullptr : sum,
-                                   grad_weight_.stride()};
-            const Right right = {view_of(x), strip.rows, inputs_, pairs_};
-            multiplier.multiply(strip.team, view_of(grad).turned(), outputs_, right, result);
+            const Result result = {.data = sum,
+                                   .stride = grad_weight_.stride(),
+                                   .start = is_first ? nullptr : sum,
+                                   .start_stride = grad_weight_.stride()};
+            const Right right = {
+                .view = view_of(x), .depth = strip.rows, .columns = inputs_, .pairs = pairs_};
+            multiplier.multiply(strip.team, view_of(grad).transposed(), outputs_, right, result);
         }
         if (grad_bias_) add_rows(grad, strip.team.share(strip.rows), grad_bias_.part(strip.thread));
     }

@@ -20,7 +20,7 @@ class Floats {
         return floats;
     }
 
-    // With zeros up to whole vectors. Null for null.
+    // A copy of `values`, with zeros up to whole vectors. Null for null.
     static Floats padded(const float* values, Index count) {
         if (values == nullptr) return {};
         Floats floats = zeros(round_up(count, kLanes));
@@ -51,7 +51,8 @@ struct Matrix {
     Rows rows() const { return {Row(data), stride}; }
 };
 
-// A fresh tensor costs a page fault for each 4 KiB, which is more than filling it does.
+// Asks Linux for huge pages. A fresh tensor otherwise costs a page fault for each 4 KiB, which is
+// more than filling it does.
 inline void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] Index bytes) {
 #if defined(MADV_HUGEPAGE)
     constexpr std::size_t kHuge = std::size_t{1} << 21;

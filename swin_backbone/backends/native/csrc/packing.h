@@ -1,11 +1,26 @@
 // Laying a product's operands out in the order that a tile reads them.
-//
-// A step of depth is one value or, with `pairs`, two in bf16.
 #pragma once
 
 #include <cstring>
 
+#include "team.h"
 #include "tile.h"
+
+// A block of a product's right operand, once it is packed.
+struct Block {
+    const float* first;  // panel
+    Index panel_size;
+    Index depth;  // in values, and not in steps
+    Range columns;
+};
+
+// Where a product goes, in rows of whole vectors, and what is added to it.
+struct Result {
+    float* data;
+    Index stride;
+    const float* start = nullptr;
+    Index start_stride = 0;
+};
 
 constexpr Index steps_of(Index depth, bool pairs) { return pairs ? ceil_div(depth, 2) : depth; }
 
@@ -24,7 +39,7 @@ INLINE Vec step_across(const float* row, Index stride, Index left, int count, bo
     return pairs ? pairs_between(even, left > 1 ? load(row + stride, count) : Vec{}) : even;
 }
 
-// `b` is (depth, columns). A panel is (steps, kTileColumns), and they are `panel_size` apart.
+// Packs `b`, which is (depth, columns), as panels of (steps, kTileColumns), `panel_size` apart.
 template <bool kPairs>
 void pack_panels(View b, Index depth, Index columns, float* panels, Index panel_size) {
     constexpr Index kValues = kPairs ? 2 : 1;
@@ -57,8 +72,7 @@ void pack_panels(View b, Index depth, Index columns, float* panels, Index panel_
     });
 }
 
-// A tile's rows of `a`, which is (rows, depth), as pairs in `spare`. That needs a vector of room
-// more.
+// Packs a tile's rows of `a`, which is (rows, depth), as pairs. `spare` needs one vector more.
 INLINE View pack_pairs(View a, Index rows, Index depth, float* spare) {
     if (a.column_step != 1) {
         for (Index k = 0; k < depth; k += 2) {
@@ -77,8 +91,8 @@ INLINE View pack_pairs(View a, Index rows, Index depth, float* spare) {
     return {spare, stride, 1};
 }
 
-// A whole tile's rows of a transposed `a`. A thin tile would use a quarter of each cache line.
-INLINE View pack_turned(View a, Index depth, float* spare) {
+// Packs a whole tile's rows of a transposed `a`, of which it would use a quarter of each line.
+INLINE View pack_transposed(View a, Index depth, float* spare) {
     for (Index k = 0; k < depth; ++k) {
         std::memcpy(spare + k * kTileRows, a.data + k * a.column_step, sizeof(float) * kTileRows);
     }

@@ -11,23 +11,29 @@ class Patches {
           rows_(ceil_div(call.height, call.size_y)),
           columns_(ceil_div(call.width, call.size_x)),
           inputs_(call.size_y * call.size_x * call.channels),
-          plan_(call, call.batch * rows_ * columns_, 1,
-                (call.is_backward + 1) * (inputs_ + call.inner), inputs_ * call.inner),
+          plan_(call, {.units = call.batch * rows_ * columns_,
+                       .unit_rows = 1,
+                       .row_values = (call.is_backward + 1) * (inputs_ + call.inner),
+                       .weights = inputs_ * call.inner}),
           norm_(call, call.norm_is_after != 0 ? call.inner : inputs_),
           is_before_(norm_ && call.norm_is_after == 0),
           is_after_(norm_ && call.norm_is_after != 0),
           linear_(call, plan_,
-                  {call.weights.first_weight, call.weights.first_bias, call.grads.first_weight,
-                   call.grads.first_bias},
-                  inputs_, call.inner, call.is_backward == 0 || is_after_),
+                  {.weight = call.weights.first_weight,
+                   .bias = call.weights.first_bias,
+                   .grad_weight = call.grads.first_weight,
+                   .grad_bias = call.grads.first_bias,
+                   .inputs = inputs_,
+                   .outputs = call.inner,
+                   .is_applied = call.is_backward == 0 || is_after_}),
           out_{{call.out, call.out_is_bf16 != 0}, call.inner},
           multipliers_(call.threads) {
         for (Index i = 0; i < (plan_.is_solo ? call.threads : 1); ++i) {
             const Index rows = plan_.most_rows, backward_rows = call.is_backward * rows;
-            buffers_.push_back({{rows, inputs_},
-                                {rows, call.inner},
-                                {backward_rows, inputs_},
-                                {backward_rows, call.inner}});
+            buffers_.push_back({.normed = {rows, inputs_},
+                                .y = {rows, call.inner},
+                                .gathered = {backward_rows, inputs_},
+                                .grad_y = {backward_rows, call.inner}});
         }
     }
 
@@ -36,7 +42,11 @@ class Patches {
         linear_.begin(member);
         member.wait();
         for_strips(call_, plan_, member, queue_, [&](const Member& team, Range units) {
-            const Strip strip = {team, member.index, units, units.begin, units.size()};
+            const Strip strip = {.team = team,
+                                 .thread = member.index,
+                                 .units = units,
+                                 .first_row = units.begin,
+                                 .rows = units.size()};
             const Buffers& buffers = buffers_[plan_.is_solo ? member.index : 0];
             if (call_.is_backward != 0) {
                 backward(strip, multipliers_[member.index], buffers);
@@ -91,7 +101,7 @@ class Patches {
         });
     }
 
-    // `grad_x` has the strides of `x`.
+    // Writes a patch's gradient into `grad_x`, which has the strides of `x`.
     void scatter(Index patch, float* row) const {
         if (call_.x_is_bf16 == 0) {
             auto* grad_x = static_cast<float*>(call_.grad_x);
@@ -113,8 +123,9 @@ class Patches {
         const Matrix &normed = buffers.normed, &y = buffers.y;
         for (Index row = own.begin; row < own.end; ++row)
             gather(strip.first_row + row, normed[row]);
-        for (Index row = own.begin; is_before_ && row < own.end; ++row)
-            norm_.apply(normed[row], normed[row]);
+        if (is_before_) {
+            for (Index row = own.begin; row < own.end; ++row) norm_.apply(normed[row], normed[row]);
+        }
         strip.team.wait();
         linear_.apply(multiplier, strip, normed, y);
         strip.team.wait();
@@ -129,7 +140,7 @@ class Patches {
         }
     }
 
-    // It saves nothing: a norm that comes last has its input computed again.
+    // The forward pass saves nothing, so a norm that comes last has its input computed again.
     void backward(const Strip& strip, Multiplier& multiplier, const Buffers& buffers) const {
         const Range own = strip.team.share(strip.rows);
         const Matrix &normed = buffers.normed, &grad_y = buffers.grad_y;
@@ -141,8 +152,10 @@ class Patches {
             gather(strip.first_row + row, gathered[row]);
             copy(out_[strip.first_row + row], grad_y[row], call_.inner);
         }
-        for (Index row = own.begin; is_before_ && row < own.end; ++row)
-            norm_.apply(gathered[row], normed[row]);
+        if (is_before_) {
+            for (Index row = own.begin; row < own.end; ++row)
+                norm_.apply(gathered[row], normed[row]);
+        }
         strip.team.wait();
         if (is_after_) {
             linear_.apply(multiplier, strip, normed, buffers.y);

@@ -17,10 +17,8 @@ struct Right {
 
     Index panels() const { return ceil_div(columns, kTileColumns); }
     bool is_for_amx() const { return kMayHaveAmx && pairs && has_amx(); }
-    // Of a panel that is `part` deep. For AMX, zeros fill it up to whole registers.
-    Index steps(Index part) const {
-        return round_up(steps_of(part, pairs), is_for_amx() ? kAmxRows : 1);
-    }
+    // The steps in a panel that is `part` deep.
+    Index steps(Index part) const { return is_for_amx() ? amx_steps(part) : steps_of(part, pairs); }
     Index panel_size() const { return steps(depth) * kTileColumns; }
 
     void make_room() { packed = Floats(panels() * panel_size()); }
@@ -46,14 +44,6 @@ struct Right {
     }
 };
 
-// Where a product goes, in rows of whole vectors, and what is added to it.
-struct Result {
-    float* data;
-    Index stride;
-    const float* start = nullptr;
-    Index start_stride = 0;
-};
-
 // One thread's means of multiplying.
 class Multiplier {
   public:
@@ -73,14 +63,20 @@ class Multiplier {
             Result to = result;
             for (Index k = 0; k < b.depth; k += each) {
                 const Range depths = {k, std::min(k + each, b.depth)};
+                const View left = a.from(0, k);
+                const Block right = packed(b, some, depths);
+                const auto finish_if_last = [&](Range done) {
+                    if (depths.end == b.depth) finish(done, right.columns);
+                };
                 if (b.is_for_amx()) {
-                    block_on_amx(a, own_rows, b, some, depths, to, finish);
+                    multiply_block_on_amx(left, own_rows, right, to, rows_, finish_if_last);
                 } else if (kMayHavePairs && b.pairs) {
-                    block<kMayHavePairs>(a, own_rows, b, some, depths, to, finish);
+                    multiply_block<kMayHavePairs>(left, own_rows, right, to, finish_if_last);
                 } else {
-                    block<false>(a, own_rows, b, some, depths, to, finish);
+                    multiply_block<false>(left, own_rows, right, to, finish_if_last);
                 }
-                to = {result.data, result.stride, result.data, result.stride};
+                to.start = result.data;  // the next block adds to this one's
+                to.start_stride = result.stride;
             }
         }
     }
@@ -90,7 +86,8 @@ class Multiplier {
     }
 
   private:
-    // Threads that share rows read them twice, and threads that share panels pack them twice.
+    // This thread's tiles of rows, and its panels. Threads that share rows read them twice, and
+    // threads that share panels pack them twice.
     static std::pair<Range, Range> own_part(const Member& team, Index tiles, Index panels) {
         constexpr Index kPacking = 48 / kTileRows;  // a panel's, in tiles
         const auto cost = [&](Index across) {
@@ -104,73 +101,44 @@ class Multiplier {
                 part_of(panels, team.index % best, best)};
     }
 
-    struct Block {
-        const float* first;
-        Index panel_size;
-        Range columns;
-    };
-
     // A part of `b`, which is packed now unless it was packed ahead.
     Block packed(const Right& b, Range panels, Range depths) const {
         const Range columns = {panels.begin * kTileColumns,
                                std::min(panels.end * kTileColumns, b.columns)};
         if (b.packed != nullptr) {
             const Index skipped = b.steps(depths.begin) * kTileColumns;
-            return {b.packed + panels.begin * b.panel_size() + skipped, b.panel_size(), columns};
+            return {.first = b.packed + panels.begin * b.panel_size() + skipped,
+                    .panel_size = b.panel_size(),
+                    .depth = depths.size(),
+                    .columns = columns};
         }
         const Index panel_size = b.steps(depths.size()) * kTileColumns;
         b.pack(panels, depths, panels_, panel_size);
-        return {panels_, panel_size, columns};
+        return {
+            .first = panels_, .panel_size = panel_size, .depth = depths.size(), .columns = columns};
     }
 
-    template <class Finish>
-    void block_on_amx(View a, Range rows, const Right& b, Range panels, Range depths, Result result,
-                      Finish finish) {
-        const Block right = packed(b, panels, depths);
-        const Index steps = b.steps(depths.size());
-        const Index vectors = ceil_div(right.columns.size(), kLanes);
-        const auto vector = [&](Index v) {
-            return right.first + v / kTileVectors * right.panel_size + v % kTileVectors * kLanes;
-        };
-        float *upper = rows_, *lower = upper + steps * kLanes;
-        const AmxInUse in_use;
-        for (Index row = rows.begin; row < rows.end; row += 2 * kAmxRows) {
-            const Index count = std::min(2 * kAmxRows, rows.end - row);
-            pack_for_amx(a.from(row, depths.begin), count, depths.size(), upper);
-            if (count > kAmxRows) {
-                pack_for_amx(a.from(row + kAmxRows, depths.begin), count - kAmxRows, depths.size(),
-                             lower);
-            }
-            for (Index v = 0; v < vectors; v += 2) {
-                const Index at = right.columns.begin + v * kLanes;
-                const Index last = std::min(v + 1, vectors - 1);
-                const float* start = result.start;
-                if (start != nullptr) start += row * result.start_stride + at;
-                float* out = result.data + row * result.stride + at;
-                const AmxProduct product = {
-                    {upper, lower}, {vector(v), vector(last)}, steps, out, result.stride,
-                    start,          result.start_stride};
-                multiply_on_amx(product, count, last - v + 1);
-            }
-            if (depths.end == b.depth) finish(Range{row, row + count}, right.columns);
-        }
-    }
-
+    // result = a b + start, for some `rows` of `a`. Calls `finish(rows)` on each tile's rows.
     template <bool kPairs, class Finish>
-    void block(View a, Range rows, const Right& b, Range panels, Range depths, Result result,
-               Finish finish) {
-        const Index steps = steps_of(depths.size(), kPairs);
-        const auto [first, panel_size, columns] = packed(b, panels, depths);
+    void multiply_block(View a, Range rows, Block b, Result result, Finish finish) {
+        const auto [first, panel_size, depth, columns] = b;
+        const Index steps = steps_of(depth, kPairs);
         for (Index row = rows.begin; row < rows.end; row += kTileRows) {
             const Index count = std::min<Index>(kTileRows, rows.end - row);
-            View left = a.from(row, depths.begin);
+            View left = a.from(row, 0);
             if (kPairs) {
-                left = pack_pairs(left, count, depths.size(), rows_);
+                left = pack_pairs(left, count, depth, rows_);
             } else if (kTileRows <= 4 && left.column_step != 1 && count == kTileRows) {
-                left = pack_turned(left, steps, rows_);
+                left = pack_transposed(left, steps, rows_);
             }
-            Product tile = {left,          first, kTileColumns, nullptr,
-                            result.stride, steps, nullptr,      result.start_stride};
+            Product tile = {.a = left,
+                            .b = first,
+                            .b_stride = kTileColumns,
+                            .out = nullptr,
+                            .out_stride = result.stride,
+                            .depth = steps,
+                            .start = nullptr,
+                            .start_stride = result.start_stride};
             for (Index at = columns.begin; at < columns.end;
                  at += kTileColumns, tile.b += panel_size) {
                 tile.out = result.data + row * result.stride + at;
@@ -183,7 +151,7 @@ class Multiplier {
                 multiply_tile<kPairs>(tile, count,
                                       ceil_div(std::min(kTileColumns, columns.end - at), kLanes));
             }
-            if (depths.end == b.depth) finish(Range{row, row + count}, columns);
+            finish(Range{row, row + count});
         }
     }
 

@@ -7,13 +7,22 @@
 #include "team.h"
 
 struct Strip {
-    Member team;      // who works on it
-    Index thread;     // who we are among all
+    Member team;      // this thread's place in the team that works on it
+    Index thread;     // this thread's index in the thread pool
     Range units;      // its tokens or windows
     Index first_row;  // the tokens in the strips before it
     Index rows;       // its own tokens
 };
 
+// What a step has to do.
+struct Work {
+    Index units;
+    Index unit_rows;   // the most tokens in a unit
+    Index row_values;  // the floats that a token takes in a strip's buffers
+    Index weights;     // the floats in the step's linear layers
+};
+
+// How that work is cut into strips.
 struct Plan {
     // In floats and in tokens. A solo strip suits a core's second cache, and a team's the third.
     static constexpr Index kSoloWeights = 400'000, kSoloValues = 100'000, kSoloRows = 192;
@@ -23,12 +32,11 @@ struct Plan {
     bool is_solo;
     Index most_rows;
 
-    // A unit has up to `unit_rows` tokens, and a token `row_values` in the strip's buffers.
-    Plan(const Call& call, Index all_units, Index unit_rows, Index row_values, Index weights)
-        : units(all_units) {
+    Plan(const Call& call, Work work) : units(work.units) {
+        const Index unit_rows = work.unit_rows, row_values = work.row_values;
         const Index solo_units =
             std::max<Index>(std::max(kSoloValues / row_values, kSoloRows) / unit_rows, 1);
-        is_solo = weights <= kSoloWeights && units * unit_rows >= 128 * call.threads &&
+        is_solo = work.weights <= kSoloWeights && units * unit_rows >= 128 * call.threads &&
                   units >= 2 * call.threads;
         if (is_solo) {
             strips = round_up(ceil_div(units, solo_units), call.threads);

@@ -8,8 +8,7 @@
 
 class Sum {
   public:
-    // For `target`, which is (rows, columns) or null. A single part is summed in place if it can
-    // be.
+    // `target` is (rows, columns), or null. A single part is summed in place where that can be.
     Sum(float* target, Index rows, Index columns, Index parts)
         : target_(target), rows_(rows), columns_(columns), stride_(round_up(columns, kLanes)) {
         if (target == nullptr || (parts == 1 && stride_ == columns)) return;
@@ -19,18 +18,19 @@ class Sum {
     explicit operator bool() const { return target_ != nullptr; }
     Index stride() const { return stride_; }
 
-    // Rows of whole vectors.
+    // One thread's sum, in rows of whole vectors.
     float* part(Index index) const { return parts_.empty() ? target_ : parts_[index]; }
 
     void clear(Index index) const {
         if (target_ != nullptr) std::fill_n(part(index), rows_ * stride_, 0.0F);
     }
 
-    // Once every thread has finished its part.
+    // Adds the parts into the target. Every thread calls it, once all have finished their parts.
     void gather(const Member& member) const {
         const Range own = member.share(rows_);
         const Index used = std::min(member.count, static_cast<Index>(parts_.size()));
-        for (Index row = own.begin; row < own.end && used > 0; ++row) {
+        if (used == 0) return;
+        for (Index row = own.begin; row < own.end; ++row) {
             for_vectors(columns_, [&](Index at, int count) {
                 Vec total = {};
                 for (Index i = 0; i < used; ++i) total += load(parts_[i] + row * stride_ + at);

@@ -15,7 +15,7 @@ constexpr Range part_of(Index total, Index part, Index parts) {
     return {total * part / parts, total * (part + 1) / parts};
 }
 
-// One of the threads that work on the same thing.
+// One thread of a team. `Member{}` is a team of one.
 struct Member {
     Index index = 0, count = 1;
     void (*barrier)() = nullptr;
@@ -27,7 +27,8 @@ struct Member {
     }
 };
 
-// A masked logit's weight is about 1e-44, and x86 takes a hundred cycles over such a number.
+// Treats denormal numbers as zero for as long as it lives. A masked logit's weight is about 1e-44,
+// and x86 takes a hundred cycles over such a number.
 class FlushDenormals {
 #if defined(__x86_64__)
   public:

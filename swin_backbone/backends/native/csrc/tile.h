@@ -16,7 +16,7 @@ struct View {
     INLINE View from(Index row, Index column) const {
         return {data + row * row_step + column * column_step, row_step, column_step};
     }
-    INLINE View turned() const { return {data, column_step, row_step}; }
+    INLINE View transposed() const { return {data, column_step, row_step}; }
 };
 
 // out = a b + start. All but `a` have rows of whole vectors.
@@ -73,7 +73,7 @@ INLINE void multiply_tile(const Product& p, Index rows, Index vectors) {
     kTiles[(rows - 1) * kTileVectors + vectors - 1](p);
 }
 
-// For operands that fit the first cache. Tiles are of even sizes, since a thin one is slow.
+// Multiplies operands that fit the first cache. Tiles are of even sizes, since a thin one is slow.
 INLINE void multiply_small(const Product& p, Index rows, Index columns) {
     // In 32 bits, which divide several times as fast.
     const auto even_part = [](Index left, int most) {
