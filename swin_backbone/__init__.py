@@ -14,10 +14,12 @@ __version__ = '0.2.0'
 # resolving a dotted type, would turn an ImportError into "not in the registry".
 _cause = None
 try:
-    from .model import Swin
+    from .model import Swin, old_pickles
 
     if importlib.util.find_spec('mmengine'):
         from .openmmlab import SwinBackbone, SwinLayerDecay
+
+        old_pickles.supply_modules(SwinBackbone)
 except Exception as error:
     _cause = error
     warnings.warn(

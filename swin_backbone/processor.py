@@ -8,6 +8,7 @@ from pathlib import Path
 
 
 def name() -> str:
+    """The processor's model and family, for a report."""
     facts = _facts()
     family = f', family {facts["cpu family"]}' if 'cpu family' in facts else ''
     return facts.get('model name', platform.processor() or platform.machine()) + family
@@ -18,12 +19,13 @@ def is_amd() -> bool:
 
 
 def has(flag: str) -> bool:
-    """`flag` is Linux's name for a set of instructions, such as 'amx_bf16'."""
+    """Whether it has the set of instructions that Linux calls `flag`, such as 'amx_bf16'."""
     return flag in _facts().get('flags', '').split()
 
 
 @cache
 def _facts() -> dict[str, str]:
+    """What Linux says of the first core. Empty on other systems."""
     info = Path('/proc/cpuinfo')
     first = info.read_text().partition('\n\n')[0] if info.exists() else ''
     pairs = (line.partition(':') for line in first.splitlines())

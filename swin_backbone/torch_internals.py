@@ -31,26 +31,46 @@ _HAS_PRECISIONS = hasattr(torch._C, '_get_fp32_precision_getter')  # since torch
 EXTENSION_FILE = torch._C.__file__  # through which the libraries that torch is linked to are found
 PLAIN_TENSORS = (Tensor, nn.Parameter)
 
-# The functions by which a pickle rebuilds a tensor, under the names that it gives them.
-TENSOR_BUILDERS = {
-    f'torch._utils._rebuild_{name}': getattr(torch._utils, f'_rebuild_{name}')
-    for name in ('tensor', 'tensor_v2', 'tensor_v3', 'qtensor', 'sparse_tensor')
-    if hasattr(torch._utils, f'_rebuild_{name}')
+SUBMODULES_KEY = '_modules'  # among a module's attributes, and so in a pickle of it
+STORAGE_BUILDER = 'torch.storage._load_from_bytes'  # by which a plain pickle holds a tensor's data
+_LAYOUTS = {str(value): value for value in vars(torch).values() if type(value) is torch.layout}
+
+# The functions by which a pickle rebuilds a tensor, under the names that it gives them. Where
+# torch's would set attributes or make a subclass, ours returns the plain tensor.
+TENSOR_BUILDERS: dict[str, Callable[..., Any]] = {
+    'torch._tensor._rebuild_from_type_v2': lambda rebuild, _, args, __: rebuild(*args),
+    'torch._utils._rebuild_parameter': lambda data, *_: data,
+    'torch._utils._rebuild_parameter_with_state': lambda data, *_: data,
+    'torch.serialization._get_layout': lambda name: _LAYOUTS[name],
+    **{
+        f'torch._utils._rebuild_{name}': getattr(torch._utils, f'_rebuild_{name}')
+        for name in ('tensor', 'tensor_v2', 'tensor_v3', 'qtensor', 'sparse_tensor')
+        if hasattr(torch._utils, f'_rebuild_{name}')
+    },
 }
 
 
+def state_dict_key(name: str) -> str:
+    """A module's or tensor's name without torch's wrappers, which stay out of a state_dict."""
+    return name.replace('._checkpoint_wrapped_module', '').replace('._fsdp_wrapped_module', '')
+
+
 def tree_leaves(value: Any) -> list[Any]:
+    """All that is inside nested tuples, lists and dicts."""
     return _pytree.tree_flatten(value)[0]
 
 
 def constant_when_compiled(function: Function) -> Function:
-    """`torch.compiler.assume_constant_result`, without the seconds that its import takes."""
+    """Have torch.compile call a function once, and keep its result as a constant.
+
+    This is `torch.compiler.assume_constant_result`, without the seconds that its import takes.
+    """
     function._dynamo_marked_constant = True  # type: ignore[attr-defined]
     return function
 
 
 def compute_dtype(x: Tensor) -> torch.dtype:
-    """What a linear layer would turn `x` into."""
+    """The dtype that a linear layer would turn `x` into: autocast's, or its own."""
     device = 'cuda' if x.is_cuda else 'cpu' if x.is_cpu else x.device.type
     if x.dtype == torch.float64 or device == 'meta':
         return x.dtype
@@ -82,7 +102,7 @@ def members(module: nn.Module) -> dict[str, Any]:
 
 
 def observer() -> str | None:
-    """What is at work that must see every module and standard operators, if anything is."""
+    """Name the tracer, mode, hook or patch that must see every module, if one is at work."""
     every_module = torch.nn.modules.module
     if torch._C._get_tracing_state():
         return 'torch.jit is tracing'
@@ -107,7 +127,7 @@ def observer() -> str | None:
 
 
 def _has_function_mode() -> bool:
-    """`torch.device(...)` and `set_default_device` are modes too, but change no result."""
+    """Whether a function mode is active, but for `torch.device(...)`, which changes no result."""
     return torch._C._len_torch_function_stack() > 0 and any(
         type(mode).__name__ != 'DeviceContext'
         for mode in torch.overrides._get_current_function_mode_stack()
@@ -115,6 +135,7 @@ def _has_function_mode() -> bool:
 
 
 def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None, gelu: bool) -> Tensor:
+    """`F.linear`, and then GELU if `gelu`, through oneDNN."""
     after, algorithm = ('gelu', 'none') if gelu else ('none', '')
     bias = None if bias is None else bias.contiguous()  # oneDNN ignores its stride
     return torch.ops.mkldnn._linear_pointwise(x, weight, bias, after, [], algorithm)

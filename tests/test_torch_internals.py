@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch import nn
 from torch.autograd import forward_ad
+from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 from torch.nn.modules import module as every_module
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -17,7 +18,7 @@ from .helpers import ROOT
 
 def test_no_other_file_uses_it():
     private = re.compile(
-        r"(?<!')\btorch(\.\w+)*\._(?!_)|\._(forward|backward)_(pre_)?hooks|\._modules"
+        r"\btorch(\.\w+)*\._(?!_)|\._(forward|backward)_(pre_)?hooks|[.']_modules|_wrapped_module"
     )
     files = [f for f in (ROOT / 'swin_backbone').rglob('*.py') if private.search(f.read_text())]
     assert [file.name for file in files] == ['torch_internals.py']
@@ -102,6 +103,17 @@ def test_copy_each_casts():
 def test_efficient_attention_takes_a_bias():
     q, bias = torch.empty(2, 3, 8, 16, device='meta'), torch.empty(2, 3, 8, 8, device='meta')
     assert internals.efficient_attention(q, q, q, bias, True)[0].shape == q.shape
+
+
+def test_a_wrapper_stays_out_of_the_state_dict():
+    model = nn.Sequential(checkpoint_wrapper(nn.Linear(1, 1)))
+    names = [name for name, _ in model.named_parameters()]
+    assert names != [*map(internals.state_dict_key, names)] == [*model.state_dict()]
+
+
+def test_a_pickled_module_holds_its_submodules():
+    model = nn.Sequential(nn.Identity())
+    assert model.__reduce_ex__(2)[2][internals.SUBMODULES_KEY] == {'0': model[0]}
 
 
 def test_writes_are_counted():

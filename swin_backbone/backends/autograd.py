@@ -25,6 +25,7 @@ class _Chain(NamedTuple):
 def apply(
     x: Tensor, kernels: Sequence[Kernel], steps: Sequence[Step], dtype: torch.dtype, recompute: bool
 ) -> Tensor:
+    """Run each step by its kernel: as a node of autograd's graph, if a tensor needs a gradient."""
     chain, tensors = _Chain(kernels, steps, dtype, recompute), [x]
     if torch.is_grad_enabled():
         for step in steps:

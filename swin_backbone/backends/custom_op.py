@@ -33,10 +33,9 @@ def _forward(
 ) -> tuple[Tensor, Tensor]:
     """The result, and softmax's log-sums where the back end keeps them."""
     step = _step(table, temperature, padding, scale, masked, geometry, flags)
+    kernel = backend(name).KERNELS[Attention]
     with autocast_off():
-        out, saved = (
-            backend(name).KERNELS[Attention].forward(_map(qkv, step), step, qkv.dtype, True)
-        )
+        out, saved = kernel.forward(_map(qkv, step), step, qkv.dtype, True)
     log_sums = saved[0] if saved else qkv.new_empty((*qkv.shape[:2], 0), dtype=torch.float32)
     assert log_sums is not None
     return out.flatten(1, -2), log_sums.flatten(1, -2)
@@ -60,12 +59,9 @@ def _backward(
     """The gradients of those of qkv, table, temperature and padding that exist."""
     step = _step(table, temperature, padding, scale, masked, geometry, flags)
     saved = (_map(log_sums, step), _map(out, step)) if log_sums.numel() else ()
+    kernel, maps = backend(name).KERNELS[Attention], (_map(grad, step), _map(qkv, step))
     with autocast_off():
-        grad_qkv, grads = (
-            backend(name)
-            .KERNELS[Attention]
-            .backward(_map(grad, step), _map(qkv, step), step, qkv.dtype, saved, True)
-        )
+        grad_qkv, grads = kernel.backward(*maps, step, qkv.dtype, saved, True)
     pairs = zip(tensors_of(grads, [grad_qkv], step), tensors_of(step, [qkv]))
     # Copies of the small ones, since an operator's results may not share memory.
     return [g.to(x.dtype, copy=x is not qkv).contiguous().view(x.shape) for g, x in pairs]
@@ -84,7 +80,7 @@ def _map(tokens: Tensor, step: Attention) -> Tensor:
 
 @_forward.register_fake
 def _(name: str, qkv: Tensor, table: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
-    heads = table.shape[1] if name == 'triton' else 0
+    heads = table.shape[1] if backend(name).SAVES_LOG_SUMS else 0
     log_sums = qkv.new_empty((*qkv.shape[:2], heads), dtype=torch.float32)
     return qkv.new_empty((*qkv.shape[:2], qkv.shape[2] // 3)), log_sums
 

@@ -110,6 +110,7 @@ def mask(regions: Tensor, masked: float, dtype: torch.dtype) -> Tensor:
 
 
 def shift_mask(windows: Windows, like: Tensor) -> Tensor | None:
+    """The `mask` of one image, on the device and in the dtype of `like`. None without a shift."""
     if not is_shifted(windows):
         return None
     return mask(regions(windows, like.device), windows.masked, like.dtype)

@@ -50,7 +50,10 @@ class Case(NamedTuple):
 
 
 class Backend(Protocol):
+    """The names that a back end's package has."""
+
     KERNELS: Mapping[type, Kernel]  # by kind of step; the reference computes the other kinds
+    SAVES_LOG_SUMS: bool  # whether attention saves softmax's, (..., heads) in fp32, or nothing
 
     def limit(self, case: Case) -> str | None:
         """Why this back end does not cover the case, if it does not."""

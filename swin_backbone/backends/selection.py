@@ -1,4 +1,4 @@
-"""The one place that chooses how a step is computed."""
+"""The one place that chooses a back end for a step."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import importlib
 import logging
 import os
 import time
+from collections.abc import Sequence
 from functools import cache
 from typing import Any, cast
 
@@ -14,16 +15,17 @@ from torch import Tensor
 
 from .. import log, processor, torch_internals
 from ..errors import UsageError
-from .interface import Backend, Case
+from .interface import Backend, Case, Kernel
 from .native import library
 from .steps import Attention, Branch, Patches, Step
 
 NAMES = ('auto', 'native', 'triton', 'portable', 'reference')
-_failed: set[str] = set()
+_failed: set[str] = set()  # the back ends whose check has failed twice
 FASTEST = {'cpu': 'native', 'cuda': 'triton'}  # by device; `portable` runs where that cannot
 
 
 def checked_name(name: str) -> str:
+    """Return `name`, or raise ValueError unless it is one of `NAMES`."""
     if name not in NAMES:
         raise ValueError(f'backend must be one of {NAMES}, got {name!r}')
     return name
@@ -46,7 +48,18 @@ def needs_modules(requested: str, x: Tensor) -> bool:
     return cause is not None
 
 
+def kernels_for(
+    requested: str, steps: Sequence[Step], x: Tensor, dtype: torch.dtype
+) -> list[Kernel] | None:
+    """A kernel for each of `steps`, or None if the reference is to compute them."""
+    names = [select(requested, case_of(step, x, dtype)) for step in steps]
+    if 'reference' in names:
+        return None
+    return [backend(name).KERNELS[type(step)] for name, step in zip(names, steps)]
+
+
 def case_of(step: Step, x: Tensor, dtype: torch.dtype) -> Case:
+    """Describe `step` on the input `x`, with its matrix products in `dtype`."""
     common, width = (type(step), x.device, dtype, x.dtype), x.shape[-1]
     if isinstance(step, Branch):
         sizes = (width, step.first.weight.shape[0], step.norm.is_after)
@@ -89,6 +102,7 @@ def select(requested: str, case: Case) -> str:
 
 @cache
 def backend(name: str) -> Backend:
+    """The package of that back end, which is imported at its first use."""
     return cast(Backend, importlib.import_module(f'{__package__}.{name}'))
 
 
@@ -101,7 +115,10 @@ def _why_not_native(case: Case) -> str | None:
 
 
 def _fault(name: str, case: Case) -> str | None:
-    """Ranks that compile into one cache folder can trip each other, so a first fault is retried."""
+    """The error of the back end's check, as text; None if it passes.
+
+    Ranks that compile into one cache folder can trip each other, so a first fault is retried.
+    """
     for pause in (0, 1 + _rank() % 8 / 4)[: 1 if name in _failed else 2]:
         time.sleep(pause)
         try:

@@ -29,7 +29,7 @@ class Norm(NamedTuple):
 
 
 class DropPath(NamedTuple):
-    """Each image's branch is multiplied by `kept * scale`."""
+    """One draw of drop-path: each image's branch is multiplied by `kept * scale`."""
 
     kept: Tensor  # (B,): 0 for an image that drops the branch
     scale: float
@@ -104,7 +104,7 @@ def tensors_of(value: Any, found: list[Any], like: Any = None) -> list[Any]:
 
 
 def with_tensors(value: Any, tensors: Iterator[Any]) -> Any:
-    """Undo `tensors_of`."""
+    """A copy of a step with the next of `tensors` in place of each of its own."""
     kind, fields = type(value), list(value)
     for i in range(_TENSOR_FIELDS[kind]):
         if type(fields[i]) in _TENSOR_FIELDS:

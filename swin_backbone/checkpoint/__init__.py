@@ -1,6 +1,7 @@
 """Read a file, find its backbone, rename it to our keys, fit it to a model, and report.
 
-This package knows tensors and their names. It knows no model, and changes nothing global.
+This package knows tensors and the keys of a Swin. It is never given a module, and changes nothing
+global.
 """
 
 from .architecture import STEM

@@ -16,7 +16,7 @@ BLOCK = re.compile(r'stages\.(\d{1,3})\.blocks\.(\d{1,3})\.')
 
 @dataclass(frozen=True)
 class Architecture:
-    """Fields are named as `Swin`'s arguments. None is a value that no tensor shows."""
+    """The shape of a Swin, named as `Swin`'s arguments. None is a value that no tensor shows."""
 
     version: int
     in_channels: int
@@ -37,7 +37,7 @@ def count_stages(tensors: Mapping[str, Any]) -> int:
 
 
 def describe(tensors: Mapping[str, Tensor]) -> Architecture:
-    """`tensors` has our names."""
+    """Work out the architecture from the shapes of `tensors`, which have our names."""
     depths = [0] * count_stages(tensors)
     for match in filter(None, map(BLOCK.match, tensors)):
         depths[int(match[1])] = max(depths[int(match[1])], int(match[2]) + 1)

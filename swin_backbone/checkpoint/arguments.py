@@ -27,7 +27,10 @@ def arguments_of(
     config: Mapping[str, Any] | None = None,
     overrides: Mapping[str, Any] | None = None,
 ) -> tuple[dict[str, Any], list[str]]:
-    """The arguments, and the names of those that neither the file nor its `config.json` reveals."""
+    """`Swin`'s arguments for a file, and the names of those that are still unknown.
+
+    They come from its tensors, then from its `config.json`; `overrides` replace any of them.
+    """
     values, overrides = asdict(describe_file(found.tensors, found.source)), overrides or {}
     stages = len(values['depths'])
     values = {k: v for k, v in values.items() if None not in (v if isinstance(v, tuple) else [v])}
@@ -66,7 +69,7 @@ def _from_config(config: Mapping[str, Any], known: dict[str, Any], source: str) 
         return values
 
     def shrunk(window: int, image: Any) -> tuple[int, ...]:
-        """A classifier's window is no larger than its map."""
+        """Each stage's window in a classifier, where it is no larger than the map."""
         side = (image if isinstance(image, int) else min(image)) // known['patch_size']
         return tuple(min(window, side >> i) for i in range(len(known['depths'])))
 

@@ -29,9 +29,11 @@ _LOOK_ALIKES = {
 
 @dataclass
 class Backbone:
-    source: str
-    family: str
-    prefix: str
+    """The Swin that was found in a file."""
+
+    source: str  # what the user called the file
+    family: str  # the library whose layout it has
+    prefix: str  # what its keys begin with
     tensors: dict[str, Tensor]  # under our names
     dropped: list[str]  # the file's names of all else
     pos_grid: tuple[int, int] | None  # of the position embedding, where the file shows it
@@ -39,6 +41,7 @@ class Backbone:
 
 
 def find_backbone(content: Any, source: str, prefix: str | None = None) -> Backbone:
+    """The one Swin in what a file held, or the one under `prefix`. Raises CheckpointError."""
     if not isinstance(content, Mapping):
         raise CheckpointError(f'{source} holds a {type(content).__name__}, not named weights')
     tensors = _flatten(content, '', set())
@@ -84,6 +87,7 @@ def find_backbone(content: Any, source: str, prefix: str | None = None) -> Backb
 def _flatten(
     content: Mapping[Any, Any], prefix: str, seen: set[int], depth: int = 0
 ) -> dict[str, Tensor]:
+    """Every tensor in nested mappings, by its dotted key."""
     seen.add(id(content))
     tensors = {}
     for key, value in content.items():
@@ -102,12 +106,13 @@ def _flatten(
 
 
 def _is_swin(tensors: dict[str, Tensor], prefix: str, stem: str) -> bool:
-    """ViT, ConvNeXt and others share the stems' names, but not those of the blocks."""
+    """Whether Swin's blocks follow a stem. ViT, ConvNeXt and others name their stems alike."""
     first_block = re.compile(re.escape(prefix) + STEMS[stem])
     return (not prefix or prefix.endswith('.')) and any(map(first_block.match, tensors))
 
 
 def _choose(found: list[str], container: str, prefix: str | None, source: str) -> str:
+    """The one of the `found` prefixes that the user means."""
     main = [full for full in found if full.startswith(container)]
     matches = main
     if prefix is not None:
@@ -139,6 +144,7 @@ def _refuse_look_alikes(tensors: dict[str, Tensor], stem: str, source: str) -> N
 
 
 def _guess(tensors: dict[str, Tensor]) -> str:
+    """What a file without a Swin seems to hold, for the error."""
     if not tensors:
         return 'it has no tensors'
     if any(key.endswith('layer1.0.conv1.weight') for key in tensors):

@@ -30,7 +30,11 @@ class Target(NamedTuple):
 def fit(
     found: Backbone, model: Target, partial: bool = False, whole: bool = True
 ) -> tuple[dict[str, Tensor], Report]:
-    """A tensor that differs stops the load unless it is `partial`; if `whole`, so does a gap."""
+    """The file's tensors under the model's keys and in its shapes, and a report of the changes.
+
+    Raises CheckpointError for a tensor that cannot be fitted, and if `whole` also for one that only
+    the file or only the model has. With `partial`, those are cautions in the report instead.
+    """
     model_names, pos_grid = _names(model.tensors, model.originals), model.pos_grid
     own = {name: model.tensors[key] for name, key in model_names.items()}
     usual = usual_names(model.tensors, model.originals)
@@ -81,6 +85,7 @@ def fit(
 
 
 def describe_file(tensors: Mapping[str, Tensor], source: str) -> Architecture:
+    """`describe`, with a CheckpointError that names the file if its shapes make no sense."""
     try:
         return describe(tensors)
     except (ValueError, TypeError, IndexError, ArithmeticError) as error:
@@ -96,7 +101,7 @@ def _names(tensors: Mapping[str, Tensor], originals: Collection[str]) -> dict[st
 
 
 def _must_match(name: str, shared: int) -> bool:
-    """The stem, and the stages that both have. A merge counts with the stage that it feeds."""
+    """Whether a tensor is in the stem or the `shared` stages. A merge is in the one it feeds."""
     match = re.match(r'stages\.(\d+)\.(downsample)?', name)
     return int(match[1]) + bool(match[2]) < shared if match else name.startswith('patch_embed.')
 
@@ -138,7 +143,7 @@ def _resize(
 
 
 def _explain(theirs: Architecture, ours: Architecture, shared: int, faults: list[str]) -> str:
-    """In terms of arguments if they differ, and otherwise of tensors."""
+    """Say how file and model differ: by their arguments if those do, and otherwise by tensors."""
 
     def common(name: str, architecture: Architecture) -> Any:
         value = getattr(architecture, name)

@@ -13,7 +13,7 @@ from .read import FOLDER_FILES, shard_names
 
 
 def download_weights(location: str) -> Path:
-    """The folder that they are in."""
+    """Download a repository's weights, and return the folder that they are in."""
     file = download_first(location, FOLDER_FILES)
     if file is None:
         names = ', '.join(FOLDER_FILES)
@@ -24,7 +24,7 @@ def download_weights(location: str) -> Path:
 
 
 def download_first(location: str, names: tuple[str, ...], commit: str | None = None) -> Path | None:
-    """The first of `names` that the repository has. None only if it is known to have none."""
+    """Download the first of `names` that the repository has. None if it is known to have none."""
     hub = require('huggingface_hub', f'Reading {location}')
     errors = require('huggingface_hub.utils', f'Reading {location}')
     repository, _, revision = location.partition(':')[2].lstrip('/').partition('@')

@@ -20,7 +20,7 @@ HTTP, HUB = ('http://', 'https://'), ('hf-hub:', 'hf_hub:')
 
 
 class MissingCheckpoint(CheckpointError, FileNotFoundError):
-    """Also what mmengine's own loader raises, for callers that expect that."""
+    """A path that does not exist. mmengine's callers expect a FileNotFoundError for that."""
 
 
 def load(location: str | os.PathLike[str]) -> Any:
@@ -58,6 +58,7 @@ def load_local(location: str, map_location: Any = None) -> Any:
 
 
 def load_http(location: str, map_location: Any = None) -> Any:
+    """Whatever is saved at a URL, which is downloaded once into torch's hub folder."""
     cache = Path(torch.hub.get_dir()) / 'checkpoints'
     name = Path(unquote(urlparse(location).path)).name
     if (cache / name).is_file():  # where stock keeps it, and where offline clusters put it

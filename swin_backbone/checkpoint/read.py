@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from ..errors import CheckpointError, UsageError, require
-from ..torch_internals import validate_sparse_tensors
+from ..torch_internals import SUBMODULES_KEY, validate_sparse_tensors
 from .unpickle import PickleModule, Placeholder
 
 # What `save_pretrained` and timm write, in order of preference.
@@ -26,7 +26,10 @@ _TORCH_MAGIC = 0x1950A86A20F9469CFC6C  # opens the format that torch wrote befor
 
 
 def read(path: Path, name: str, map_location: Any = 'cpu') -> Any:
-    """`name` is what the user called the file, for messages. Formats go by content, not suffix."""
+    """Return what is saved at `path`, or raise CheckpointError. The content decides the format.
+
+    `name` is what the user called the file, for messages.
+    """
     try:
         if path.is_dir():
             return _read_folder(path, name, map_location)
@@ -39,7 +42,7 @@ def read(path: Path, name: str, map_location: Any = 'cpu') -> Any:
         cause = error.strerror if isinstance(error, OSError) and error.filename else None
         cause = cause or f'it is truncated, damaged or no checkpoint ({error!r:.200})'
         raise CheckpointError(f'{name} cannot be read: {cause}') from error
-    if isinstance(content, Placeholder) and ('_modules' in content or not content):
+    if isinstance(content, Placeholder) and (SUBMODULES_KEY in content or not content):
         raise CheckpointError(
             f'{name} holds a pickled {content.original}, which only running its code could '
             'rebuild. Save its state_dict() instead'
@@ -65,6 +68,7 @@ def _read_file(path: Path, name: str, map_location: Any) -> Any:
 
 
 def _not_a_checkpoint(head: bytes) -> str | None:
+    """What a file is instead, if its first bytes show that it is no checkpoint."""
     text = head.lstrip(b'\xef\xbb\xbf \t\r\n')
     if not head:
         return 'empty: its download or copy failed'

@@ -65,7 +65,10 @@ _MERGE = re.compile(r'stages\.(\d+)(\.downsample\..*)')
 def rename(
     tensors: dict[str, Tensor], stem: str
 ) -> tuple[str, dict[str, Tensor], list[str], tuple[int, int] | None]:
-    """The family, the backbone's tensors, the names of the others, and any position grid."""
+    """Give a backbone our names and layouts. `stem` is the key of its first convolution.
+
+    Returns its family, its tensors, the names of all others, and its position grid if it shows one.
+    """
     family, rules = {
         STEM: ('OpenMMLab', ()),
         _AUTHORS_STEM: ("the authors'", _AUTHORS),
@@ -98,7 +101,7 @@ def _one_stage_earlier(match: re.Match[str]) -> str:
 
 
 def _interleave_merges(tensors: dict[str, Tensor]) -> None:
-    """Their column (2 dx + dy) C + c is our 4 c + 2 dy + dx."""
+    """Reorder each merge's inputs: the authors' column (2 dx + dy) C + c is our 4 c + 2 dy + dx."""
     for key in [key for key in tensors if key.endswith('.downsample.reduction.weight')]:
         merge, columns = key.removesuffix('reduction.weight'), tensors[key].shape[1]
         for name in (key, f'{merge}norm.weight', f'{merge}norm.bias'):
@@ -108,7 +111,7 @@ def _interleave_merges(tensors: dict[str, Tensor]) -> None:
 
 
 def _join_qkv(tensors: dict[str, Tensor]) -> None:
-    """One qkv weight for all; one bias for V1, and those of q and v for V2."""
+    """Join the weights of q, k and v. V1 gets one bias too, and V2 one for q and one for v."""
     for block in [
         key.removesuffix('proj.weight') for key in tensors if key.endswith('msa.proj.weight')
     ]:
@@ -126,7 +129,7 @@ def _join_qkv(tensors: dict[str, Tensor]) -> None:
 
 
 def _place_final_norm(tensors: dict[str, Tensor]) -> list[str]:
-    """A classifier's norm is that of the last map. Returns the names that had to give way."""
+    """Make a classifier's norm that of the last map. Returns its names if that has one already."""
     final = {
         leaf: tensors.pop(f'norm.{leaf}')
         for leaf in ('weight', 'bias')
@@ -140,6 +143,7 @@ def _place_final_norm(tensors: dict[str, Tensor]) -> list[str]:
 
 
 def _flatten_position_embedding(tensors: dict[str, Tensor], family: str) -> tuple[int, int] | None:
+    """Make the position embedding (1, tokens, C). Returns its grid, if it had that shape."""
     embedding = tensors.get('absolute_pos_embed')
     if embedding is None:
         return None

@@ -21,7 +21,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..torch_internals import TENSOR_BUILDERS
+from ..torch_internals import STORAGE_BUILDER, TENSOR_BUILDERS
 
 # A class's name -> a harmless class that is built in its place.
 STAND_INS: dict[str, type] = {}
@@ -52,7 +52,7 @@ class Placeholder(dict):
 
 
 def _nested_storage(data: bytes) -> Any:
-    """A tensor in a plain pickle is a file of its own, which torch would read unrestricted."""
+    """Read a tensor's data from a plain pickle: a file of its own, which torch would trust."""
     return torch.load(io.BytesIO(data), 'cpu', PickleModule, weights_only=False)
 
 
@@ -87,7 +87,6 @@ _TYPES: dict[str, Any] = {
     },
     'decimal.Decimal': decimal.Decimal,
 }
-_LAYOUTS = {str(value): value for value in vars(torch).values() if type(value) is torch.layout}
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     '_codecs.encode': lambda text, _: text.encode('latin1'),
     'builtins.bytes': lambda: b'',
@@ -97,11 +96,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     'numpy.core.numeric._frombuffer': lambda data, dtype, shape, order, *_: np.frombuffer(
         data, dtype
     ).reshape(shape, order=order),
-    'torch._tensor._rebuild_from_type_v2': lambda rebuild, _, args, __: rebuild(*args),
-    'torch._utils._rebuild_parameter': lambda data, *_: data,
-    'torch._utils._rebuild_parameter_with_state': lambda data, *_: data,
-    'torch.storage._load_from_bytes': _nested_storage,
-    'torch.serialization._get_layout': lambda name: _LAYOUTS[name],
+    STORAGE_BUILDER: _nested_storage,
     **TENSOR_BUILDERS,
     'builtins.bytearray': lambda data=b'': bytearray(memoryview(data)),
     'fractions.Fraction': fractions.Fraction,
@@ -113,6 +108,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 
 class Unpickler(pickle.Unpickler):
+    """Builds the types and calls the functions above. Any other name becomes a `Placeholder`."""
+
     def find_class(self, module: str, name: str) -> Any:
         module = module.replace('__builtin__', 'builtins').replace('numpy._core', 'numpy.core')
         original = f'{module.removesuffix("._local")}.{name.replace("xrange", "range")}'

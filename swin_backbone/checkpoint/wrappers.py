@@ -8,7 +8,7 @@ from typing import Any
 
 from torch import Tensor
 
-# A Swin's modules, with '#' for any number. A tensor is None.
+# A Swin's keys as a tree, with '#' for any number. A tensor is None.
 _LAYER = dict.fromkeys(['weight', 'bias'])
 _ATTENTION = {
     'qkv': _LAYER,
@@ -59,7 +59,7 @@ def usual_names(tensors: Mapping[str, Any], originals: Collection[str] = ()) -> 
 
 
 def _follow(layer: str) -> tuple[str, Mapping[str, Any]]:
-    """Walk down a Swin, and step over each name that it does not have at that place."""
+    """A layer's usual name, and its place in the tree. Names that a Swin lacks are stepped over."""
     node: Any = _SWIN
     usual: list[str] = []
     for name in layer.split('.'):

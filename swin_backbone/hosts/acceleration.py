@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from typing import TypeVar
 
 from torch import nn
@@ -38,7 +38,7 @@ def accelerate(model: Model, *, backend: str = 'auto') -> Model:
         for swin in ours:
             swin.backend = backend
     verdicts: dict[Hashable, str | None] = {}
-    for module in _known_parts(modules):
+    for module in known.parts_among(modules):
         if switched.is_buried(module):
             continue
         if cause := _obstacle(module, verdicts):
@@ -69,17 +69,8 @@ def _modules_of(model: nn.Module, caller: str) -> list[nn.Module]:
     return list(model.modules())
 
 
-def _known_parts(modules: list[nn.Module]) -> Iterator[nn.Module]:
-    for module in modules:
-        if known.is_block(module) or known.ancestor(module, known.MERGES):
-            yield module
-        elif (stem := known.stem_of(module)) is not None:
-            yield stem
-
-
 def _obstacle(module: nn.Module, verdicts: dict[Hashable, str | None]) -> str | None:
-    if known.full_name(switched.host_class(module)) not in known.ALL:
-        return f'it is a subclass of {known.ancestor(module, known.ALL)}'
+    """Why a part must keep its host's code, if it must. `verdicts` keeps what probes found."""
     if 'forward' in vars(module):
         return 'its forward is replaced, as by a device_map'
     kind = probe.kind_of(module)

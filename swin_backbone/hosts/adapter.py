@@ -4,23 +4,13 @@ from __future__ import annotations
 
 import inspect
 import sys
-from typing import Any, Protocol
+from typing import Any
 
 from torch import Tensor, nn
 
 from ..backends import Norm, Patches
 from ..backends.geometry import Pair
-from ..model import eligibility
-from ..model.eligibility import NotFusable
-from ..model.fusion import Part
-
-
-class Engine(Protocol):
-    """Computes what an adapter has read: with a back end, or in a probe with the reference."""
-
-    def step(self, x: Tensor, step: Any) -> Tensor: ...
-
-    def block(self, x: Tensor, attention: Part, mlp: Part, recompute: bool) -> Tensor: ...
+from ..fusion import Engine, LeftUnfused, NotFusable, eligibility
 
 
 class Adapter:
@@ -30,16 +20,27 @@ class Adapter:
     That raises NotFusable, before it has drawn a random number, if the host's code must run.
     """
 
-    methods: tuple[str, ...] = ()  # the host's others that `forward` stands in for
-    functions: tuple[str, ...] = ()  # likewise, those beside the host's class
-    is_for_cpu_only = False
-    takes_tokens = False  # (B, H * W, C) and the map's size, and not (B, H, W, C)
+    methods: tuple[str, ...] = ()  # the host's other methods that `forward` stands in for
+    functions: tuple[str, ...] = ()  # likewise, the functions beside the host's class
+    takes_tokens = False  # the host passes (B, H * W, C) and the map's size, and not (B, H, W, C)
     forward: Any
 
     def __init__(self, host: Any, engine: Engine) -> None:
         self.library: Any = sys.modules[host.__module__]
         self.parameters = list(inspect.signature(host.forward).parameters)[1:]
-        self.engine = engine
+        self.host, self.engine = host, engine
+        # Some versions of a library lack some of them.
+        self.methods = tuple(name for name in self.methods if hasattr(host, name))
+        self.functions = tuple(name for name in self.functions if hasattr(self.library, name))
+
+    def check(self, module: nn.Module, x: Tensor) -> None:
+        """Raise NotFusable if the host's code must run on `x`, because some of it is patched."""
+        if eligibility.is_patched(self.host, 'forward'):
+            raise NotFusable('its forward is patched')
+        eligibility.unpatched(module, *self.methods)
+        for function in self.functions:
+            if eligibility.is_replaced(self.host.__module__, function):
+                raise NotFusable(f'{function} is patched')
 
     def window(self, module: Any) -> Pair:
         """The size of the pieces that the module cuts a map into."""
@@ -53,12 +54,15 @@ class Adapter:
         raise NotFusable(f'{type(module).__name__} has no LayerNorm')
 
     def probe_sizes(self, module: Any) -> list[Pair]:
-        """A map that needs padding, one that is a window high, and one that is smaller still."""
+        """The sizes to probe: one that needs padding, one a window high, and one smaller still."""
         down, across = self.window(module)
         return [(down + 1, 2 * across + 1), (down, 2 * across), (max(down - 1, 1), across)]
 
     def arguments(self, module: Any, x: Tensor) -> tuple[Any, ...]:
-        """For a probe: how the host passes a (B, H, W, C) map. `module` is a copy, to change."""
+        """The arguments by which the host passes a (B, H, W, C) map, for a probe.
+
+        `module` is the probe's copy, and may be changed to suit the map.
+        """
         return (x.flatten(1, 2), tuple(x.shape[1:3])) if self.takes_tokens else (x,)
 
 
@@ -68,7 +72,7 @@ class Merge(Adapter):
     post_norm = False
 
     def forward(self, merge: Any, x: Tensor) -> Any:
-        return self.engine.step(as_map(x), self.read(merge))
+        return self.engine.run(as_map(x), self.read(merge))
 
     def read(self, merge: Any) -> Patches:
         norm = eligibility.norm(merge, 'norm', self.post_norm)
@@ -88,8 +92,12 @@ class MergeV2(Merge):
 class Stem(Adapter):
     """A convolution that cuts an image into patches, and then a norm."""
 
-    is_for_cpu_only = True  # cuDNN's convolution rounds to TF32, and the host's results with it
     convolution: str  # its name in the host's module
+
+    def check(self, stem: nn.Module, x: Tensor) -> None:
+        if not x.is_cpu:
+            raise LeftUnfused("cuDNN's convolution rounds to TF32, and the host's results with it")
+        super().check(stem, x)
 
     def embed(self, stem: Any, image: Tensor, norm: Norm, pads: bool) -> Tensor:
         """(B, channels, H, W) -> (B, H', W', C). A partial patch is padded, or else left out."""
@@ -102,7 +110,7 @@ class Stem(Adapter):
                 raise NotFusable('its input is smaller than a patch')
             height, width = image.shape[2] // down * down, image.shape[3] // across * across
             image = image[:, :, :height, :width]
-        return self.engine.step(image.permute(0, 2, 3, 1), Patches(norm, linear, (down, across)))
+        return self.engine.run(image.permute(0, 2, 3, 1), Patches(norm, linear, (down, across)))
 
     def window(self, stem: Any) -> Pair:
         return self._layer(stem).kernel_size
@@ -121,7 +129,10 @@ class Stem(Adapter):
 
 
 def as_map(x: Tensor, size: Pair | None = None) -> Tensor:
-    """(B, H, W, C), from that or from (B, H * W, C) and a size. The host reports other shapes."""
+    """View `x` as (B, H, W, C): it is that already, or (B, H * W, C) with a `size`.
+
+    Any other shape raises NotFusable, so that the host's own code reports it.
+    """
     if size is None and x.dim() == 4:
         return x
     if size is not None and x.dim() == 3 and x.shape[1] == size[0] * size[1]:

@@ -20,6 +20,7 @@ _verdicts = WeakIdKeyDictionary()  # for each buffer: what was asked of it last,
 
 @constant_when_compiled
 def is_usual_index(index: Tensor, down: int, across: int) -> bool:
+    """Whether `index` is the `relative_position_index` of a window of that size."""
     return _holds(
         index, (down, across), lambda: geometry.relative_index((down, across), index.device)
     )
@@ -27,13 +28,16 @@ def is_usual_index(index: Tensor, down: int, across: int) -> bool:
 
 @constant_when_compiled
 def is_usual_mask(mask: Tensor, *sizes: int) -> bool:
-    """`sizes`: of the map, the window and the shift."""
+    """Whether `mask` is the shift's mask. `sizes` are the map's, the window's and the shift's."""
     windows = Windows(sizes[0], sizes[1], (sizes[2], sizes[3]), (sizes[4], sizes[5]))
     return _holds(mask, sizes, lambda: geometry.shift_mask(windows, mask))
 
 
 def _holds(buffer: Tensor, sizes: tuple[int, ...], usual: Callable[[], Any]) -> bool:
-    """Comparing waits for a GPU, so it is done again only after the buffer has been written to."""
+    """Whether the buffer equals `usual()`.
+
+    Comparing waits for a GPU, so it is done again only after the buffer has been written to.
+    """
     question, verdict = (sizes, writes(buffer)), _verdicts.get(buffer)
     if verdict is None or verdict[0] != question:
         verdict = _verdicts[buffer] = question, torch.equal(buffer.flatten(), usual().flatten())

@@ -1,13 +1,18 @@
-"""The hosts' classes, by name, so that a library is imported only by those who use it."""
+"""Which modules are a host's blocks, merges and stems, and which adapter stands in for each.
+
+Nothing else recognises a module. Classes go by name, so that a library is imported only by those
+who use it.
+"""
 
 from __future__ import annotations
 
 import importlib
-from collections.abc import Container
+from collections.abc import Container, Iterable, Iterator
 
 from torch import nn
 
-from .adapter import Adapter, Engine
+from ..fusion import Engine, NotFusable
+from .adapter import Adapter
 
 _TIMM, _TORCHVISION = 'timm.models.swin_transformer', 'torchvision.models.swin_transformer'
 _SWIN = 'transformers.models.swin.modeling_swin'
@@ -54,19 +59,28 @@ def full_name(kind: type) -> str:
     return f'{kind.__module__}.{kind.__qualname__}'
 
 
-def ancestor(module: nn.Module, among: Container[str]) -> str | None:
-    """The name of the host's class that the module's class is, or descends from."""
-    return next((name for name in map(full_name, type(module).__mro__) if name in among), None)
+def _ancestor(kind: type, among: Container[str]) -> str | None:
+    """The name of the host's class that `kind` is, or descends from."""
+    return next((name for name in map(full_name, kind.__mro__) if name in among), None)
 
 
 def is_block(module: nn.Module) -> bool:
-    return ancestor(module, BLOCKS) is not None
+    return _ancestor(type(module), BLOCKS) is not None
 
 
-def stem_of(parent: nn.Module) -> nn.Module | None:
+def parts_among(modules: Iterable[nn.Module]) -> Iterator[nn.Module]:
+    """The blocks, merges and stems among a model's modules, with those of a subclass."""
+    for module in modules:
+        if is_block(module) or _ancestor(type(module), MERGES):
+            yield module
+        elif (stem := _stem_of(module)) is not None:
+            yield stem
+
+
+def _stem_of(parent: nn.Module) -> nn.Module | None:
     """The first part of a module that has Swin blocks, if it is a convolution and a norm."""
     first = next(parent.children(), None)
-    if first is None or not ancestor(first, STEMS):
+    if first is None or not _ancestor(type(first), STEMS):
         return None
     parts = list(first.children())
     if not parts or not isinstance(parts[-1], nn.LayerNorm):
@@ -78,5 +92,8 @@ def stem_of(parent: nn.Module) -> nn.Module | None:
 
 
 def adapter_for(host: type, engine: Engine) -> Adapter:
+    """The adapter for a part's class. Raises NotFusable if that only descends from a known one."""
+    if full_name(host) not in ALL:
+        raise NotFusable(f'it is a subclass of {_ancestor(host, ALL)}')
     file, name = ALL[full_name(host)].split('.')
     return getattr(importlib.import_module(f'{__package__}.{file}'), name)(host, engine)

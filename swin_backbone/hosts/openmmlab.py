@@ -11,12 +11,10 @@ from torch import Tensor, nn
 
 from ..backends import Patches, Windows
 from ..backends.geometry import Pair
-from ..model import eligibility
-from ..model.eligibility import NotFusable
-from ..model.mlp import mlp_layers
-from . import adapter, branches
+from ..fusion import AttentionLayers, Half, NotFusable, eligibility
+from ..fusion.layers import layer, nested_mlp
+from . import adapter, readers
 from .adapter import Adapter, as_map
-from .branches import Half, layer
 
 
 class Block(Adapter):
@@ -32,19 +30,20 @@ class Block(Adapter):
         eligibility.plain(ffn, 'gamma2', nn.Identity)
         if not ffn.add_identity:
             raise NotFusable('its FFN has no residual connection')
-        expand, contract = (layer(*place, Linear) for place in mlp_layers(ffn, Sequential))
+        mlp = nested_mlp(ffn, Sequential, Linear)
         norm1, norm2 = (eligibility.norm(block, name, False) for name in ('norm1', 'norm2'))
-        drop1 = branches.drop_path(attn, 'drop', DropPath)
-        halves = (
-            Half(norm1, layer(msa, 'qkv'), layer(msa, 'proj'), drop1),
-            Half(norm2, expand, contract, branches.drop_path(ffn, 'dropout_layer', DropPath)),
-        )
+        drop1 = readers.drop_path(attn, 'drop', DropPath)
+        drop2 = readers.drop_path(ffn, 'dropout_layer', DropPath)
         x = as_map(x, hw_shape)
         shift = (attn.shift_size, attn.shift_size)
         windows = Windows(x.shape[1], x.shape[2], self.window(block), shift)
-        core = branches.dot_product(msa, msa.scale, windows)
-        recompute = block.with_cp and x.requires_grad
-        x = branches.run_block(self.engine, x, core, halves, recompute=recompute)
+        core = readers.dot_product(msa, msa.scale, windows)
+        x = self.engine.run_halves(
+            x,
+            Half(norm1, AttentionLayers(layer(msa, 'qkv'), core, layer(msa, 'proj')), drop1),
+            Half(norm2, mlp, drop2),
+            recompute=block.with_cp and x.requires_grad,
+        )
         return x.flatten(1, 2)
 
     def window(self, block: Any) -> Pair:
@@ -62,7 +61,7 @@ class Merge(adapter.Merge):
             raise NotFusable('it does more than join 2x2 tokens')
         norm = None if merge.norm is None else eligibility.norm(merge, 'norm', False)
         step = Patches(norm, eligibility.linear(merge, 'reduction'), (2, 2))
-        x = self.engine.step(as_map(x, input_size), step)
+        x = self.engine.run(as_map(x, input_size), step)
         return x.flatten(1, 2), (x.shape[1], x.shape[2])
 
     def width(self, merge: Any) -> int:

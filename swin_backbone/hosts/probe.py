@@ -18,32 +18,35 @@ from torch import Tensor, nn
 
 from ..backends import geometry, reference
 from ..backends.geometry import Pair
-from ..model.eligibility import NotFusable
-from ..model.fusion import Part
+from ..backends.steps import Step
+from ..fusion import Engine, NotFusable
 from ..torch_internals import members
 from . import known
 from .adapter import Adapter
 from .switched import host_class
 
 TOLERANCE = 1e-5  # of the largest value. Some hosts compute their softmax in float32.
-_TORCHS = set(vars(nn.Module()))  # the attributes that every module has
+_BASE_MODULE_ATTRIBUTES = set(vars(nn.Module()))
 
 
-class _Reference:
-    def step(self, x: Tensor, step: Any) -> Tensor:
-        return reference.compute(x, [step])
+class _ProbeEngine(Engine):
+    """Reads all that a real run could, has the reference compute it, and logs nothing."""
 
-    def block(self, x: Tensor, attention: Part, mlp: Part, recompute: bool) -> Tensor:
-        for part in (attention, mlp):
-            try:
-                x = self.step(x, part.read(x))
-            except NotFusable:
-                x = part.call(x)
-        return x
+    def run(self, x: Tensor, *steps: Step, recompute: bool = False) -> Tensor:
+        return reference.compute(x, steps)
+
+    def may_fuse(self, x: Tensor) -> bool:
+        return True
+
+    def warn(self, name: str, cause: str) -> None:
+        pass
 
 
 def kind_of(module: nn.Module) -> Hashable:
-    """Equal for modules that one probe speaks for: the same parts, flags, window and shift."""
+    """A key that is equal for modules with the same parts, flags, window and shift.
+
+    One probe speaks for all of them.
+    """
 
     def setting(name: str, value: Any) -> Any:
         is_shown = isinstance(value, (bool, str)) or name in ('window_size', 'shift_size')
@@ -71,7 +74,8 @@ def obstacle(module: nn.Module) -> str | None:
 
 
 def _compare(module: nn.Module) -> None:
-    adapter = known.adapter_for(host_class(module), _Reference())
+    """Raise NotFusable unless a copy of the module agrees with its adapter on every probe."""
+    adapter = known.adapter_for(host_class(module), _ProbeEngine('reference'))
     if not _takes_all_parameters(adapter):
         raise NotFusable('its forward has other parameters than in the versions that we know')
     torch.default_generator.manual_seed(0)
@@ -95,7 +99,7 @@ def _agrees_on(adapter: Adapter, twin: nn.Module, size: Pair) -> bool:
 
 
 def _outcome(adapter: Adapter, forward: Callable[..., Any], twin: nn.Module, x: Tensor) -> Any:
-    """The result, the gradients, and the next random number."""
+    """Run `forward` and backward: the result, the gradients, and the next random number."""
     twin = copy.copy(twin)  # transformers' forward changes the module's window
     torch.default_generator.manual_seed(1)
     result = forward(twin, *adapter.arguments(twin, x))
@@ -121,6 +125,7 @@ def _agree(ours: Any, right: Any) -> bool:
 
 
 def _twin(module: nn.Module, window: Pair) -> Any:
+    """A copy of the module in its host's class, with random weights and without hooks."""
     twin: nn.Module = object.__new__(host_class(module))
     nn.Module.__init__(twin)
     for name, child in members(module).items():
@@ -131,6 +136,7 @@ def _twin(module: nn.Module, window: Pair) -> Any:
 
 
 def _stand_in(name: str, value: Tensor, window: Pair) -> Tensor:
+    """What a twin has in place of the weight or buffer `name`."""
     if name == 'relative_position_index':  # the module's own is checked at each call
         return geometry.relative_index(window, 'cpu').view(value.shape)
     if not value.is_floating_point():
@@ -146,15 +152,16 @@ def _stand_in(name: str, value: Tensor, window: Pair) -> Tensor:
 
 
 def _attributes(module: nn.Module) -> dict[str, Any]:
-    """Its own weights, buffers and settings, without torch's records and replaced methods."""
+    """A module's own weights, buffers and settings, without torch's records or replaced methods."""
     of_class = set(dir(type(module)))
-    names = (set(dir(module)) - of_class | set(vars(module))) - _TORCHS - set(members(module))
+    names = set(dir(module)) - of_class | set(vars(module))
+    names -= _BASE_MODULE_ATTRIBUTES | set(members(module))
     found = {name: getattr(module, name) for name in sorted(names)}
     return {name: v for name, v in found.items() if not (name in of_class and callable(v))}
 
 
 def _takes_all_parameters(adapter: Adapter) -> bool:
-    """The same names as the host's, unless the adapter takes any options and checks them itself."""
+    """Whether the adapter has the host's parameters, or has the first and takes any more."""
     ours = inspect.getfullargspec(adapter.forward)
     named = ours.args[2:]
     return named == (adapter.parameters[: len(named)] if ours.varargs else adapter.parameters)

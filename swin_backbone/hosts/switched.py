@@ -9,25 +9,13 @@ from __future__ import annotations
 import logging
 import sys
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
-from torch import Tensor, nn
+from torch import nn
 
-from .. import backends, log
-from ..model import eligibility, fusion
-from ..model.eligibility import NotFusable
+from .. import log
+from ..fusion import Engine, LeftUnfused, NotFusable
 from . import known
-
-
-class _Backend(NamedTuple):
-    name: str
-
-    def step(self, x: Tensor, step: Any) -> Tensor:
-        return backends.run(self.name, x, step)
-
-    def block(self, x: Tensor, attention: fusion.Part, mlp: fusion.Part, recompute: bool) -> Tensor:
-        return fusion.run_block(self.name, x, attention, mlp, recompute)
-
 
 _hosts: dict[type, type] = {}  # for each of our subclasses, the host's class
 
@@ -56,29 +44,24 @@ def switch_back(module: nn.Module) -> None:
 
 
 def say_unfused(host: type, cause: str) -> None:
+    """Tell the user, once, why modules of the class `host` run their own code."""
     log.once(logging.WARNING, f'{host.__name__} runs its own code, unaccelerated, where {cause}')
 
 
 @cache
 def _subclass(host: Any, backend: str) -> Any:
-    adapter = known.adapter_for(host, _Backend(backend))
-    methods = [name for name in adapter.methods if hasattr(host, name)]
-    functions = [name for name in adapter.functions if hasattr(adapter.library, name)]
-
-    def check_unpatched(module: nn.Module) -> None:
-        if eligibility.is_patched(host, 'forward'):
-            raise NotFusable('its forward is patched')
-        eligibility.unpatched(module, *methods)
-        for function in functions:
-            if eligibility.is_replaced(host.__module__, function):
-                raise NotFusable(f'{function} is patched')
+    """The subclass of `host` whose `forward` runs on `backend` whenever it can."""
+    engine = Engine(backend)
+    adapter = known.adapter_for(host, engine)
 
     def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
         x: Any = args[0] if args else kwargs.get(adapter.parameters[0])
-        if not backends.needs_modules(backend, x) and (x.is_cpu or not adapter.is_for_cpu_only):
+        if engine.may_fuse(x):
             try:
-                check_unpatched(self)
+                adapter.check(self, x)
                 return adapter.forward(self, *args, **kwargs)
+            except LeftUnfused:
+                pass
             except NotFusable as cause:
                 say_unfused(host, cause.args[0])
         return host.forward(self, *args, **kwargs)
@@ -99,7 +82,10 @@ def _subclass(host: Any, backend: str) -> Any:
 
 
 def _rebuild(host: type, backend: str, version: str) -> Any:
-    """Pickles name this function, so its place and its arguments must stay."""
+    """An empty module for a pickle to fill: switched, unless the host's version has changed.
+
+    Pickles name this function, so its place and its arguments must stay.
+    """
     if version == _version(host):
         return object.__new__(_subclass(host, backend))
     say_unfused(host, f'it was pickled with version {version}. Call accelerate() again')

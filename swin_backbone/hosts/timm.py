@@ -8,13 +8,12 @@ import torch
 from timm import layers
 from torch import Tensor, nn
 
-from ..backends import Linear, Windows, geometry
+from ..backends import Windows, geometry
 from ..backends.geometry import Pair
-from ..model import eligibility
-from ..model.eligibility import NotFusable
-from . import adapter, branches, buffers
+from ..fusion import AttentionLayers, Core, Half, Layer, MlpLayers, NotFusable, eligibility
+from ..fusion.layers import layer, plus_bias, weights
+from . import adapter, buffers, readers
 from .adapter import Adapter, as_map
-from .branches import Core, Half, Layer, layer
 
 
 class Block(Adapter):
@@ -31,16 +30,17 @@ class Block(Adapter):
         eligibility.plain(mlp, 'norm', nn.Identity)
         eligibility.idle_dropout(attn, 'attn_drop', 'proj_drop')
         eligibility.idle_dropout(mlp, 'drop1', 'drop2')
-        halves = (
-            self.half(block, 1, self.qkv(attn), layer(attn, 'proj')),
-            self.half(block, 2, layer(mlp, 'fc1'), layer(mlp, 'fc2')),
+        attention = AttentionLayers(self.qkv(attn), self.core(attn, windows), layer(attn, 'proj'))
+        return self.engine.run_halves(
+            x,
+            self.half(block, 1, attention),
+            self.half(block, 2, MlpLayers(layer(mlp, 'fc1'), layer(mlp, 'fc2'))),
         )
-        return branches.run_block(self.engine, x, self.core(attn, windows), halves)
 
-    def half(self, block: Any, number: int, first: Layer, second: Layer) -> Half:
+    def half(self, block: Any, number: int, inside: AttentionLayers | MlpLayers) -> Half:
         norm = eligibility.norm(block, f'norm{number}', self.post_norm, layers.LayerNorm)
-        drop_path = branches.drop_path(block, f'drop_path{number}', layers.DropPath)
-        return Half(norm, first, second, drop_path)
+        drop_path = readers.drop_path(block, f'drop_path{number}', layers.DropPath)
+        return Half(norm, inside, drop_path)
 
     def qkv(self, attn: Any) -> Layer:
         return layer(attn, 'qkv')
@@ -50,10 +50,10 @@ class Block(Adapter):
         # With `fused_attn`, timm leaves the scale to torch, whatever `scale` says.
         if attn.fused_attn and attn.scale != (attn.dim // attn.num_heads) ** -0.5:
             raise NotFusable('it has fused_attn and an unusual scale or width of head')
-        return branches.dot_product(attn, attn.scale, windows)
+        return readers.dot_product(attn, attn.scale, windows)
 
     def windows(self, block: Any, x: Tensor) -> Windows:
-        """timm shifts and then pads. Its window and shift suit the size that it was built for."""
+        """How `x` is cut: shifted and then padded, as suits the size the block was built for."""
         size, shift = self.window(block), (block.shift_size[0], block.shift_size[1])
         windows = Windows(x.shape[1], x.shape[2], size, shift, shifts_first=True)
         if not block.dynamic_mask and not _has_mask_for(block, windows):
@@ -79,16 +79,11 @@ class BlockV2(Block):
             return qkv
         bias = torch.cat([attn.q_bias, attn.k_bias, attn.v_bias])
         if not attn.qkv_bias_separate:
-            return branches.weights(attn.qkv.weight, bias)
-
-        def read() -> Linear:
-            weight, own = qkv.read()
-            return Linear(weight, bias if own is None else own + bias)
-
-        return Layer(read, lambda x: qkv.call(x).add_(bias))
+            return weights(attn.qkv.weight, bias)
+        return Layer(lambda: plus_bias(qkv.read(), bias), lambda x: qkv.call(x).add_(bias))
 
     def core(self, attn: Any, windows: Windows) -> Core:
-        return branches.cosine(attn, attn.cpb_mlp, windows)
+        return readers.cosine(attn, attn.cpb_mlp, windows)
 
 
 class Stem(adapter.Stem):

@@ -10,11 +10,10 @@ from torchvision.ops import MLP, Permute, StochasticDepth
 
 from ..backends import Windows
 from ..backends.geometry import Pair
-from ..model import eligibility
-from ..model.eligibility import NotFusable
-from . import adapter, branches
+from ..fusion import AttentionLayers, Core, Half, MlpLayers, NotFusable, eligibility
+from ..fusion.layers import layer, weights
+from . import adapter, readers
 from .adapter import Adapter, as_map
-from .branches import Core, Half, layer, weights
 
 
 class Block(Adapter):
@@ -30,24 +29,25 @@ class Block(Adapter):
         mlp = eligibility.sequence(block, 'mlp', 5, MLP)
         eligibility.gelu(mlp, '1')
         eligibility.idle_dropout(mlp, '2', '4')
-        drop_path = branches.drop_path(block, 'stochastic_depth', StochasticDepth, 'p')
+        drop_path = readers.drop_path(block, 'stochastic_depth', StochasticDepth, 'p')
         norm1, norm2 = (eligibility.norm(block, n, self.post_norm) for n in ('norm1', 'norm2'))
         qkv = weights(attn.qkv.weight, self.qkv_bias(attn))
-        halves = (
-            Half(norm1, qkv, weights(attn.proj.weight, attn.proj.bias), drop_path),
-            Half(norm2, layer(mlp, '0'), layer(mlp, '3'), drop_path),
-        )
+        proj = weights(attn.proj.weight, attn.proj.bias)
         core = self.core(attn, self.windows(block, as_map(x)), x.shape[3])
-        return branches.run_block(self.engine, x, core, halves, flat_mlp=False)
+        return self.engine.run_halves(
+            x,
+            Half(norm1, AttentionLayers(qkv, core, proj), drop_path),
+            Half(norm2, MlpLayers(layer(mlp, '0'), layer(mlp, '3'), takes_tokens=False), drop_path),
+        )
 
     def qkv_bias(self, attn: Any) -> Tensor | None:
         return attn.qkv.bias
 
     def core(self, attn: Any, windows: Windows, width: int) -> Core:
-        return branches.dot_product(attn, (width // attn.num_heads) ** -0.5, windows)
+        return readers.dot_product(attn, (width // attn.num_heads) ** -0.5, windows)
 
     def windows(self, block: Any, x: Tensor) -> Windows:
-        """torchvision does not shift along an axis that one window covers."""
+        """How `x` is cut: padded and then shifted, but not along an axis that one window covers."""
         size, (down, across) = self.window(block), block.attn.shift_size
         shift = (down if x.shape[1] > size[0] else 0, across if x.shape[2] > size[1] else 0)
         return Windows(x.shape[1], x.shape[2], size, shift)
@@ -67,7 +67,7 @@ class BlockV2(Block):
         return torch.cat([q, torch.zeros_like(k), v])
 
     def core(self, attn: Any, windows: Windows, width: int) -> Core:
-        return branches.cosine(attn, attn.cpb_mlp, windows)
+        return readers.cosine(attn, attn.cpb_mlp, windows)
 
 
 class Stem(adapter.Stem):

@@ -10,19 +10,21 @@ from transformers.activations import GELUActivation
 
 from ..backends import Norm, Windows
 from ..backends.geometry import Pair
-from ..model import eligibility
-from ..model.eligibility import NotFusable
+from ..fusion import AttentionLayers, Core, Engine, Half, MlpLayers, NotFusable, eligibility
+from ..fusion.layers import joined, layer
 from ..torch_internals import has_hooks
-from . import adapter, branches
-from .adapter import Adapter, Engine, as_map
-from .branches import Core, Half, joined, layer
+from . import adapter, readers
+from .adapter import Adapter, as_map
 
 _ASKED_FOR_MAPS = 'it is asked for its attention maps'
 _IDLE_OPTIONS = ('output_hidden_states', 'return_dict', 'num_items_in_batch', 'use_cache')
 
 
 class _Layer(Adapter):
-    """The options of `forward` vary with the version. One that is in use leaves it to the host."""
+    """What every layout of transformers' block shares.
+
+    The options of its `forward` vary with the version. A call that uses one is left to the host.
+    """
 
     methods = ('get_attn_mask', 'maybe_pad', 'cyclic_shift')
     functions = ('window_partition', 'window_reverse', 'eager_attention_forward')
@@ -49,13 +51,15 @@ class _Layer(Adapter):
         x, shift = as_map(hidden_states, input_dimensions), int(block.shift_size)
         size, masked = self.window(block), self.masked
         windows = Windows(x.shape[1], x.shape[2], size, (shift, shift), masked=masked)
-        x = branches.run_block(self.engine, x, *self.read(block, windows))
+        x = self.engine.run_halves(x, *self.read(block, windows))
         return x.flatten(1, 2), *self.other_results
 
-    def read(self, block: Any, windows: Windows) -> tuple[Core, tuple[Half, Half]]:
+    def read(self, block: Any, windows: Windows) -> tuple[Half, Half]:
+        """The block's two halves. Raises NotFusable."""
         raise NotImplementedError
 
     def part(self, parent: Any, name: str, kind: str) -> Any:
+        """The plain submodule `name`, whose class is called the family's name plus `kind`."""
         return eligibility.plain(parent, name, getattr(self.library, self.family + kind))
 
     def norm(self, block: Any, place: str) -> Norm:
@@ -78,17 +82,18 @@ class FlatLayer(_Layer):
 
     other_results = (None,)
 
-    def read(self, block: Any, windows: Windows) -> tuple[Core, tuple[Half, Half]]:
+    def read(self, block: Any, windows: Windows) -> tuple[Half, Half]:
         attn, mlp = self.part(block, 'attention', 'Attention'), self.part(block, 'mlp', 'MLP')
         _check_usual_attention(block, attn)
         bias = self.part(attn, 'relative_position_bias', 'RelativePositionBias')
         eligibility.gelu(mlp, 'activation_fn', GELUActivation)
         eligibility.idle_dropout(block, 'dropout')
         qkv = joined(attn, 'q_proj', 'k_proj', 'v_proj')
-        drop = branches.drop_path(block, 'drop_path', self.drop_path)
-        return branches.dot_product(bias, attn.scaling, windows), (
-            Half(self.norm(block, 'before'), qkv, layer(attn, 'o_proj'), drop),
-            Half(self.norm(block, 'after'), layer(mlp, 'fc1'), layer(mlp, 'fc2'), None),
+        drop = readers.drop_path(block, 'drop_path', self.drop_path)
+        core, proj = readers.dot_product(bias, attn.scaling, windows), layer(attn, 'o_proj')
+        return (
+            Half(self.norm(block, 'before'), AttentionLayers(qkv, core, proj), drop),
+            Half(self.norm(block, 'after'), MlpLayers(layer(mlp, 'fc1'), layer(mlp, 'fc2')), None),
         )
 
 
@@ -109,7 +114,7 @@ def _check_usual_attention(block: Any, attn: Any) -> None:
 class NestedLayer(_Layer):
     """The layout with `attention.self.query`, which Swin itself had in earlier versions."""
 
-    def read(self, block: Any, windows: Windows) -> tuple[Core, tuple[Half, Half]]:
+    def read(self, block: Any, windows: Windows) -> tuple[Half, Half]:
         attn = self.part(block, 'attention', 'Attention')
         inner = self.part(attn, 'self', 'SelfAttention')
         proj = self.part(attn, 'output', 'SelfOutput')
@@ -119,25 +124,27 @@ class NestedLayer(_Layer):
         for owner in (inner, proj, fc2):
             eligibility.idle_dropout(owner, 'dropout')
         qkv = joined(inner, 'query', 'key', 'value')
-        drop = branches.drop_path(block, 'drop_path', self.drop_path)
-        mlp_drop = drop if self.post_norm else None
-        return self.core(inner, windows), (
-            Half(self.norm(block, 'before'), qkv, layer(proj, 'dense'), drop),
-            Half(self.norm(block, 'after'), layer(fc1, 'dense'), layer(fc2, 'dense'), mlp_drop),
+        drop = readers.drop_path(block, 'drop_path', self.drop_path)
+        attention = AttentionLayers(qkv, self.core(inner, windows), layer(proj, 'dense'))
+        mlp = MlpLayers(layer(fc1, 'dense'), layer(fc2, 'dense'))
+        return (
+            Half(self.norm(block, 'before'), attention, drop),
+            Half(self.norm(block, 'after'), mlp, drop if self.post_norm else None),
         )
 
     def core(self, inner: Any, windows: Windows) -> Core:
-        return branches.dot_product(inner, inner.attention_head_size**-0.5, windows)
+        return readers.dot_product(inner, inner.attention_head_size**-0.5, windows)
 
 
 class NestedLayerV2(NestedLayer):
     post_norm, masked = True, -200  # it adds its mask twice
 
     def core(self, inner: Any, windows: Windows) -> Core:
-        return branches.cosine(inner, inner.continuous_position_bias_mlp, windows)
+        return readers.cosine(inner, inner.continuous_position_bias_mlp, windows)
 
 
 def swin_layer(host: type, engine: Engine) -> Adapter:
+    """The adapter for `SwinLayer` in the layout that the installed version has."""
     is_flat = hasattr(sys.modules[host.__module__], 'SwinMLP')
     return (FlatLayer if is_flat else NestedLayer)(host, engine)
 
@@ -148,7 +155,7 @@ class Merge(adapter.Merge):
 
     def forward(self, merge: Any, input_feature: Tensor, input_dimensions: Pair) -> Tensor:  # type: ignore[override]
         x = as_map(input_feature, input_dimensions)
-        return self.engine.step(x, self.read(merge)).flatten(1, 2)
+        return self.engine.run(x, self.read(merge)).flatten(1, 2)
 
 
 class MergeV2(Merge):

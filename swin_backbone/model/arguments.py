@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import math
 import re
 from collections.abc import Collection, Mapping, Sequence
 from numbers import Integral, Real
@@ -10,6 +11,7 @@ from typing import Any
 
 from torch import nn
 
+from ..backends.geometry import Pair
 from ..errors import require
 
 # What the authors' code, timm, mmpretrain and transformers call our arguments.
@@ -35,6 +37,7 @@ _CHANNELS_FIRST_NORMS = re.compile(r'(Sync)?(BN|IN|GN|BatchNorm|InstanceNorm|Gro
 
 
 def refuse_unknown(owner: str, unknown: Collection[str], known: Collection[str]) -> None:
+    """Raise TypeError for any `unknown` argument, and suggest the one that was meant."""
     complaints = []
     for name in unknown:
         near = difflib.get_close_matches(name, known, n=1)
@@ -58,13 +61,14 @@ def number(name: str, value: Any, least: float, most: float) -> float:
 
 
 def flags(**values: Any) -> None:
+    """Refuse text where True or False is expected."""
     for name, value in values.items():
         if isinstance(value, str):  # 'False' is true
             raise ValueError(f'{name} must be True or False, got the text {value!r}')
 
 
 def sequence(name: str, values: Any, length: int = 1) -> tuple[Any, ...]:
-    """At least `length` entries. Like stock, we ignore those beyond the last stage."""
+    """`values` as a tuple of at least `length`. Like stock, we allow more than there are stages."""
     if not isinstance(values, Sequence) or isinstance(values, str) or len(values) < length:
         raise ValueError(f'{name} must be a list of at least {length} entries, got {values!r}')
     return tuple(values)
@@ -78,6 +82,7 @@ def pair(name: str, value: Any) -> tuple[int, int]:
 
 
 def windows(name: str, value: Any, stages: int, least: int) -> tuple[int, ...]:
+    """One window size for each stage."""
     values = (value,) * stages if isinstance(value, Real) else value
     if not isinstance(values, (list, tuple, range)) or len(values) < stages:
         raise ValueError(
@@ -103,6 +108,7 @@ def refuse_huge(widths: Sequence[int], depths: Sequence[int], mlp_ratio: float) 
 
 
 def heads(num_heads: Any, widths: Sequence[int]) -> tuple[int, ...]:
+    """The number of heads for each stage, which must divide its width."""
     counts = sequence('num_heads', num_heads, len(widths))[: len(widths)]
     for stage, (width, count) in enumerate(zip(widths, counts)):
         if width % integer('num_heads', count):
@@ -120,7 +126,14 @@ def stage_indices(out_indices: Any, stages: int) -> tuple[int, ...]:
     return indices
 
 
+def output_strides(steps: Sequence[Pair], out_indices: Sequence[int]) -> tuple[int | Pair, ...]:
+    """The stride of each map that is returned, from those of the stem and the merges."""
+    totals = ([math.prod(axis) for axis in zip(*steps[: i + 1])] for i in sorted(set(out_indices)))
+    return tuple(down if down == across else (down, across) for down, across in totals)
+
+
 def build_norm(cfg: Mapping[str, Any], width: int) -> nn.Module:
+    """The norm that `norm_cfg` describes. mmcv is needed only for a name other than 'LN'."""
     kind, options = _kind_and_options('norm_cfg', cfg)
     if _CHANNELS_FIRST_NORMS.search(getattr(kind, '__name__', str(kind))):
         raise ValueError(
@@ -134,6 +147,7 @@ def build_norm(cfg: Mapping[str, Any], width: int) -> nn.Module:
 
 
 def build_activation(cfg: Mapping[str, Any]) -> nn.Module:
+    """The activation that `act_cfg` describes. mmcv is needed only for a name other than 'GELU'."""
     kind, options = _kind_and_options('act_cfg', cfg)
     if isinstance(kind, str) and kind != 'GELU':
         mmcv = require('mmcv.cnn', f'act_cfg={kind!r}')

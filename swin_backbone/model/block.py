@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import Any
 
 from torch import Tensor, nn
 
-from ..backends import Branch, Norm
-from ..backends.steps import normed_dtype
-from ..torch_internals import compute_dtype
-from . import eligibility
-from .attention import ShiftedWindowAttention, read_attention
+from ..backends import Branch
+from ..fusion import Drop, Engine, Fusable, Half, Residual, eligibility
+from ..fusion.layers import nested_mlp
+from .attention import ShiftedWindowAttention
 from .drop_path import DropPath
-from .fusion import Fusable, Part, run_block
 from .merge import PatchMerging
-from .mlp import Mlp, read_mlp
+from .mlp import Mlp
 
 
 class SwinBlock(Fusable):
@@ -41,30 +38,27 @@ class SwinBlock(Fusable):
         self.drop_path = DropPath(drop_path)
 
     def forward(self, x: Tensor) -> Tensor:
-        def call(x: Tensor, norm: nn.Module, branch: nn.Module) -> Tensor:
-            return x + self.drop_path(norm(branch(x)) if self.post_norm else branch(norm(x)))
-
-        attention = Part(
-            'attention', self._read_attention, lambda x: call(x, self.norm1, self.attn)
-        )
-        mlp = Part('the MLP', self._read_mlp, lambda x: call(x, self.norm2, self.ffn))
-        return run_block(self.backend, x, attention, mlp, self.with_cp)
+        """The paper's equation 3. Each of its lines runs as one fused step where it can."""
+        drop_path, post_norm = self.drop_path, self.post_norm
+        # x = x + drop_path(attn(norm1(x)))
+        attention = Residual(self.norm1, self.attn, drop_path, post_norm, self._read_attention)
+        # x = x + drop_path(ffn(norm2(x)))
+        mlp = Residual(self.norm2, self.ffn, drop_path, post_norm, self._read_mlp)
+        return Engine(self.backend).run_block(x, attention, mlp, recompute=self.with_cp)
 
     def _read_attention(self, x: Tensor) -> Branch:
         norm = eligibility.norm(self, 'norm1', self.post_norm)
-        drop_path = eligibility.plain(self, 'drop_path', DropPath)
-        layers = read_attention(eligibility.plain(self, 'attn', ShiftedWindowAttention), x)
-        return Branch(norm, *layers, _draw(drop_path, norm, x))
+        layers = eligibility.plain(self, 'attn', ShiftedWindowAttention).layers(x)
+        return Half(norm, layers, self._drop()).read(x)
 
     def _read_mlp(self, x: Tensor) -> Branch:
         norm = eligibility.norm(self, 'norm2', self.post_norm)
+        layers = nested_mlp(eligibility.plain(self, 'ffn', Mlp))
+        return Half(norm, layers, self._drop()).read(x)
+
+    def _drop(self) -> Drop | None:
         drop_path = eligibility.plain(self, 'drop_path', DropPath)
-        layers = read_mlp(eligibility.plain(self, 'ffn', Mlp))
-        return Branch(norm, *layers, None, _draw(drop_path, norm, x))
-
-
-def _draw(drop_path: DropPath, norm: Norm, x: Tensor) -> Any:
-    return drop_path.draw(x, normed_dtype(norm, x, compute_dtype(x)))
+        return Drop(drop_path.draw, drop_path) if drop_path.training else None
 
 
 class SwinStage(nn.Module):

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from .. import backends
+from ..backends import reference
 
 
 class DropPath(nn.Module):
@@ -16,11 +17,10 @@ class DropPath(nn.Module):
         self.drop_prob = drop_prob
 
     def forward(self, x: Tensor) -> Tensor:
-        drop = self.draw(x, x.dtype)
-        return x if drop is None else x * drop.scale * drop.kept.view(-1, 1, 1, 1)
+        return reference.dropped(x, self.draw(x, x.dtype))
 
     def draw(self, x: Tensor, dtype: torch.dtype) -> backends.DropPath | None:
-        """For the images of `x`, and a branch in `dtype`. None where nothing can be dropped."""
+        """Choose the images of `x` that keep a branch in `dtype`. None if all are sure to."""
         if not (self.training and self.drop_prob):
             return None
         keep = 1 - self.drop_prob

@@ -11,7 +11,10 @@ from .loading import own_parameters
 
 
 def freeze(swin: Any) -> None:
-    """Adapters that a user has put into a frozen stage go on training."""
+    """Stop the frozen stages from training, and those after the last output.
+
+    Adapters that a user has put into a frozen stage go on training.
+    """
     for module in _unused(swin):
         module.eval().requires_grad_(False)
     if swin.frozen_stages < 0:

@@ -13,6 +13,7 @@ from .window_attention import WindowAttention, WindowAttentionV1
 
 @torch.no_grad()
 def initialise(swin: Any) -> None:
+    """Draw the first weights: stock's for the same seed, and the authors' where stock has none."""
     if swin.use_abs_pos_embed:
         _truncated_normal(swin.absolute_pos_embed)
     for module in swin.modules():
@@ -36,7 +37,7 @@ def initialise(swin: Any) -> None:
 
 @torch.no_grad()
 def reset(swin: Any) -> None:
-    """What the constructors would have left, for a model that was built on the meta device."""
+    """Fill a model that was built on the meta device as its constructors would have."""
     if swin.use_abs_pos_embed:
         swin.absolute_pos_embed.zero_()
     for module in swin.modules():
@@ -48,7 +49,7 @@ def reset(swin: Any) -> None:
 
 
 def _truncated_normal(tensor: Tensor) -> None:
-    """Deviation 0.02, within ±2, with stock's draws. torch's own function draws others.
+    """Fill with a normal of deviation 0.02 within ±2, by stock's draws, which are not torch's.
 
     The bounds are a hundred deviations out, so this is the normal's inverse distribution function.
     """

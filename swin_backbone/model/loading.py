@@ -11,19 +11,20 @@ from torch import Tensor, nn
 
 from .. import checkpoint, log
 from ..errors import CheckpointError
+from ..torch_internals import state_dict_key
 from .reparametrised import Computed, computed_tensors
 from .window_attention import WindowAttention
 
 
 def mark_originals(swin: nn.Module) -> None:
-    """Within a wrapper, this tells our layer from an adapter of the same shape."""
+    """Mark every module as ours, so that within a later wrapper it is told from an adapter."""
     for module in swin.modules():
         vars(module)['_is_original'] = True
 
 
 def own_parameters(swin: nn.Module) -> set[nn.Parameter]:
-    """Those that a checkpoint has weights for: not an adapter's."""
-    parameters = {_key(name): p for name, p in swin.named_parameters()}
+    """The parameters that every Swin has, without those of adapters that a user has added."""
+    parameters = {state_dict_key(name): p for name, p in swin.named_parameters()}
     computed = _computed(swin, ())
     stored = {key: _stored_keys(key, tensor) for key, tensor in computed.items()}
     tensors = {**parameters, **{key: tensor.value for key, tensor in computed.items()}}
@@ -32,6 +33,7 @@ def own_parameters(swin: nn.Module) -> set[nn.Parameter]:
 
 
 def load_backbone(swin: Any, found: checkpoint.Backbone) -> None:
+    """Fit a checkpoint's backbone to the model and load it, or raise CheckpointError."""
     swin._fill_if_empty()
     nn.Module.load_state_dict(swin, {**swin.state_dict(), **_fit(swin, found, must_fit=True)})
 
@@ -70,6 +72,7 @@ def adapted(
 
 
 def _fit(swin: Any, found: checkpoint.Backbone, must_fit: bool) -> dict[str, Tensor]:
+    """The file's tensors under the model's keys. The report goes to the log."""
     computed = _computed(swin, found.tensors)
     own = {**swin.state_dict(), **_geometry(swin)}
     for key, tensor in computed.items():
@@ -100,15 +103,16 @@ def _agree(given: Mapping[str, Any], own: Mapping[str, Any], geometry: Mapping[s
 
 
 def _like(given: Mapping[str, Any], tensors: dict[str, Any]) -> Mapping[str, Any]:
-    """With the versions that torch keeps beside a state_dict, which quantised layers read."""
+    """`tensors`, with the versions that torch keeps beside `given`. Quantised layers read them."""
     result: Any = OrderedDict(tensors)
     vars(result).update(getattr(given, '__dict__', {}))
     return result
 
 
 def _geometry(swin: nn.Module) -> dict[str, Tensor]:
+    """The right value of each of attention's buffers, by key."""
     return {
-        _key(f'{name}.{buffer}'): value
+        state_dict_key(f'{name}.{buffer}'): value
         for name, module in swin.named_modules()
         if isinstance(module, WindowAttention)
         for buffer, value in module.geometry('cpu').items()
@@ -116,9 +120,9 @@ def _geometry(swin: nn.Module) -> dict[str, Tensor]:
 
 
 def _computed(swin: nn.Module, given: Collection[str]) -> dict[str, Computed]:
-    """Without those whose stored parameters are `given` as they are."""
+    """The model's computed weights by key, but for those whose stored parameters are `given`."""
     found = {
-        _key(f'{name}.{tensor.name}'.lstrip('.')): tensor
+        state_dict_key(f'{name}.{tensor.name}'.lstrip('.')): tensor
         for name, module in swin.named_modules()
         for tensor in computed_tensors(module)
     }
@@ -130,9 +134,5 @@ def _stored_keys(key: str, tensor: Computed) -> list[str]:
 
 
 def _originals(swin: nn.Module) -> set[str]:
-    return {_key(name) for name, module in swin.named_modules() if hasattr(module, '_is_original')}
-
-
-def _key(name: str) -> str:
-    """These wrappers leave themselves out of a state_dict."""
-    return name.replace('._checkpoint_wrapped_module', '').replace('._fsdp_wrapped_module', '')
+    modules = swin.named_modules()
+    return {state_dict_key(name) for name, module in modules if hasattr(module, '_is_original')}

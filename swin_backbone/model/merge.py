@@ -8,8 +8,7 @@ from torch import Tensor, nn
 
 from ..backends import Patches
 from ..backends.geometry import Pair, ceil_div, cut_patches, resize
-from . import eligibility
-from .fusion import Fusable, Part, run_part
+from ..fusion import Engine, Fusable, NotFusable, eligibility
 
 
 class PatchMerging(Fusable):
@@ -25,17 +24,17 @@ class PatchMerging(Fusable):
         self.reduction = nn.Linear(4 * width, 2 * width, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        def call(x: Tensor) -> Tensor:
-            x = _neighbourhoods(x, self.stride).flatten(3)
-            if self.norm is None:
-                return self.reduction(x)
-            return self.norm(self.reduction(x)) if self.post_norm else self.reduction(self.norm(x))
+        return Engine(self.backend).run_part(x, 'a merge', self._read, self._call_modules)
 
-        return run_part(self.backend, x, Part('a merge', self._read, call))
+    def _call_modules(self, x: Tensor) -> Tensor:
+        x = _neighbourhoods(x, self.stride).flatten(3)
+        if self.norm is None:
+            return self.reduction(x)
+        return self.norm(self.reduction(x)) if self.post_norm else self.reduction(self.norm(x))
 
     def _read(self, x: Tensor) -> Patches:
         if self.stride != (2, 2):
-            raise eligibility.NotFusable(f'its stride is {self.stride}')
+            raise NotFusable(f'its stride is {self.stride}')
         norm = None if self.norm is None else eligibility.norm(self, 'norm', self.post_norm)
         return Patches(norm, eligibility.linear(self, 'reduction'), (2, 2))
 

@@ -11,6 +11,8 @@ from torch import Tensor, nn
 
 
 class Computed(NamedTuple):
+    """One such weight, and the way back from a value to what is stored."""
+
     name: str  # as the layer's attribute, such as 'weight'
     value: Tensor
     stored: tuple[str, ...]  # the names of the parameters that it is computed from
@@ -18,6 +20,7 @@ class Computed(NamedTuple):
 
 
 def computed_tensors(module: nn.Module) -> Iterator[Computed]:
+    """The module's own tensors that are computed, without those of its submodules."""
     for name, chain in getattr(module, 'parametrizations', {}).items():
         originals = (
             f'parametrizations.{name}.{n}' for n, _ in chain.named_parameters(recurse=False)
@@ -33,7 +36,10 @@ def computed_tensors(module: nn.Module) -> Iterator[Computed]:
 
 
 def _invert(chain: Any, value: Any) -> tuple[Tensor, ...]:
-    """As when torch registers one: without a right inverse, the original takes the value."""
+    """The originals from which a chain of parametrisations makes `value`.
+
+    As when torch registers one, a parametrisation without a right inverse passes the value on.
+    """
     value = value.to(next(chain.parameters(recurse=False)))
     with torch.no_grad():
         for parametrisation in reversed(chain):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import math
 import os
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -15,11 +14,11 @@ from torch import Tensor, nn
 
 from .. import backends, checkpoint
 from ..errors import CheckpointError
+from ..fusion import Engine, Fusable, eligibility
 from ..torch_internals import is_compiling
-from . import arguments, eligibility, freezing, initialisation, loading
+from . import arguments, freezing, initialisation, loading, old_pickles
 from .attention import ShiftedWindowAttention
 from .block import SwinBlock, SwinStage
-from .fusion import Fusable, Part, run_part
 from .merge import PatchMerging
 from .mlp import Mlp
 from .stem import PatchEmbed
@@ -36,14 +35,14 @@ class Swin(nn.Module):
 
     Args:
         pretrain_img_size: The image size of the absolute position embedding.
-        in_channels: The image's.
+        in_channels: The number of bands in an image.
         embed_dims: The first stage's width. Each stage doubles it.
-        patch_size: The stem's. It must equal `strides[0]`.
+        patch_size: The side of the patches that become tokens. It must equal `strides[0]`.
         window_size: One window, or one for each stage.
         mlp_ratio: The MLP's hidden width over the stage's.
         depths: The blocks in each stage.
-        num_heads: For each stage.
-        strides: Of the stem and of each merge.
+        num_heads: The attention heads in each stage.
+        strides: By how much the stem, and then each merge, shrinks the map.
         out_indices: The stages whose maps are returned. Later stages are not run.
         qkv_bias: Whether query, key and value have a bias.
         qk_scale: V1 only. Replaces `head_width ** -0.5`.
@@ -140,7 +139,7 @@ class Swin(nn.Module):
         self.use_abs_pos_embed = use_abs_pos_embed
         self.num_features = widths
         self.channels = tuple(widths[i] for i in sorted(set(self.out_indices)))
-        self.strides = tuple(_total_stride(steps[: i + 1]) for i in sorted(set(self.out_indices)))
+        self.strides = arguments.output_strides(steps, self.out_indices)
         self._pos_grid = (image[0] // patch[0], image[1] // patch[1])
 
         # Layers are made in stock's order, so that one seed gives both the same weights.
@@ -218,6 +217,7 @@ class Swin(nn.Module):
 
     @property
     def backend(self) -> str:
+        """The name of the back end that is asked for. It may be set at any time."""
         return self._backend
 
     @backend.setter
@@ -257,10 +257,14 @@ class Swin(nn.Module):
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
     ) -> Any:
-        """torch's, but it also takes the keys of other libraries, and other window sizes."""
+        """Load weights as torch does, also under other libraries' keys or for another window."""
         if strict:  # so that a mismatch is explained, and stops before any weight has changed
             state_dict = loading.adapted(self, state_dict, must_fit=True)
         return super().load_state_dict(state_dict, strict, assign)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        old_pickles.upgrade(self)
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
         # The one place that every load passes, also that of a model around this one.
@@ -269,34 +273,33 @@ class Swin(nn.Module):
         super()._load_from_state_dict(state_dict, prefix, *rest)
 
     def _adapted(self, given: dict[str, Any], prefix: str) -> Mapping[str, Any]:
+        """The entries of a state_dict that were under `prefix`, as our layers expect them."""
         return loading.adapted(self, given, must_fit=False)
 
     def _first_weights(self) -> None:
+        """Draw the weights that a new model has."""
         if not self._was_built_empty:
             initialisation.initialise(self)
 
     def _fill_if_empty(self) -> None:
+        """Reset a model that was built on the meta device, once it has memory."""
         if self._was_built_empty and not next(self.parameters()).is_meta:
             initialisation.reset(self)
             self._was_built_empty = False
 
     def _output(self, x: Tensor, name: str) -> Tensor:
-        part = Part(
+        """(B, H, W, C) -> (B, C, H, W), through the norm `name`."""
+        return Engine(self.backend).run_part(
+            x,
             'an output norm',
-            lambda _: backends.OutputNorm(eligibility.norm(self, name, is_after=False)),
-            lambda x: getattr(self, name)(x).permute(0, 3, 1, 2).contiguous(),
+            read=lambda _: backends.OutputNorm(eligibility.norm(self, name, is_after=False)),
+            call=lambda x: getattr(self, name)(x).permute(0, 3, 1, 2).contiguous(),
         )
-        return run_part(self.backend, x, part)
 
     def _position_embedding(self, height: int, width: int) -> Tensor:
-        """(1, H, W, C)."""
+        """(1, H, W, C): the absolute position embedding, resized to the map."""
         grid = self.absolute_pos_embed.reshape(1, *self._pos_grid, -1)
         if type(height) is int and not is_compiling() and (height, width) == self._pos_grid:
             return grid  # bicubic's backward is refused in deterministic mode on CUDA
         resized = F.interpolate(grid.permute(0, 3, 1, 2), (height, width), mode='bicubic')
         return resized.permute(0, 2, 3, 1)
-
-
-def _total_stride(steps: Sequence[tuple[int, int]]) -> int | tuple[int, int]:
-    down, across = (math.prod(axis) for axis in zip(*steps))
-    return down if down == across else (down, across)

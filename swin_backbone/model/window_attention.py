@@ -11,7 +11,14 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..backends import geometry
-from ..backends.reference.attention import join_heads, logits, position_bias, split_heads
+from ..backends.reference.attention import (
+    bounded_bias,
+    bounded_temperature,
+    join_heads,
+    logits,
+    position_bias,
+    split_heads,
+)
 from ..torch_internals import is_compiling, observer
 
 
@@ -22,7 +29,7 @@ class WindowAttention(nn.Module):
     average of checkpoints, or `to_empty`, leaves nonsense in a buffer.
     """
 
-    scale: float = 1  # an int, for the reason that `Windows.masked` is one
+    scale: float = 1  # an int, which torch.compile keeps constant: see `Windows.masked`
 
     def __init__(
         self, *, width: int, heads: int, window: int, qkv_bias: bool, attn_drop: float, drop: float
@@ -66,9 +73,8 @@ class WindowAttention(nn.Module):
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
         if not keep_vars and not is_compiling():  # tracers ask for the buffers themselves
-            for name, value in self.geometry(
-                self.get_buffer('relative_position_index').device
-            ).items():
+            device = self.get_buffer('relative_position_index').device
+            for name, value in self.geometry(device).items():
                 destination[prefix + name] = value.to(self.get_buffer(name).dtype)
 
 
@@ -79,6 +85,8 @@ def project(msa: WindowAttention, x: Tensor) -> Tensor:
 
 
 class WindowAttentionV1(WindowAttention):
+    """Scaled dot products, plus a bias that is learned for each head and offset."""
+
     def __init__(self, *, width: int, heads: int, qk_scale: float | None, **shared: Any) -> None:
         super().__init__(width=width, heads=heads, **shared)
         self.scale = float(qk_scale or (width // heads) ** -0.5)
@@ -93,6 +101,8 @@ class WindowAttentionV1(WindowAttention):
 
 
 class WindowAttentionV2(WindowAttention):
+    """Cosines times a learned temperature, plus a bias that a small MLP makes of each offset."""
+
     def __init__(
         self, *, width: int, heads: int, qkv_bias: bool, pretrained_window: int, **shared: Any
     ) -> None:
@@ -121,15 +131,11 @@ class WindowAttentionV2(WindowAttention):
         like = self.logit_scale
         is_eager = not is_compiling() and type(like) is nn.Parameter and not observer()
         make = _cached_offsets if is_eager else _offsets
-        return (
-            16
-            * self.cpb_mlp(
-                make(self.window, self.pretrained_window, like.device, like.dtype)
-            ).sigmoid()
-        )
+        offsets = make(self.window, self.pretrained_window, like.device, like.dtype)
+        return bounded_bias(self.cpb_mlp(offsets))
 
     def temperature(self) -> Tensor:
-        return self.logit_scale.clamp(max=math.log(100)).exp().flatten()
+        return bounded_temperature(self.logit_scale)
 
     def geometry(self, device: Any) -> dict[str, Tensor]:
         offsets = geometry.log_offsets(self.window, self.pretrained_window, device)

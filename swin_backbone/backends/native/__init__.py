@@ -14,6 +14,7 @@ KERNELS = {
     Patches: kernels.PatchKernel(),
     OutputNorm: kernels.OutputNormKernel(),
 }
+SAVES_LOG_SUMS = False
 
 
 def limit(case: Case) -> str | None:

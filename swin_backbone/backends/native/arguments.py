@@ -21,7 +21,7 @@ class Arguments:
     def __init__(
         self, kind: int, size: Sequence[int], dtype: torch.dtype, is_backward: bool
     ) -> None:
-        """`size` is the map's (B, H, W, C)."""
+        """Begin a call for one kind of step, on a map whose `size` is (B, H, W, C)."""
         if len(size) != 4 or min(size) < 1:
             raise ValueError(f'expected a map of (B, H, W, C), got {tuple(size)}')
         self.is_backward = is_backward
@@ -30,14 +30,14 @@ class Arguments:
         self.numbers.update(kind=kind, is_backward=is_backward, is_bf16=dtype is torch.bfloat16)
 
     def given(self, name: str, tensor: Tensor, shape: Sequence[int], dtypes: Any = None) -> None:
-        """A map in fp32 or bf16, or what was saved in one of `dtypes`."""
+        """Pass a tensor to be read: a map in fp32 or bf16, or what was saved in one of `dtypes`."""
         _check(name, tensor, shape)
         if tensor.dtype not in (dtypes or (torch.float32, torch.bfloat16)):
             raise ValueError(f'the native kernels cannot take {name} in {tensor.dtype}')
         self._note(name, tensor.contiguous())
 
     def strided_input(self, x: Tensor) -> Tensor:
-        """A map in any dense layout, such as an image's. Returns the one that is passed."""
+        """Pass a map with its strides, so that an image is not copied. Returns what is passed."""
         self.given('x', x[:0], (0, *x.shape[1:]))
         x = x if x.permute(0, 3, 1, 2).is_contiguous() else x.contiguous()
         self.numbers.update(
@@ -47,6 +47,7 @@ class Arguments:
         return x
 
     def new(self, name: str, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+        """Pass a new tensor for the kernel to fill, and return it."""
         return self._fresh(name, torch.empty(shape, dtype=dtype, device='cpu'))
 
     def new_grad_x(self) -> Tensor:
@@ -56,7 +57,7 @@ class Arguments:
     def weight(
         self, name: str, tensor: Tensor | None, shape: Sequence[int], is_needed: bool = False
     ) -> Any:
-        """In the backward pass, returns its gradient if it requires one."""
+        """Pass a weight in fp32. In the backward pass, returns its gradient if it requires one."""
         if tensor is None:
             return None
         _check(name, tensor, shape)
@@ -101,7 +102,7 @@ class Arguments:
         return Attention(table, temperature, padding, *step[3:])
 
     def run(self, work: int) -> None:
-        """`work` is about the number of multiply-adds."""
+        """Run the kernel, on as many threads as suit about `work` multiply-adds."""
         threads = min(torch.get_num_threads(), 1 + work // _WORK_FOR_A_THREAD)
         library.run(self.tensors, self.numbers, threads)
 

@@ -60,10 +60,8 @@ class BranchKernel:
         self, x: Tensor, step: Branch, dtype: torch.dtype, saves: bool
     ) -> tuple[Tensor, Saved]:
         call, tokens, _ = self._call(x, step, dtype, False)
-        out, (inner, width) = (
-            call.new('out', x.shape, torch.promote_types(x.dtype, dtype)),
-            step.first.weight.shape,
-        )
+        out = call.new('out', x.shape, torch.promote_types(x.dtype, dtype))
+        inner, width = step.first.weight.shape
         hidden = unnormed = None
         if step.attention is None:  # a frozen MLP's backward pass has time to spare
             is_kept = width > _NARROW_MLP and step.second.weight.requires_grad
@@ -158,11 +156,8 @@ class PatchKernel:
         )
         norm = step.norm and call.norm(step.norm, outputs if step.norm.is_after else inputs)
         grads = Patches(norm, call.linear('first', step.linear, inputs, outputs), *step[2:])
-        return (
-            call,
-            (len(x), ceil_div(x.shape[1], down), ceil_div(x.shape[2], across), outputs),
-            grads,
-        )
+        shape = (len(x), ceil_div(x.shape[1], down), ceil_div(x.shape[2], across), outputs)
+        return call, shape, grads
 
 
 class OutputNormKernel:

@@ -7,6 +7,7 @@ from .layers import NormLayer
 from .patches import PatchKernel
 
 KERNELS = {Attention: attention, Branch: branch, Patches: PatchKernel(NormLayer)}
+SAVES_LOG_SUMS = False
 
 
 def limit(case: Case) -> None:
@@ -14,4 +15,4 @@ def limit(case: Case) -> None:
 
 
 def check(case: Case) -> None:
-    """There is nothing here that torch has not checked."""
+    """Do nothing: this back end runs only torch's own operations."""

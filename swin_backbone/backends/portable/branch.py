@@ -43,16 +43,17 @@ def backward(
     if not len(images):  # without a gradient, DDP would wait for a weight and AdamW pass it over
         zeros = map(torch.zeros_like, tensors_of(step, []))
         return grad, with_tensors(step, zeros)._replace(drop=None)
-    grad_x, inputs = (
-        grad.to(x.dtype, copy=True),
-        (grad[images].contiguous(), x[images].contiguous()),
-    )
+    grad_x = grad.to(x.dtype, copy=True)
+    inputs = grad[images].contiguous(), x[images].contiguous()
     grad_x[images], grads = _Pass(step, dtype, *saved[:2]).backward(*inputs, saved[2:])
     return grad_x, grads
 
 
 def _kept_images(x: Tensor, step: Branch) -> tuple[Tensor | None, Branch]:
-    """On a CPU, a branch runs only on the images that keep it. Asking would stall a GPU."""
+    """The images that drop-path keeps, and the step for those alone; None to run on them all.
+
+    Only a CPU leaves images out. Asking which they are would stall a GPU.
+    """
     if step.drop is None or not suits_cache(x) or step.drop.kept.all():
         return None, step
     images = step.drop.kept.nonzero()[:, 0]

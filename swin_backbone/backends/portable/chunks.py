@@ -22,6 +22,8 @@ _MIN_TOKENS = 2_048  # fewer would not repay reading the weights again
 
 
 class Chunk(NamedTuple):
+    """Some of a map's tokens, and for attention where they lie in their windows."""
+
     tokens: Tensor | slice  # their places in the flattened map
     windows: int = 0
     slots: Tensor | None = None  # (tokens,): their places among windows x N; None if in order
@@ -62,7 +64,7 @@ def plan(x: Tensor, width: int, attention: Attention | None) -> Sequence[Chunk]:
 
 
 def suits_cache(x: Tensor) -> bool:
-    """A processor wants small pieces of work, and a GPU wants few launches."""
+    """Whether to work on `x` in small pieces, as suits a CPU. A GPU wants few launches."""
     return x.is_cpu
 
 
@@ -102,7 +104,7 @@ def _cached_chunks(batch: int, windows: Windows, is_cut: bool, tokens: int) -> t
 @lru_cache(maxsize=32)
 @torch.inference_mode(False)
 def _whole_map(batch: int, windows: Windows, is_cut: bool, device: torch.device) -> Chunk:
-    """Made on the device, with sizes that the host knows: a new size waits for no copy."""
+    """The map as one chunk. It is made on the device, so that a new size waits for no copy."""
     (rows, columns), (height, width) = geometry.grid(windows), windows[:2]
     count, area = batch * rows * columns, windows.size[0] * windows.size[1]
     regions = geometry.regions(windows, device) if geometry.is_shifted(windows) else None

@@ -26,6 +26,7 @@ class LinearLayer:
         return self._bias
 
     def cast(self) -> Tensor | None:
+        """The copy of the weight in `dtype`, to save for backward. None if it needed no copy."""
         return None if self.weight is self.layer.weight else self.weight
 
     def __call__(self, x: Tensor, gelu: bool = False) -> Tensor:
@@ -52,7 +53,7 @@ class NormLayer:
         self.grads: list[Any] = [None, None]
 
     def __call__(self, x: Tensor, dtype: torch.dtype) -> Tensor:
-        """`backward` then applies to this `x`."""
+        """Normalise `x`, and keep it for the next `backward`."""
         weight, bias, eps, _ = self.norm
         self._x = x.to(weight.dtype)
         y, *self._statistics = torch.native_layer_norm(self._x, x.shape[1:], weight, bias, eps)

@@ -41,10 +41,8 @@ class PatchKernel(NamedTuple):
         to_input: bool,
     ) -> tuple[Tensor | None, Patches]:
         (cast, y), grad, rows = saved, grad.reshape(-1, grad.shape[3]), _to_rows(x, step)
-        layer, norm = (
-            LinearLayer(step.linear, dtype, cast),
-            step.norm and self.norm_layer(step.norm),
-        )
+        layer = LinearLayer(step.linear, dtype, cast)
+        norm = step.norm and self.norm_layer(step.norm)
         if norm and y is None:
             layer.add_grads(grad, norm(rows, dtype))
             grad = norm.backward(layer.input_grad(grad))
@@ -59,7 +57,7 @@ class PatchKernel(NamedTuple):
 
 
 def _map_shape(x: Tensor, step: Patches) -> tuple[int, int, int, int]:
-    """That of the step's result."""
+    """The shape of the step's result."""
     rows, columns = ceil_div(x.shape[1], step.size[0]), ceil_div(x.shape[2], step.size[1])
     return x.shape[0], rows, columns, step.linear.weight.shape[0]
 

@@ -50,6 +50,6 @@ def _suits_onednn(x: Tensor, outputs: int) -> bool:
 
 
 def _rounded(x: Tensor) -> Tensor:
-    """With zeros up to 128, 192, 256, 384... rows. oneDNN keeps code for each shape it sees."""
+    """Pad to 128, 192, 256, 384... rows, since oneDNN keeps code for each shape that it sees."""
     unit = 1 << (len(x).bit_length() - 2)
     return F.pad(x, (0, 0, 0, -len(x) % unit)) if len(x) % unit else x

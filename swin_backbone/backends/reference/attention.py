@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -9,6 +11,7 @@ from .. import geometry
 from ..steps import Attention
 
 MIN_SQUARED_NORM = 1e-24  # F.normalize's eps, squared
+MAX_BIAS, MAX_TEMPERATURE = 16, 100  # V2's
 
 
 def split_heads(qkv: Tensor, heads: int) -> tuple[Tensor, ...]:
@@ -27,6 +30,16 @@ def join_heads(x: Tensor) -> Tensor:
 def position_bias(table: Tensor, index: Tensor) -> Tensor:
     """(offsets, heads) -> (heads, N, N)."""
     return table.t().index_select(1, index.flatten()).view(-1, index.shape[0], index.shape[1])
+
+
+def bounded_bias(unbounded: Tensor) -> Tensor:
+    """V2's bias table, from the result of its bias MLP."""
+    return MAX_BIAS * unbounded.sigmoid()
+
+
+def bounded_temperature(logit_scale: Tensor) -> Tensor:
+    """(heads,): V2's factor on cosine logits, from the logarithm that is learned."""
+    return logit_scale.clamp(max=math.log(MAX_TEMPERATURE)).exp().flatten()
 
 
 def inverse_norm(x: Tensor) -> Tensor:
@@ -62,6 +75,7 @@ def logits(
 
 
 def attend(qkv: Tensor, step: Attention) -> Tensor:
+    """Compute an `Attention` step."""
     table, temperature, padding, scale, windows, is_cut = step
     tokens = qkv if is_cut else geometry.partition(qkv, windows)
     if padding is not None and not is_cut:

@@ -13,6 +13,7 @@ import torch
 from ..interface import Case
 
 KERNELS: dict[type, Any] = {}
+SAVES_LOG_SUMS = True
 
 
 def limit(case: Case) -> str | None:
@@ -40,6 +41,7 @@ def check(case: Case) -> None:
 
 
 def import_kernels() -> None:
+    """Import Triton and the kernels, and fill `KERNELS`."""
     from ..portable.patches import PatchKernel
     from ..steps import Attention, Branch, Patches
     from . import attention, branch, rows

@@ -20,7 +20,7 @@ _BIAS_SUMS = 2**25  # values: for windows of several tiles, each group sums a wh
 
 
 def forward(qkv: Tensor, step: Attention, dtype: torch.dtype, saves: bool) -> tuple[Tensor, Saved]:
-    """Saves softmax's log-sums, and the result too if backward needs it."""
+    """Attend. What is saved is softmax's log-sums, and the result too if backward needs it."""
     job = _Job(qkv.to(dtype).contiguous(), step)
     out = job.qkv.new_empty((*qkv.shape[:-1], qkv.shape[-1] // 3))
     log_sums = qkv.new_empty((*qkv.shape[:-1], job.heads), dtype=torch.float32)
@@ -34,11 +34,8 @@ def backward(
 ) -> tuple[Tensor, Attention]:
     job, grad, (log_sums, out) = _Job(qkv.to(dtype).contiguous(), step), grad.contiguous(), saved
     programs, heads, channels = job.programs, job.heads, qkv.shape[-1]
-    grad_qkv, inputs, dense = (
-        torch.empty_like(job.qkv),
-        job.inputs(planes=2),
-        heads * programs.side**2,
-    )
+    grad_qkv, inputs = torch.empty_like(job.qkv), job.inputs(planes=2)
+    dense = heads * programs.side**2
     if programs.tiles == 1:
         groups, start = job.groups(warps=32), channels + heads
         sums = log_sums.new_empty((groups, start + dense))
@@ -131,10 +128,8 @@ class _Job:
         return shares(self.windows, each, warps // self.programs.warps, self.qkv.device)
 
     def run(self, launcher: Launcher, groups: int, *tensors: Tensor) -> None:
-        tiles, scalars = (
-            self.programs.tiles,
-            (float(self.step.scale), float(self.step.windows.masked)),
-        )
+        tiles = self.programs.tiles
+        scalars = (float(self.step.scale), float(self.step.windows.masked))
         sizes = (*self.map, *self.step.windows.shift) if tiles == 1 else (self.area, self.in_image)
         numbers = (*scalars, *sizes, *self.seams, self.heads, self.windows, groups)
         launcher(groups * tiles * self.heads, tensors, *numbers)

@@ -52,10 +52,8 @@ def backward(
 
     if norm.is_after:
         grad_y = sums.begin(grad, step.drop, x, norm, normed_dtype(norm, x, dtype))[0]
-        grad_y, normed = (
-            sums.norm(grad_y, unnormed, norm, None).view(-1, width),
-            x.view(-1, width).to(dtype),
-        )
+        grad_y = sums.norm(grad_y, unnormed, norm, None).view(-1, width)
+        normed = x.view(-1, width).to(dtype)
     else:
         grad_y, normed = sums.begin(grad, step.drop, x, norm, dtype)
     grad_hidden, of_attention = grad_y @ w2, None
@@ -87,7 +85,7 @@ def backward(
 
 
 def _cast(tensors: list[Any], dtype: torch.dtype) -> list[Any]:
-    """In one launch. Backward uses these copies again."""
+    """Convert `tensors` to `dtype` in one launch. Backward uses these copies again."""
     casts = [
         t if t is None or t.dtype is dtype else torch.empty_like(t, dtype=dtype) for t in tensors
     ]
@@ -97,7 +95,7 @@ def _cast(tensors: list[Any], dtype: torch.dtype) -> list[Any]:
 
 
 def _weight_grads(step: Branch, *pairs: tuple[Tensor, Tensor]) -> list[Any]:
-    """Both layers', each from its result's gradient and its input."""
+    """The gradients of both layers' weights, each from its result's gradient and its input."""
     weights = (step.first.weight, step.second.weight)
     grads = [grad.t() @ x if w.requires_grad else None for w, (grad, x) in zip(weights, pairs)]
     return _cast(grads, weights[0].dtype)

@@ -36,7 +36,7 @@ class Launcher:
         self.binaries: dict[tuple[Any, ...], Any] = {}
 
     def __call__(self, programs: int, tensors: tuple[Tensor, ...], *numbers: float) -> None:
-        """Grids have one axis, the only one that may pass 65,535."""
+        """Launch `programs` programs along the grid's first axis, which alone may pass 65,535."""
         device = tensors[0].get_device()
         if device >= 0 and device != torch.cuda.current_device():
             with torch.cuda.device(device):

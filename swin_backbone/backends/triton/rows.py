@@ -19,7 +19,7 @@ _GELU_LANES = 128
 
 
 def norm(x: Tensor, weights: Norm, dtype: torch.dtype) -> Tensor:
-    """As (tokens, C). It keeps no statistics: backward reads `x` anyway."""
+    """Normalise `x` into (tokens, C). No statistics are kept: backward reads `x` anyway."""
     width = x.shape[-1]
     if weights.weight.shape != (width,):
         raise ValueError(f'a norm of {weights.weight.shape} does not fit {x.shape}')
@@ -77,7 +77,7 @@ class Backward:
         return active
 
     def sums(self) -> list[Tensor]:
-        """In the order of the calls."""
+        """What the calls so far have summed over the tokens, in the order of the calls."""
         return self.partial.sum(0).split_with_sizes(self.sizes[1:])  # type: ignore[return-value]
 
     def _next(self, *sizes: int) -> tuple[int, int, int]:
@@ -88,7 +88,7 @@ class Backward:
 
 
 class NormLayer:
-    """For the stem and the merges, in place of the portable one."""
+    """The norm of the stem and the merges, with the methods of the portable `NormLayer`."""
 
     def __init__(self, weights: Norm) -> None:
         self.weights = weights

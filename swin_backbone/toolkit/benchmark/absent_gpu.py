@@ -15,7 +15,7 @@ from torch.overrides import TorchFunctionMode
 from ... import backends
 from ...backends import dispatch, selection, triton
 from ...backends.portable import branch, chunk_attention, chunks
-from ...model import block
+from ...fusion import halves
 from ...torch_internals import efficient_attention
 
 MULTIPROCESSORS = 108  # an A100's
@@ -53,7 +53,7 @@ def meta_as_cuda() -> Iterator[None]:
     """Make tensors on the meta device take the fast paths, and follow the CPU's autocast."""
     with ExitStack() as stack, _CudaRules():
         _replace(stack, backends, needs_modules=lambda name, x: name == 'reference')
-        for module in (dispatch, block):
+        for module in (dispatch, halves):
             _replace(stack, module, compute_dtype=lambda x: _autocast_dtype() or x.dtype)
         yield
 

@@ -1,9 +1,4 @@
-"""Windows by index, for a graph that is exported with symbolic sizes.
-
-torch.export asks of every axis whether it is 1, and keeps the answer as a condition on the input.
-The reference has axes for the rows and columns of windows, which are 1 in the last stage of an
-image up to 224 px. Here there is one axis of windows, with a spare so that it is never 1.
-"""
+"""Calling an attention module on the windows of a map, in standard operators."""
 
 from __future__ import annotations
 
@@ -13,13 +8,28 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..geometry import Windows, grid, mask
+from ...torch_internals import is_exporting
+from ..geometry import Windows, assemble, grid, mask, partition, shift_mask
 
 
-def attend_by_index(
+def attend_in_windows(
     attend: Callable[[Tensor, Tensor | None], Tensor], x: Tensor, windows: Windows
 ) -> Tensor:
-    """Apply `attend(windows, mask)` to a (B, H, W, C) map, in square windows by stock's rules."""
+    """Apply `attend(tokens, mask)` to a (B, H, W, C) map, in square windows by stock's rules."""
+    if is_exporting():
+        return _attend_by_index(attend, x, windows)
+    return assemble(attend(partition(x, windows), shift_mask(windows, x)), windows)
+
+
+def _attend_by_index(
+    attend: Callable[[Tensor, Tensor | None], Tensor], x: Tensor, windows: Windows
+) -> Tensor:
+    """The same with windows that are gathered by index, so that an export's sizes stay symbolic.
+
+    torch.export asks of every axis whether it is 1, and keeps the answer as a condition on the
+    input. `partition` has axes for the rows and columns of windows, which are 1 in the last stage
+    of an image up to 224 px. Here there is one axis of windows, with a spare so that it is never 1.
+    """
     batch, height, width, channels = x.shape
     (rows, columns), window, shift = grid(windows), windows.size[0], windows.shift[0]
     tokens = batch * height * width

@@ -9,7 +9,7 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from ..backends import Linear, Norm
 from ..torch_internals import PLAIN_TENSORS, constant_when_compiled, has_hooks, members
@@ -19,7 +19,11 @@ _OWN_DECORATORS = ('mmengine.utils.misc', 'transformers.modeling_layers')
 
 
 class NotFusable(Exception):
-    """Its text is the cause."""
+    """Raised where a part's modules must be called. Its text is the cause, for the log."""
+
+
+class LeftUnfused(NotFusable):
+    """The same, where the user has changed nothing and can change nothing, so it is not logged."""
 
 
 def plain(parent: Any, name: str, *kinds: type) -> Any:
@@ -40,9 +44,9 @@ def is_patched(kind: type, method: str) -> bool:
     for owner in kind.__mro__:
         if method in owner.__dict__:
             function = owner.__dict__[method]
-            while _home(function) in _OWN_DECORATORS and hasattr(function, '__wrapped__'):
+            while (home := _home(function)) in _OWN_DECORATORS and hasattr(function, '__wrapped__'):
                 function = function.__wrapped__
-            return _home(function) != owner.__module__
+            return home != owner.__module__
     return True
 
 
@@ -53,12 +57,14 @@ def is_replaced(library: str, function: str) -> bool:
 
 
 def unpatched(module: Any, *methods: str) -> None:
+    """Check that none of `methods` has been replaced, on the module or on its class."""
     for method in methods:
         if method in module.__dict__ or is_patched(type(module), method):
             raise NotFusable(f'{_label(module, method)} is patched')
 
 
 def sequence(parent: Any, name: str, length: int, kind: type = nn.Sequential) -> Any:
+    """The submodule `name`, if it is a plain container of `length` layers."""
     module = plain(parent, name, kind)
     if len(members(module)) != length:
         raise NotFusable(f'{_label(parent, name)} has {len(module)} layers')
@@ -66,11 +72,13 @@ def sequence(parent: Any, name: str, length: int, kind: type = nn.Sequential) ->
 
 
 def linear(parent: Any, name: str, *kinds: type) -> Linear:
+    """The weights of a plain `nn.Linear`, or of one of `kinds`."""
     module = plain(parent, name, nn.Linear, *kinds)
     return Linear(*_weight_and_bias(module, parent, name))
 
 
 def norm(parent: Any, name: str, is_after: bool, *kinds: type) -> Norm:
+    """The weights of a plain `nn.LayerNorm` over the channels, or of one of `kinds`."""
     module = plain(parent, name, nn.LayerNorm, *kinds)
     weight, bias = _weight_and_bias(module, parent, name)
     if bias is None or weight.dim() != 1:
@@ -79,23 +87,27 @@ def norm(parent: Any, name: str, is_after: bool, *kinds: type) -> Norm:
 
 
 def gelu(parent: Any, name: str, *kinds: type) -> None:
+    """Check that the submodule `name` is the exact GELU."""
     if getattr(plain(parent, name, nn.GELU, *kinds), 'approximate', 'none') != 'none':
         raise NotFusable(f'{_label(parent, name)} is an approximate GELU')
 
 
 def softmax(parent: Any, name: str) -> None:
+    """Check that the submodule `name` is a softmax over the keys."""
     if plain(parent, name, nn.Softmax).dim != -1:
         raise NotFusable('the softmax is over another axis')
 
 
 def idle_dropout(parent: Any, *names: str) -> None:
+    """Check that each of these submodules is a dropout that drops nothing now."""
     for name in names:
         module = plain(parent, name, nn.Dropout)
         if module.training and module.p:
             raise NotFusable(f'{_label(parent, name)} is a Dropout with p={module.p}')
 
 
-def tensor(value: Any) -> Any:
+def tensor(value: Tensor) -> Tensor:
+    """`value`, if it is no subclass that could compute in a way of its own."""
     if type(value) not in PLAIN_TENSORS:
         raise NotFusable(f'one of its weights is a {type(value).__name__}')
     return value
@@ -124,11 +136,12 @@ def _label(parent: Any, name: str) -> str:
 
 
 def _class_name(module: Any, kinds: tuple[type, ...]) -> str:
-    """In full where it would be mistaken for the plain class, as peft's `Linear` would."""
+    """The name of the module's class: in full if one of `kinds` has it too, as peft's `Linear`."""
     kind = type(module)
     is_alike = kind.__name__ in [other.__name__ for other in kinds]
     return f'{kind.__module__}.{kind.__name__}' if is_alike else kind.__name__
 
 
 def _home(function: Any) -> str | None:
+    """The Python module in which a function was written."""
     return getattr(function, '__globals__', {}).get('__name__')  # wraps() copies `__module__`
