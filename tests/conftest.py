@@ -10,11 +10,10 @@ if not torch.cuda.is_available():
 
 from mmengine.logging import MMLogger
 
-from swin_backbone import checkpoint
 from swin_backbone import log as messages_of_ours
 from swin_backbone.backends import selection
 from swin_backbone.checkpoint import hub
-from swin_backbone.errors import UsageError
+from swin_backbone.errors import CheckpointError
 from swin_backbone.openmmlab.logs import log_through_mmengine
 
 from .folders import config, folder, real_data, voc, work  # noqa: F401
@@ -66,9 +65,9 @@ def imagenet():
     """Where the released Swin-T is."""
     location = 'hf-hub:microsoft/swin-tiny-patch4-window7-224'
     try:
-        checkpoint.load(location)
-        checkpoint.load_config(location)
-    except UsageError as error:
+        hub.download_weights(location)  # and nothing more: a broken reader must fail, not skip
+        hub.download_first(location, ('config.json',))
+    except CheckpointError as error:
         pytest.skip(str(error))
     return location
 

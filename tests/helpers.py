@@ -19,6 +19,7 @@ from swin_backbone.cli import main
 ROOT = Path(__file__).parent.parent
 SMALL = dict(embed_dims=32, depths=(2, 2, 2, 2), num_heads=(1, 2, 4, 8))
 CPU_PATHS = ['reference', 'portable', 'native']
+_RESERVED = []
 
 
 def randomise(model, seed=0):
@@ -163,9 +164,17 @@ def python(*arguments, **options):
 
 
 def free_port():
-    with socket.socket() as listener:
-        listener.bind(('127.0.0.1', 0))
-        return listener.getsockname()[1]
+    """It stays bound, so that no other process is given it. A server can still listen on it."""
+    _RESERVED.append(holder := socket.socket())
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(('127.0.0.1', 0))
+    return holder.getsockname()[1]
+
+
+def torchrun(*arguments, **options):
+    """Run a module on two ranks."""
+    launch = ('-m', 'torch.distributed.run', '--nproc_per_node=2', f'--master_port={free_port()}')
+    return python(*launch, '-m', *arguments, **options)
 
 
 def require_triton():

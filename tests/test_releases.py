@@ -5,15 +5,18 @@ import shutil
 import subprocess
 
 import pytest
+import torch
 
 from swin_backbone import checkpoint
 from swin_backbone.toolkit.runs.opening import open_trained
 
 from .folders import CLASSES, write_coco_and_masks
-from .helpers import ROOT, command, python, refusal
+from .helpers import ROOT, command, python, refusal, small
+from .toolkit.data.samples import deepen
+from .toolkit.data.test_config import crowd
 from .toolkit.runs.tiny import contents
 
-RELEASES = ['c6b8cc7']
+RELEASES = ['c6b8cc7', '8d9f72b']
 CONFIGS = dict(detector='mask-rcnn_nuclei.py', segmenter='upernet_nuclei.py')
 COMMANDS = """
 import json, sys, swin_backbone.cli
@@ -39,23 +42,33 @@ def predicting(root, out):
     return [root / 'data/images/val/0.png', '--score-thr', 0, '--out-dir', out]
 
 
-@pytest.fixture(scope='module', params=RELEASES)
-def release(request, tmp_path_factory):
-    """That release's files, with the runs, the predictions and the list of names that it made."""
-    root = tmp_path_factory.mktemp('release')
-    archive = subprocess.run(['git', '-C', ROOT, 'archive', request.param], capture_output=True)
+def check_out(commit, root):
+    archive = subprocess.run(['git', '-C', ROOT, 'archive', commit], capture_output=True)
     if archive.returncode:
-        pytest.skip(f'this copy lacks the history of {request.param}')
+        pytest.skip(f'this copy lacks the history of {commit}')
     subprocess.run(['tar', '-x', '-C', root], input=archive.stdout, check=True)
     write_coco_and_masks(root / 'data')
+    return root
+
+
+def run_release(root, commands, code=''):
+    listed = json.dumps([list(map(str, arguments)) for arguments in commands])
+    return python('-c', COMMANDS + code, root, listed, cwd=root, env=dict(PYTHONPATH=root))
+
+
+@pytest.fixture(
+    scope='module', params=[RELEASES[0], pytest.param(RELEASES[1], marks=pytest.mark.slow)]
+)
+def release(request, tmp_path_factory):
+    """That release's files, with the runs, the predictions and the list of names that it made."""
+    root = check_out(request.param, tmp_path_factory.mktemp('release'))
     commands = []
     for task, name in CONFIGS.items():
         commands += [
             ['train', f'configs/demo/{name}', '--work-dir', task, *training(task, root)],
             ['infer', f'{task}/{name}', f'{task}/iter_2.pth', *predicting(root, f'{task}-found')],
         ]
-    listed = json.dumps([list(map(str, arguments)) for arguments in commands])
-    output = python('-c', COMMANDS + SURFACE, root, listed, cwd=root, env=dict(PYTHONPATH=root))
+    output = run_release(root, commands, SURFACE)
     (root / 'surface.json').write_text(output.splitlines()[-1])
     return root
 
@@ -72,7 +85,8 @@ def test_half_a_run_is_finished(task, release, work):
     theirs, half = (checkpoint.load(work / f'iter_{step}.pth') for step in (2, 1))
     (work / 'iter_2.pth').unlink()
     (work / 'last_checkpoint').write_text(str(release / task / 'iter_1.pth'))
-    (work / 'best.pth').write_text('a copy that the user made')
+    if not (work / 'swin-run.json').exists():
+        (work / 'best.pth').write_text('a copy that the user made')
     before = contents(work)
     faster = ('--cfg-options', 'optim_wrapper.optimizer.lr=0.5')
     assert 'optimizer.lr was' in refusal('train', work, '--resume', *faster)
@@ -118,7 +132,63 @@ def test_a_run_is_set_aside_whole(task, release, work):
     )
     kept = contents(work / 'earlier-1')
     assert kept == {name: file for name, file in before.items() if not name.startswith('.')}
-    assert open_trained(work / 'earlier-1')[1] == str(work / 'earlier-1/iter_2.pth')
+    best = 'best.pth' if 'best.pth' in kept else 'iter_2.pth'
+    assert open_trained(work / 'earlier-1')[1] == str(work / 'earlier-1' / best)
+
+
+def test_a_recipes_run_on_deep_crowded_images_predicts_scores_and_resumes(
+    tmp_path, monkeypatch, capsys
+):
+    """Its config names our loader, our scaling, our preprocessor and our metric."""
+    root = check_out('8d9f72b', tmp_path)
+    monkeypatch.chdir(root)
+    deepen(root / 'data', 'six bands')
+    crowd(root / 'data')
+    torch.save(small().state_dict(), 'start.pth')
+    train = [
+        'train',
+        '--data',
+        root / 'data',
+        '--weights',
+        'start.pth',
+        '--work-dir',
+        'run',
+        '--task',
+        'boxes',
+    ]
+    train += ['--cfg-options', 'train_cfg.max_iters=30', 'default_hooks.checkpoint.interval=29']
+    run_release(
+        root,
+        [train, ['infer', 'run', *predicting(root, 'then')], ['test', 'run', '--work-dir', 'then']],
+    )
+    saved = (root / 'run/faster-rcnn.py').read_text()
+    assert all(name in saved for name in ('ScaleBands', 'for_mmdet.Det', 'for_mmdet.CocoMetric'))
+
+    command('infer', 'run', *predicting(root, 'now'))
+    command('test', 'run', '--work-dir', 'now')
+    then, now = (
+        json.loads((root / when / '0.json').read_text())['objects'] for when in ('then', 'now')
+    )
+    assert len(then) == len(now) > 100
+    for old, new in zip(then[:20], now):
+        assert new['score'] == pytest.approx(old['score'], abs=1e-3)
+    assert all(
+        any(new['box'] == pytest.approx(old['box'], abs=0.1) for new in now) for old in then[:20]
+    )
+    then, now = (
+        json.loads(next(root.glob(f'{when}/*/*.json')).read_text()) for when in ('then', 'now')
+    )
+    names = [name for name in then if name.startswith('coco/')]
+    assert [now[name] for name in names] == pytest.approx([then[name] for name in names], abs=2e-3)
+    assert then['coco/bbox_mAP_50'] > 0
+
+    theirs = checkpoint.load('run/iter_30.pth')['optimizer']['param_groups']
+    for arguments in (train, ['train', 'run']):  # the command that began it, and the short one
+        capsys.readouterr()
+        command(*arguments, '--resume', 'run/iter_29.pth')
+        output = capsys.readouterr().out
+        assert 'Going on after step 29' in output and 'differs' not in output
+        assert checkpoint.load('run/iter_30.pth')['optimizer']['param_groups'] == theirs
 
 
 SURFACE = """
@@ -133,7 +203,8 @@ shape = dict(embed_dims=8, depths=[2, 1], num_heads=[1, 1], out_indices=[0, 1])
 shape.update(use_abs_pos_embed=True)
 models = [swin_backbone.SwinBackbone(**shape, version=version) for version in (1, 2)]
 print(json.dumps([
-    *swin_backbone.__all__,
+    *(name for name in (*swin_backbone.__all__, 'accelerate', 'restore', 'Predictor')
+      if getattr(swin_backbone, name, None)),
     *(f'{name} {flag}' for name in cli.COMMANDS for flag in flags(name)),
     *(f'{i if a.kind == a.POSITIONAL_OR_KEYWORD else "named"} {a.name}={a.default}'
       for i, a in enumerate(arguments)),

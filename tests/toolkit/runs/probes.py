@@ -3,7 +3,6 @@
 import multiprocessing
 import os
 import signal
-import time
 from pathlib import Path
 
 import torch
@@ -55,6 +54,17 @@ class Die(Hook):
             os.kill(os.getpid(), signal.SIGKILL)
 
 
+class Spoil(Hook):
+    """Puts a NaN in a batch norm's statistics, as an overflow in fp16 does."""
+
+    def __init__(self, step):
+        self.step = step
+
+    def before_train_iter(self, runner, batch_idx, data_batch=None):
+        if runner.iter == self.step:
+            runner.model.decode_head.convs[0].bn.running_var[0] = torch.nan
+
+
 class Signal(Hook):
     """Signals a rank during a step or a validation, and its workers too, as Slurm would."""
 
@@ -71,7 +81,6 @@ class Signal(Hook):
         if now == self.when:
             for process in [*multiprocessing.active_children(), multiprocessing.current_process()]:
                 os.kill(process.pid, self.number)
-            time.sleep(0.2)  # for a worker to die of it
 
 
 class Intrude(Hook):

@@ -2,14 +2,17 @@
 
 import os
 import re
+import sys
+from collections import Counter
 
 import pytest
 import torch
 
 from swin_backbone import checkpoint
+from swin_backbone.toolkit.runs.opening import load_config
 
-from ...helpers import ROOT, finish, free_port, python, run, start
-from .probes import using
+from ...helpers import ROOT, finish, free_port, run, small, start, torchrun
+from .probes import Record, using
 from .two_ranks import CASES
 
 DIST_TRAIN = ROOT / 'tools/dist_train.sh'
@@ -28,6 +31,33 @@ def launch(script, *arguments, succeeds=True, **env):
     return run(script, *arguments, env=dict(env, PORT=free_port()), succeeds=succeeds)
 
 
+def test_under_plain_torchrun_the_data_is_read_once_and_the_ranks_share_each_epoch(
+    data, save, work
+):
+    options = ('--data', data, '--task', 'semantic', '--weights', save(small().state_dict()))
+    options += (
+        '--epochs',
+        2,
+        '--work-dir',
+        work,
+        '--cfg-options',
+        f'default_hooks.record.type={Record.__module__}.Record',
+    )
+    output = torchrun('tests.toolkit.runs.watched', 'train', *options)
+    assert re.findall(r'rank (\d) reads the images', output) == ['0']
+    assert output.count('4 steps of 2 images (2.0 epochs)') == 1
+    assert load_config(work).train_cfg.max_iters == 4
+    assert_ranks_agree(work)
+    steps = (torch.load(work / f'rank{rank}.record')['images'].values() for rank in (0, 1))
+    seen = Counter(name for batches in steps for batch in batches for name in batch)
+    assert seen == {f'{number}.png': 2 for number in range(8)}
+
+
+@pytest.mark.slow
+def test_ranks_wait_for_the_first_without_a_timeout_and_hear_its_refusal():
+    assert torchrun('tests.toolkit.runs.slow_first_rank').count('has heard the refusal') == 2
+
+
 @pytest.mark.slow
 def test_two_ranks_train_and_score_a_detector(config, folder, work):
     file = config('detector', using(RECORD) + "model['backbone']['frozen_stages'] = 0")
@@ -40,18 +70,17 @@ def test_two_ranks_train_and_score_a_detector(config, folder, work):
 
 
 @pytest.mark.slow
-def test_two_nodes_train_a_segmenter(tiny, data, work):
-    arguments = (DIST_TRAIN, tiny(using(RECORD)), 1, '--work-dir', work, '--data', data)
-    env = dict(NNODES=2, MASTER_ADDR='127.0.0.1', PORT=free_port(), OMP_NUM_THREADS=1)
-    nodes = [start(*arguments, env=dict(env, NODE_RANK=rank)) for rank in (0, 1)]
+def test_two_machines_with_one_rank_each_are_one_job_without_a_launcher_flag(tiny, data, work):
+    launcher = ('-m', 'torch.distributed.run', '--nnodes=2', f'--master_port={free_port()}')
+    job = ('-m', 'swin_backbone', 'train', tiny(using(RECORD)), '--work-dir', work, '--data', data)
+    nodes = [start(sys.executable, *launcher, f'--node_rank={rank}', *job) for rank in (0, 1)]
     assert ['mIoU' in finish(node) for node in nodes] == [True, False]
     assert_ranks_agree(work)
 
 
 @pytest.mark.slow
 def test_half_the_batch_on_each_rank_gives_the_same_gradients():
-    torchrun = ('-m', 'torch.distributed.run', '--nproc_per_node=2', f'--master_port={free_port()}')
-    output = python(*torchrun, '-m', 'tests.toolkit.runs.two_ranks', cwd=ROOT)
+    output = torchrun('tests.toolkit.runs.two_ranks', cwd=ROOT)
     assert output.count('same gradients') == 2 * len(CASES)
 
 

@@ -43,6 +43,21 @@ def test_the_terminal_gets_what_matters_and_the_log_everything(tiny, data, work,
     command(*infer[:-1], data / 'images/val')
 
 
+def test_verbose_shows_mmengines_log_and_each_of_our_lines_once(tiny, work, capsys):
+    command('train', tiny(), '--work-dir', work, '--verbose')
+    shown, logged = capsys.readouterr().out, next(work.glob('*/*.log')).read_text()
+    for text in (shown, logged):
+        assert 'System environment' in text and text.count('Iter(train)') == 4
+        assert text.count('Data: ') == text.count('Best validation') == 1
+
+
+def test_what_a_whole_model_does_not_set_is_named(tiny, original, capsys):
+    wider = "model['decode_head']['channels'] = 9"
+    command('train', tiny(wider), '--weights', original)
+    (warning,) = re.findall('Warning: .*', capsys.readouterr().out)
+    assert 'best.pth has nothing that fits decode_head.conv_seg.weight' in warning
+
+
 def test_a_terminal_gets_a_bar_in_place_of_lines(tiny, monkeypatch, capsys):
     terminal = io.StringIO()
     terminal.isatty = lambda: True

@@ -1,10 +1,14 @@
+import errno
+import os
 import shutil
 
 import pytest
 import torch
+from mmengine.fileio import LocalBackend
 from PIL import Image
 
 from swin_backbone import checkpoint
+from swin_backbone.toolkit.data import survey
 from swin_backbone.toolkit.engine import runner
 
 from ...helpers import ROOT, command, python, refusal
@@ -196,6 +200,61 @@ def test_diverged_weights_never_replace_a_checkpoint(tiny, work):
     options = ('--cfg-options', 'optim_wrapper.optimizer.lr=1e30')
     assert 'diverged' in refusal('train', tiny(), '--work-dir', work, *options)
     assert not list(work.glob('*.pth'))
+
+
+def test_a_nan_in_batch_norms_statistics_stops_the_run_and_is_not_saved(tiny, work):
+    assert 'diverged' in refusal('train', tiny(using(('Spoil', dict(step=3)))), '--work-dir', work)
+    assert [file.name for file in work.glob('*.pth')] == ['iter_2.pth']
+
+
+def test_a_run_goes_on_in_a_new_directory(finished, tmp_path, capsys):
+    before, new = contents(finished), tmp_path / 'new'
+    for steps, done in ((6, 4), (8, 6)):  # the second time, from what the first left there
+        options = ('--cfg-options', f'train_cfg.max_iters={steps}')
+        command('train', finished, '--resume', '--work-dir', new, *options)
+        assert f'Going on after step {done}' in capsys.readouterr().out
+    assert adam_steps(new / 'iter_8.pth') == {8} and contents(finished) == before
+    shutil.rmtree(finished)
+    command('test', new)
+
+
+def test_a_finished_run_brings_its_best_weights_to_a_new_directory(finished, tmp_path):
+    command('train', finished, '--resume', '--work-dir', 'new')
+    assert checkpoint.load(tmp_path / 'new/best.pth')['meta']['iter'] == 4
+
+
+def test_moved_data_is_named_with_the_flag_that_finds_it(tiny, folder, work, tmp_path):
+    command('train', tiny(), '--data', folder, '--work-dir', work)
+    moved, resume = (
+        folder.rename(tmp_path / 'moved'),
+        ('train', work, '--resume', work / 'iter_2.pth'),
+    )
+    for arguments in (resume, ('test', work)):
+        assert 'give its folder as --data' in refusal(*arguments)
+        command(*arguments, '--data', moved)
+    assert adam_steps(work / 'iter_4.pth') == {4}
+
+
+def test_unchanged_data_is_not_decoded_again_at_a_restart(finished, tiny, data, monkeypatch):
+    starts = [(finished,), (tiny(), '--data', data, '--work-dir', finished)]
+    command('train', finished, '--resume')
+    monkeypatch.setattr(survey, 'decode', lambda *_: pytest.fail('an image is decoded again'))
+    for arguments in starts:
+        command('train', *arguments, '--resume')
+
+
+@pytest.mark.parametrize('step, remedy', [(1, 'no checkpoint yet'), (3, 'give --resume')])
+def test_a_full_disk_is_named_with_a_remedy_that_is_true(step, remedy, tiny, work, monkeypatch):
+    write = LocalBackend.put
+
+    def put(backend, content, path):
+        if f'iter_{step + 1}' in str(path):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        write(backend, content, path)
+
+    monkeypatch.setattr(LocalBackend, 'put', put)
+    message = refusal('train', tiny(), '--work-dir', work)
+    assert 'No space left' in message and remedy in message
 
 
 @pytest.mark.parametrize('first, second', [(STOCK, ()), ((), STOCK)], ids=['from', 'to'])

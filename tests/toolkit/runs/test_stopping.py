@@ -1,11 +1,14 @@
+import multiprocessing
 import signal
 
 import pytest
 import torch
+from torch.utils.data import DataLoader
 
 from swin_backbone import checkpoint
+from swin_backbone.toolkit.engine.stopping import shield_workers
 
-from ...helpers import command
+from ...helpers import command, run
 from .probes import using
 from .tiny import BY_EPOCH
 
@@ -48,3 +51,33 @@ def test_a_signal_saves_a_checkpoint_from_which_the_run_goes_on(
         assert resumed[kind] == {step: x for step, x in whole[kind].items() if step >= done}
     assert ('Validation at step 3' in capsys.readouterr().out) == ('in_validation' in when)
     assert not (work / 'stopped.pth').exists()
+
+
+@pytest.mark.parametrize('in_validation', [False, True])
+def test_a_stop_waits_for_the_optimizers_step(in_validation, tiny, work, tmp_path):
+    """Gradients that are still accumulating are in no checkpoint."""
+    extra = """
+optim_wrapper['accumulative_counts'] = 4
+train_cfg.update(max_iters=8, val_interval=2)
+default_hooks['checkpoint']['interval'] = 8
+model['backbone']['drop_path_rate'] = model['decode_head']['dropout_ratio'] = 0
+"""
+    command('train', tiny(extra), '--work-dir', 'whole')
+    stop = using(('Signal', dict(step=2, in_validation=in_validation)))
+    with pytest.raises(SystemExit):
+        command('train', tiny(extra + stop), '--work-dir', work)
+    assert checkpoint.load(work / 'stopped.pth')['meta']['iter'] == 4
+    command('train', tiny(extra), '--work-dir', work, '--resume')
+    whole, resumed = (checkpoint.load(run / 'iter_8.pth') for run in (tmp_path / 'whole', work))
+    torch.testing.assert_close(resumed['state_dict'], whole['state_dict'])
+
+
+@pytest.mark.parametrize('number', [signal.SIGINT, signal.SIGTERM])
+def test_a_worker_outlives_a_signal_that_is_not_from_its_parent(number):
+    loader = DataLoader(range(20), num_workers=1)
+    shield_workers(loader)
+    earlier, batches = set(multiprocessing.active_children()), iter(loader)
+    next(batches)
+    (worker,) = set(multiprocessing.active_children()) - earlier
+    run('bash', '-c', f'kill -{int(number)} {worker.pid}')
+    assert len(list(batches)) == 19  # far more than it had loaded ahead
