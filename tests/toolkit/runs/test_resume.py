@@ -229,7 +229,7 @@ def test_moved_data_is_named_with_the_flag_that_finds_it(tiny, folder, work, tmp
         folder.rename(tmp_path / 'moved'),
         ('train', work, '--resume', work / 'iter_2.pth'),
     )
-    for arguments in (resume, ('test', work)):
+    for arguments in (('test', work), resume):
         assert 'give its folder as --data' in refusal(*arguments)
         command(*arguments, '--data', moved)
     assert adam_steps(work / 'iter_4.pth') == {4}
