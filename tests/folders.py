@@ -15,14 +15,14 @@ CLASSES = ['square', 'bar']
 BOXES = {'square': (6, 8, 16, 16), 'bar': (30, 20, 28, 10)}  # x, y, w, h
 
 
-def draw(path, seed):
+def draw(path, seed, **options):
     pixels = np.random.default_rng(seed).integers(0, 60, (*SIZE[::-1], 3), dtype=np.uint8)
     labels = np.zeros(SIZE[::-1], np.uint8)
     for label, (x, y, w, h) in enumerate(BOXES.values(), 1):
         pixels[y : y + h, x : x + w, label] = 250
         labels[y : y + h, x : x + w] = label
     path.parent.mkdir(parents=True, exist_ok=True)
-    Image.fromarray(pixels).save(path)
+    Image.fromarray(pixels).save(path, **options)
     return labels
 
 
@@ -31,7 +31,7 @@ def write_coco_and_masks(root):
         images, annotations = [], []
         (root / 'labels' / split).mkdir(parents=True)
         for i in range(count):
-            labels = draw(root / 'images' / split / f'{i}.png', i)
+            labels = draw(root / 'images' / split / f'{i}.png', i, dpi=(count, count))  # no copies
             Image.fromarray(labels).save(root / 'labels' / split / f'{i}.png')
             images.append(dict(id=i, file_name=f'{i}.png', width=SIZE[0], height=SIZE[1]))
             for category, (x, y, w, h) in enumerate(BOXES.values(), 1):

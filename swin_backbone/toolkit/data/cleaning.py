@@ -6,7 +6,7 @@ import math
 
 from ...errors import UsageError
 from . import outlines
-from .labels import TASKS, Data, Item, Notes, Shape
+from .labels import TASKS, UNSURE, Data, Item, Notes, Shape
 
 OBJECTS = 'objects'  # in place of a task: 'instances' if there are any outlines, else 'boxes'
 _MARKED = 'they are marked iscrowd, ignore or difficult. Set that to 0 for single objects'
@@ -17,8 +17,9 @@ _MOST_BARE = 0.1  # with more objects than this lacking an outline, the labels c
 def keep_objects(data: Data, task: str | None) -> None:
     """Keep the usable objects of the data's classes, and set its task if none is given."""
     bare = Notes()  # why objects have no outline, which matters only if outlines are learned
+    classes = {*data.classes, UNSURE} if task == 'semantic' else set(data.classes)
     for items in data.splits.values():
-        _clean(items, set(data.classes), data.notes, bare)
+        _clean(items, classes, data.notes, bare)
     total = sum(len(item.shapes) for item in data.items)
     has_outlines = sum(bare.counts.values()) <= _MOST_BARE * total
     has_any = bare.counts['their outline is missing'] < total

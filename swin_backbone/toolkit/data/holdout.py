@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 from collections import Counter
-from pathlib import Path
 
 from ...errors import UsageError
-from .labels import Data
+from .images import checksum, read_bytes
+from .labels import Data, Item
 from .masks import classes_in
 
 _SEED = 0  # not the run's, so that runs with other seeds are scored on the same images
@@ -23,37 +22,57 @@ def names_of(data: Data, split: str) -> list[str]:
 
 
 def digest(data: Data) -> str:
-    return _hash('\n'.join(sorted(names_of(data, 'train'))))[:16]
+    """Return a digest of the training images' names, by which a run knows its data again."""
+    return checksum(os.fsencode('\n'.join(sorted(names_of(data, 'train')))))
 
 
-def hold_out(data: Data) -> None:
-    """Move a fifth of the images to `val`, among them one of each class that can spare one."""
-    ranks = [_hash(f'{_SEED} {name}') for name in names_of(data, 'train')]
-    data.held_out_from, data.folders['val'] = digest(data), data.folders['train']
-    items = data.splits.pop('train')
-    order = [item for _, item in sorted(zip(ranks, items), key=lambda pair: pair[0])]
-    classes: dict[Path, set[str]] = {}  # by file, which a COCO file may list twice
-    for item in order:
-        classes.setdefault(item.path, set()).update(classes_in(data, item))
+def hold_out(data: Data, held_out_from: str | None) -> None:
+    """Move a fifth of the photos to `val`, among them one of each class that can spare one.
+
+    Copies of a photo stay together, except for a run that was begun without that: its
+    `held_out_from` lacks the '+'.
+    """
+    ranks = [checksum(os.fsencode(f'{_SEED} {name}')) for name in names_of(data, 'train')]
+    names_digest, items = digest(data), data.splits.pop('train')
+    photos = {i.path: i.path if names_digest == held_out_from else _photo(i) for i in items}
+    data.held_out_from = names_digest + '+' * (len(set(photos.values())) < len(photos))
+    classes: dict[object, set[str]] = {}
+    for _, item in sorted(zip(ranks, items), key=lambda pair: pair[0]):
+        classes.setdefault(photos[item.path], set()).update(classes_in(data, item))
     left = Counter(name for names in classes.values() for name in names)
 
     wanted = min(max(round(_SHARE * len(classes)), 1), _MOST)
-    chosen: set[Path] = set()
+    chosen: set[object] = set()
     scored: set[str] = set()
     for needs_new_class in (True, False):
-        for path, names in classes.items():
-            is_useful = not (needs_new_class and names <= scored) and path not in chosen
+        for photo, names in classes.items():
+            is_useful = not (needs_new_class and names <= scored) and photo not in chosen
             if len(chosen) < wanted and is_useful and all(left[name] > 1 for name in names):
-                chosen.add(path)
+                chosen.add(photo)
                 scored |= names
                 left.subtract(names)
     if not scored:
-        raise UsageError(
-            f'{data.path} has no val split, and too few labelled images ({len(items)}) to spare one'
-        )
-    train, val = ([i for i in items if (i.path in chosen) == side] for side in (False, True))
+        few = f'too few labelled images ({len(classes)}, without copies)'
+        raise UsageError(f'{data.path} has no val split, and {few} to spare one')
+    train, val = ([i for i in items if (photos[i.path] in chosen) == to] for to in (False, True))
     data.splits = dict(train=train, val=val, **data.splits)
+    data.folders['val'] = data.folders['train']
 
 
-def _hash(text: str) -> str:
-    return hashlib.sha256(os.fsencode(text)).hexdigest()
+def count_copies(data: Data, trained: list[Item]) -> None:
+    """Count the images to be scored that are copies of training images."""
+    scored = [(name, item) for name in data.splits if name != 'train' for item in data.splits[name]]
+    sizes = {os.path.getsize(item.path) for _, item in scored if item.checksum}
+    for item in trained:  # for scoring they were not decoded, so read those that could match
+        if not item.checksum and os.path.isfile(item.path) and os.path.getsize(item.path) in sizes:
+            item.checksum = checksum(read_bytes(item.path))
+    photos = set(map(_photo, trained))
+    for name, item in scored:
+        reason = f'images of {name} are in train too, so its scores will be too high'
+        data.notes.add(reason, item.path, _photo(item) in photos)
+
+
+def _photo(item: Item) -> object:
+    """Return what copies share: their bytes, or the start of Roboflow's `NAME.rf.HASH.jpg`."""
+    name, is_roboflows, _ = item.path.name.rpartition('.rf.')
+    return name if is_roboflows else item.checksum or item.path

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import hashlib
 import io
 import math
 from pathlib import Path
 
 import cv2
 import numpy as np
+from PIL import Image
 
 from ...errors import UsageError, require
 from . import limits
@@ -32,36 +34,47 @@ def read_bytes(path: str | Path) -> bytes:
         raise UsageError(f'the image {path} cannot be read: {error.strerror}') from error
 
 
+def checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
 def decode(content: bytes, name: str | Path) -> tuple[np.ndarray, bool]:
     """Return the pixels, and whether they are those that mmcv's own loader gives."""
     try:
         if not content:
             raise ValueError('the file is empty')
-        pixels = _tiff_bands(content) if content.startswith(_TIFF_SIGNATURES) else None
-        if pixels is not None:
+        if content.startswith(_TIFF_SIGNATURES) and (pixels := _tiff_bands(content)) is not None:
             return pixels, False
         flags = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH
         pixels = cv2.imdecode(np.frombuffer(content, np.uint8), flags)
-        if pixels is None:
+        if pixels is None or (content.startswith(b'\xff\xd8') and _is_cut_short(content, pixels)):
             raise ValueError(_DAMAGED)
         return pixels, pixels.dtype == np.uint8
-    except UsageError:
-        raise
     except Exception as error:  # each codec has errors of its own
         cause = _TOO_LARGE if 'CV_IO_MAX_IMAGE' in str(error) else error
         raise UsageError(f'the image {name} cannot be read: {cause}') from error
 
 
-def with_bands(pixels: np.ndarray) -> np.ndarray:
-    """Return (H, W, bands), with grey as three bands and without an opaque alpha band."""
-    pixels = pixels.astype(np.uint8) * 255 if pixels.dtype == bool else pixels
-    pixels = pixels[..., None] if pixels.ndim == 2 else pixels
-    if pixels.shape[2] == 4 and _is_opaque(pixels[..., 3]):
+def with_bands(pixels: np.ndarray, may_have_alpha: bool = True) -> np.ndarray:
+    """Return (H, W, bands), with grey as three bands and without the alpha band of RGBA."""
+    pixels = np.atleast_3d(pixels.astype(np.uint8) * 255 if pixels.dtype == bool else pixels)
+    if pixels.shape[2] == 4 and _is_alpha(pixels[..., 3], may_have_alpha):
         return pixels[..., :3]
     return np.repeat(pixels, 3, 2) if pixels.shape[2] == 1 else pixels
 
 
-def _is_opaque(band: np.ndarray) -> bool:
+def _is_cut_short(jpeg: bytes, pixels: np.ndarray) -> bool:
+    """Whether the data ran out, which leaves a corner grey. Then more data changes the picture."""
+    if not (pixels[[0, 0, -1, -1], [0, -1, 0, -1]] == 128).all(1).any():
+        return False
+    longer = (b'U' * 256 + b'\xff\xd9').join(jpeg.rsplit(b'\xff\xd9', 1))
+    return len({Image.open(io.BytesIO(content)).tobytes() for content in (jpeg, longer)}) > 1
+
+
+def _is_alpha(band: np.ndarray, is_declared: bool) -> bool:
+    """Whether the band is opaque, or is declared as alpha and, unlike infrared, mostly flat."""
+    if is_declared:
+        return bool(2 * np.count_nonzero(band == band.max()) > np.count_nonzero(band))
     return band.dtype.kind == 'u' and band.min() == np.iinfo(band.dtype).max
 
 
@@ -76,13 +89,13 @@ def _tiff_bands(content: bytes) -> np.ndarray | None:
             raise ValueError(_TOO_LARGE)
         if len(sides) > 3:
             raise ValueError(f'it is a stack of shape {series.shape}. Save each image by itself')
-        if len(sides) == 3 and min(sides) > limits.BANDS:
-            raise ValueError(f'it has {min(sides)} bands, and the limit is {limits.BANDS}')
+        shape = np.atleast_3d(_bands_last(np.broadcast_to(0, series.shape), series.axes)).shape
+        if shape[2] > limits.BANDS:
+            raise ValueError(f'it has {shape[2]} bands, and the limit is {limits.BANDS}')
         is_picture = len(series) == 1 and page.samplesperpixel in (1, 3) and page.bitspersample <= 8
         is_picture &= page.samplesperpixel == 1 or page.photometric.name != 'MINISBLACK'
-        if page.photometric.name not in _BAND_PHOTOMETRICS or (
-            is_picture and series.dtype.kind != 'i'
-        ):
+        is_picture &= series.dtype.kind != 'i'
+        if is_picture or page.photometric.name not in _BAND_PHOTOMETRICS:
             return None
         pixels = _bands_last(series.asarray(), series.axes)
         if pixels.dtype.kind not in 'buif':
@@ -91,9 +104,10 @@ def _tiff_bands(content: bytes) -> np.ndarray | None:
             pixels = np.where(pixels == page.nodata, np.float32('nan'), pixels.astype(np.float32))
         if pixels.dtype.kind == 'f':  # the type's extremes are the usual marks for "no data"
             pixels = np.where(np.abs(pixels) > np.float64(1e30), np.nan, pixels).astype(np.float32)
-        if pixels.ndim == 3 and pixels.shape[2] == 2 and _is_opaque(pixels[..., 1]):
+        has_alpha = any(page.extrasamples[-1:])  # 0 declares any other band
+        if pixels.shape[2:] == (2,) and _is_alpha(pixels[..., 1], has_alpha):
             pixels = pixels[..., 0]
-        pixels = with_bands(_upright(pixels, page.tags.valueof('Orientation', 1)))
+        pixels = with_bands(_upright(pixels, page.tags.valueof('Orientation', 1)), has_alpha)
     return np.ascontiguousarray(pixels[..., ::-1] if pixels.shape[2] == 3 else pixels)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import numpy as np
 from .outlines import Outline
 
 TASKS = ('instances', 'boxes', 'semantic')
+UNSURE = '__ignore__'  # labelme's name for pixels that are neither learned nor scored
 
 
 @dataclass
@@ -40,10 +42,12 @@ class Item:
     # What decoding finds:
     size: tuple[int, int] = (0, 0)
     samples: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))  # (N, bands) pixels
+    checksum: str = ''  # of the file's bytes
     is_stock_image: bool = True  # whether the toolboxes' own loaders read the files rightly
     is_stock_mask: bool = True
     mask_values: frozenset[int] = frozenset()
     mask_checksum: int = 0
+    palette: Sequence[list[int]] = ()  # the mask's values that are not grey, each with its RGB
 
     def class_names(self) -> set[str]:
         return {shape.name for shape in self.shapes if not shape.is_crowd}
@@ -100,7 +104,3 @@ class Data:
         """The (M,) index of each object's image."""
         counts = [sum(not shape.is_crowd for shape in item.shapes) for item in self.measured]
         return np.repeat(np.arange(len(counts)), counts)
-
-    @property
-    def most_objects(self) -> int:
-        return int(np.bincount(self.object_images).max(initial=0))

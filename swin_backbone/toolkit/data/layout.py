@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -17,14 +18,8 @@ def read_labels(path: Path, classes: Sequence[str], task: str | None, any_suffix
     """Read the labels at `path`. Of masks and objects, masks are for the task 'semantic'."""
     if not path.exists():
         raise UsageError(f'the data folder {path} does not exist')
-    if not path.is_dir():
-        data = _read_file(path, classes, any_suffix)
-    elif task == 'semantic':
-        data = label_maps.read(tree := Tree(path, any_suffix)) or _read_objects(tree, classes)
-    elif data := _read_objects(tree := Tree(path, any_suffix), classes):
-        data.other_tasks = ['semantic'] if tree.masks else []
-    else:
-        data = label_maps.read(tree)
+    tree = Tree(path, any_suffix).unwrapped() if path.is_dir() else None
+    data = _read_folder(tree, classes, task) if tree else _read_file(path, classes, any_suffix)
     if data is None or not data.items:
         raise UsageError(
             f'{path} has no labelled images. Expected COCO (a .json file), Pascal VOC (.xml), '
@@ -34,25 +29,38 @@ def read_labels(path: Path, classes: Sequence[str], task: str | None, any_suffix
     if len(names) > limits.ANNOTATIONS:
         raise UsageError(f'{path} has more than {limits.ANNOTATIONS:,} annotations, the limit')
     data.path, data.splits = path, {name: items for name, items in data.splits.items() if items}
-    data.classes = data.classes or sorted(set(names))
+    if names:
+        _join_lookalikes(data, data.classes or sorted(set(names)), classes)
     for name in data.splits.keys() - data.folders.keys():
         data.folders[name] = Path(os.path.commonpath({i.path.parent for i in data.splits[name]}))
     return data
 
 
-def _read_objects(tree: Tree, classes: Sequence[str]) -> Data | None:
-    if (tree.root / 'ImageSets/Main').is_dir() and (data := voc.read(tree)):
-        return data
-    if 'train' not in (files := coco.find(tree)):
-        if data := labelme.read(tree) or yolo.read(tree, classes) or voc.read(tree):
-            return data
-    return coco.read(tree, files) if files else None
+def _join_lookalikes(data: Data, names: list[str], given: Sequence[str]) -> None:
+    """Make one class of names that differ only in their spaces, or in how accents are stored."""
+    plain = {n: ' '.join(unicodedata.normalize('NFC', n).split()) for n in [*names, *given]}
+    chosen = {plain[n]: n for n in [*sorted(names, key=lambda n: n == plain[n]), *given]}
+    data.classes = list(dict.fromkeys(chosen[plain[name]] for name in names))
+    for shape in (shape for item in data.items for shape in item.shapes):
+        shape.name = chosen[plain[shape.name]]
+
+
+def _read_folder(tree: Tree, classes: Sequence[str], task: str | None) -> Data | None:
+    data = label_maps.read(tree) if task == 'semantic' else None
+    data = data or (voc.read(tree) if (tree.root / 'ImageSets/Main').is_dir() else None)
+    files = {} if data else coco.find(tree)
+    if 'train' not in files.values():
+        data = data or labelme.read(tree) or yolo.read(tree, classes) or voc.read(tree)
+    data = data or (coco.read(tree, files) if any(files.values()) else None)
+    if data and tree.masks and task != 'semantic':
+        data.other_tasks = ['semantic']
+    return data or label_maps.read(tree)
 
 
 def _read_file(file: Path, classes: Sequence[str], any_suffix: bool) -> Data | None:
     if file.suffix.lower() == '.json':
         root = file.parents[1] if file.parent.name.lower() in LABEL_FOLDERS else file.parent
-        return coco.read(Tree(root, any_suffix), dict(train=file))
+        return coco.read(Tree(root, any_suffix), {file: 'train'})
     if file.suffix.lower() in ('.yaml', '.yml'):
         root = file.parent / str(yolo.settings_of(file).get('path', ''))
         root = Path(os.path.abspath(root)) if os.path.isdir(root) else file.parent

@@ -26,11 +26,18 @@ def inspect_mask(item: Item, mask: Path) -> dict[str, object]:
     pixels, is_stock = _read(mask, item)
     values = np.flatnonzero(Image.fromarray(pixels).histogram()).tolist()
     checksum = zlib.crc32(np.ascontiguousarray(pixels).data)
-    return dict(mask_values=values, mask_checksum=checksum, is_stock_mask=is_stock)
+    with Image.open(mask) as opened:
+        palette = np.reshape(opened.getpalette() or (), (-1, 3)).tolist()
+    colours = [[v, *rgb] for v, rgb in enumerate(palette) if v in values and rgb != [v] * 3]
+    return dict(mask_values=values, mask_checksum=checksum, is_stock_mask=is_stock, palette=colours)
 
 
 def name_values(data: Data, classes: Sequence[str], may_be_binary: bool = True) -> None:
     """Set the data's classes, and what each value of a mask means."""
+    colours: dict[int, list[int]] = {}
+    for item in data.items:
+        if any(colours.setdefault(v, rgb) != rgb for v, *rgb in item.palette if v != IGNORED):
+            raise UsageError(f'{item.mask} has another palette than earlier masks. Give all one')
     seen = frozenset().union(*(item.mask_values for item in data.items))
     data.task, data.mask_lookup = 'semantic', np.arange(256, dtype=np.uint8)
     if may_be_binary and IGNORED in seen and seen <= {0, IGNORED}:

@@ -26,9 +26,10 @@ def compact(given: Outline) -> Outline:
     if not given or not isinstance(given, list):
         return given or None
     try:
-        if not isinstance(given[0], list) or all(_is_point(part) for part in given):
-            given = [given]
-        return tuple(_flat(polygon) for polygon in given if polygon) or None
+        is_one = not isinstance(given[0], list) or all(len(p) == 2 == np.size(p) for p in given)
+        polygons = filter(None, [given] if is_one else given)
+        flat = ([v for x, y in p for v in (x, y)] if type(p[0]) is list else p for p in polygons)
+        return tuple(array('d', map(float, polygon)) for polygon in flat) or None
     except (TypeError, ValueError, OverflowError):
         return given
 
@@ -59,6 +60,13 @@ def box_around(points: np.ndarray) -> tuple[float, ...]:
     """Return the box of (N, 2) points, in float32: a run's fingerprint has these very digits."""
     left, top, right, bottom = np.array([*points.min(0), *points.max(0)], np.float32).tolist()
     return left, top, right - left, bottom - top
+
+
+def turned(box: tuple[float, ...], degrees: float) -> tuple[float, ...]:
+    """Return the box that encloses `box` once it is turned about its centre."""
+    (x, y, w, h), cos, sin = box, *(abs(f(math.radians(degrees))) for f in (math.cos, math.sin))
+    width, height = round(w * cos + h * sin, 3), round(w * sin + h * cos, 3)
+    return (x + (w - width) / 2, y + (h - height) / 2, width, height) if degrees else box
 
 
 def bounds(outline: Outline, size: Size) -> tuple[float, ...]:
@@ -92,12 +100,3 @@ def _usable_rle(rle: dict, size: Size) -> dict:
     if not is_compressed and not (are_runs and sum(rle['counts']) == size[0] * size[1]):
         raise Unusable('is an RLE with damaged counts')
     return rle
-
-
-def _is_point(part: list) -> bool:
-    return len(part) == 2 and not isinstance(part[0], list)
-
-
-def _flat(polygon: list) -> array:
-    is_pairs = isinstance(polygon[0], list)
-    return array('d', map(float, [v for x, y in polygon for v in (x, y)] if is_pairs else polygon))

@@ -30,15 +30,6 @@ class Scaling:
         ranges = [_range(band[np.isfinite(band)]) for band in samples.T]
         return cls([low for low, _ in ranges], [high for _, high in ranges])
 
-    @classmethod
-    def of_depth(cls, pixels: np.ndarray) -> Scaling:
-        """Return the smallest usual range that holds `pixels`, for a model trained on 8 bits."""
-        finite = pixels[np.isfinite(pixels)] if pixels.dtype.kind == 'f' else pixels
-        low, high = float(finite.min(initial=0)), float(finite.max(initial=0))
-        tops = [1] * (pixels.dtype.kind == 'f') + [2**bits - 1 for bits in (8, 10, 12, 14, 16)]
-        high = next((top for top in tops if top >= high), high)
-        return cls([low] * pixels.shape[-1], [float(high)] * pixels.shape[-1])
-
     def __call__(self, pixels: np.ndarray, name: object = 'the image') -> np.ndarray:
         pixels = fit_bands(pixels, len(self.low), name)
         if pixels.dtype == np.uint8 and set(self.low) == {0} and set(self.high) == {255}:
@@ -50,9 +41,8 @@ class Scaling:
         return np.nan_to_num(scaled, copy=False, nan=0, posinf=255, neginf=0)
 
     def __str__(self) -> str:
-        return ', '.join(
-            dict.fromkeys(f'{low:g} to {high:g}' for low, high in zip(self.low, self.high))
-        )
+        ranges = (f'{low:g} to {high:g}' for low, high in zip(self.low, self.high))
+        return ', '.join(dict.fromkeys(ranges))
 
 
 def fit_bands(pixels: np.ndarray, bands: int, name: object) -> np.ndarray:
@@ -71,11 +61,14 @@ def fit_bands(pixels: np.ndarray, bands: int, name: object) -> np.ndarray:
 
 
 def for_eight_bits(pixels: np.ndarray, name: object) -> np.ndarray:
-    """Scale an image for a model that has no scaling of its own."""
+    """Scale an image from the smallest usual range that holds it, for a model without its own."""
     pixels = fit_bands(pixels, 3, name)
     if pixels.dtype == np.uint8:
         return pixels
-    scaling = Scaling.of_depth(pixels)
+    finite = pixels[np.isfinite(pixels)] if pixels.dtype.kind == 'f' else pixels
+    low, high = float(finite.min(initial=0)), float(finite.max(initial=0))
+    tops = [1] * (pixels.dtype.kind == 'f') + [2**bits - 1 for bits in (8, 10, 12, 14, 16)]
+    scaling = Scaling([low] * 3, [float(next((top for top in tops if top >= high), high))] * 3)
     log.once(
         logging.WARNING,
         f'The model was trained on 8-bit images, and is given {pixels.dtype}: '

@@ -11,7 +11,7 @@ from . import holdout, masks
 from .cleaning import OBJECTS as OBJECTS
 from .cleaning import keep_objects, source_of
 from .folders import some
-from .labels import Data
+from .labels import UNSURE, Data
 from .layout import read_labels
 from .survey import Loader, survey
 
@@ -39,6 +39,7 @@ def read_data(
         raise UsageError(f'--classes names a class twice: {some(classes, 20)}')
     path = Path(os.path.abspath(Path(path).expanduser()))
     data = read_labels(path, classes or usual_classes, task, any_suffix=bool(own_loader))
+    trained = data.splits.get('train', [])
     _choose_splits(data, scoring)
     if not data.items[0].mask:
         data.classes = _object_classes(data, classes, usual_classes, task, scoring)
@@ -54,14 +55,19 @@ def read_data(
             f'a segmenter needs 2 to {masks.IGNORED} classes, one for each value in the masks from '
             f'0 up, and has {some(data.classes)}. The background is a class too'
         )
-    if not scoring:
-        if 'val' not in data.splits:
-            holdout.hold_out(data)
-        _check_training(data)
-    elif 'train' in data.splits and holdout.digest(data) == held_out_from:
-        holdout.hold_out(data)
+    is_runs_own = 'train' in data.splits and holdout.digest(data) == (held_out_from or '')[:16]
+    if 'val' not in data.splits and (is_runs_own or not scoring):
+        holdout.hold_out(data, held_out_from)
+    holdout.count_copies(data, data.splits.get('train', trained))
+    seen = {name for item in data.measured for name in masks.classes_in(data, item)}
+    if data.task == 'semantic' and len(seen) < 2 and not scoring:
+        raise UsageError(
+            f'the masks in {path} have only the class {some(list(seen))}, so there is nothing '
+            f'to learn. Classes are numbered from 0, and {masks.IGNORED} means "ignore"'
+        )
+    if scoring and is_runs_own:
         del data.splits['train']
-    elif 'train' in data.splits:
+    elif scoring and 'train' in data.splits:
         reason = 'images are all scored, as there is no val or test split'
         data.notes.add(reason, data.measured[0].path, len(data.measured))
         data.splits, data.folders = dict(test=data.measured), dict(test=data.folders['train'])
@@ -90,11 +96,11 @@ def _object_classes(
 ) -> list[str]:
     """Return the classes to learn. For the task 'semantic' they begin with a background."""
     annotated = {shape.name: item.source for item in data.measured for shape in item.shapes}
-    available = [name for name in data.classes if name in annotated]
+    available = [name for name in data.classes if name in annotated and name != UNSURE]
     chosen = classes or (list(usual) if scoring or annotated.keys() & usual else []) or available
     if '' in chosen and '' in annotated:
         raise UsageError(f'{annotated[""]} has an object whose class has no name')
-    if task == 'semantic' and chosen[0] in annotated:
+    if task == 'semantic' and chosen and chosen[0] in annotated:
         chosen = list(dict.fromkeys(['background', *chosen]))
     wanted = chosen[task == 'semantic' :]
     unknown = [name for name in wanted if name not in annotated]
@@ -104,17 +110,3 @@ def _object_classes(
             f'Choose --classes from: {some(available, 100)}'
         )
     return chosen
-
-
-def _check_training(data: Data) -> None:
-    seen = {name for item in data.measured for name in masks.classes_in(data, item)}
-    if data.task == 'semantic' and len(seen) < 2:
-        raise UsageError(
-            f'the masks in {data.path} have only the class {some(list(seen))}, so there is nothing '
-            f'to learn. Classes are numbered from 0, and {masks.IGNORED} means "ignore"'
-        )
-    trained = {item.path for item in data.measured}
-    for name in list(data.splits)[1:]:
-        for item in data.splits[name]:
-            reason = f'images of {name} are in train too, so its scores will be too high'
-            data.notes.add(reason, item.path, item.path in trained)

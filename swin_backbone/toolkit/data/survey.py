@@ -16,13 +16,13 @@ from tqdm.contrib.concurrent import thread_map
 from ...errors import UsageError
 from ...files import replacing
 from .folders import some
-from .images import decode, read_bytes
+from .images import checksum, decode, read_bytes
 from .labels import Item
 from .masks import inspect_mask
 
 Loader = Callable[[Item], np.ndarray]
 _SAMPLES = 2**20  # pixels of all images together, from which the scaling is found
-_VERSION = 2  # of the cache: raise it when decoding would find something else in the same files
+_VERSION = 3  # of the cache: raise it when decoding would find something else in the same files
 
 
 def survey(
@@ -68,12 +68,14 @@ def in_parallel(work: Callable, tasks: Sequence, title: str, threads: int | None
 
 def _decode(item: Item, own_loader: Loader | None, positions: np.ndarray) -> dict:
     """Return the fields of the item that decoding finds, in the types of JSON."""
+    content = b'' if own_loader else read_bytes(item.path)
     if own_loader:
         pixels, is_stock = np.atleast_3d(own_loader(item)), True
     else:
-        pixels, is_stock = decode(read_bytes(item.path), item.path)
+        pixels, is_stock = decode(content, item.path)
     item.size = width, height = pixels.shape[1], pixels.shape[0]
     pixels = pixels[tuple((positions * [[height], [width]]).astype(int))]
     found = inspect_mask(item, item.mask) if item.mask else {}
+    found['checksum'] = checksum(content) if content else ''
     samples = pixels.dtype.str, pixels.tobytes().hex()
     return dict(found, size=item.size, samples=samples, is_stock_image=is_stock)

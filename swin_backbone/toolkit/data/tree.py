@@ -7,6 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import cached_property, lru_cache
+from itertools import takewhile
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
@@ -21,6 +22,7 @@ LABEL_FOLDERS = ('labels', 'masks', 'annotations', 'anndir', 'segmentationclass'
 MASK_ENDINGS = ('_mask', '-mask', '_label', '_gt', '_seg', '_segmentation')
 _IMAGE_FOLDERS = ('images', 'imgdir', 'jpegimages', 'image', 'imgs', 'img')
 _KINDS = (*LABEL_FOLDERS, *_IMAGE_FOLDERS, 'segmentationobject')
+_PROSE = re.compile('readme|licen', re.IGNORECASE)
 _RUN_FILES = (GENERATED, 'last_checkpoint', 'swin-run.json')
 
 
@@ -35,6 +37,15 @@ class Tree:
         is_run = any((self.root / name).exists() for name in _RUN_FILES)
         own = {self.root / name for name in (*_RUN_FILES, 'curves.png') if is_run}
         return [file for file in files_in(self.root, _RUN_FILES) if file not in own]
+
+    def unwrapped(self) -> Tree:
+        """Move the root down through any folders that only wrap the data set."""
+        suffixes = (*IMAGE_SUFFIXES, '.json', '.xml', '.txt', '.yaml', '.yml', '.names', '.csv')
+        files = self.files if self.any_suffix else self.with_suffix(*suffixes)
+        folders = {file.parent for file in files if not _PROSE.match(file.name)}
+        names = Path(os.path.commonpath(folders or [self.root])).relative_to(self.root).parts
+        self.root /= Path(*takewhile(lambda name: _bare(folded(name)) not in ('', *_KINDS), names))
+        return self
 
     def with_suffix(self, *suffixes: str) -> list[Path]:
         return [file for file in self.files if file.suffix.lower() in suffixes]
@@ -124,22 +135,19 @@ class Tree:
                 raise UsageError(f'{images[0]} has two label files: {pairs[images[0]]} and {label}')
         return pairs
 
-    def by_split(self, images: Iterable[Path]) -> Splits:
-        """Group images by their folders. Without a `train` folder, those in no split are it."""
+    def by_split(self, pairs: Pairs, with_unlabelled: bool = False) -> Splits:
+        """Group the labelled images by their folders' splits, and if asked, those beside them."""
+        folders = {image.parent for image in pairs}
+        images = [i for i in self.images if i.parent in folders] if with_unlabelled else list(pairs)
         groups = grouped((self.split_of(image), image) for image in images)
         groups.setdefault('train', groups.get(None, []))
         return {split: groups[split] for split in SPLITS if groups.get(split)}
-
-    def neighbours(self, pairs: Pairs) -> list[Path]:
-        """Return the images of each folder in which at least one has a label file."""
-        folders = {image.parent for image in pairs}
-        return [image for image in self.images if image.parent in folders]
 
     def collect(self, format: str, labels: list[Path], pairs: Pairs, splits: Splits) -> Data:
         """Return the splits' items, still without shapes, and count the files that are left out."""
         items = {name: [Item(p, pairs.get(p, p)) for p in paths] for name, paths in splits.items()}
         notes, paired, used = Notes(), set(pairs.values()), set().union(*splits.values())
-        for label in labels:
+        for label in (label for label in labels if not _PROSE.match(label.name)):
             notes.add('label files left out: no image has their name', label, label not in paired)
         for image in self.images:
             cause = 'they are in no split' if image in pairs else 'they have no label file'

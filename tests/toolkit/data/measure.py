@@ -18,8 +18,9 @@ from PIL import Image
 def write(root, count):
     images = [dict(id=n, file_name=f'{n}.png', width=64, height=48) for n in range(count // 20)]
     Image.new('RGB', (64, 48)).save(root / '0.png')
-    for image in images[1:]:
-        (root / image['file_name']).write_bytes((root / '0.png').read_bytes())
+    png = (root / '0.png').read_bytes()
+    for image in images:  # with endings of their own, or they would be copies of one photo
+        (root / image['file_name']).write_bytes(png + b'%d' % image['id'])
     ring = [round(20 + 9 * f(n * math.pi / 6), 2) for n in range(12) for f in (math.cos, math.sin)]
     rest = json.dumps(dict(category_id=1, bbox=[11.5] * 4, area=240.5, segmentation=[ring]))[1:]
     with (root / 'train.json').open('w') as file:

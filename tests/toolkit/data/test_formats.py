@@ -14,6 +14,7 @@ from PIL import Image
 
 from swin_backbone.errors import UsageError
 from swin_backbone.toolkit.data import limits
+from swin_backbone.toolkit.data.holdout import names_of
 from swin_backbone.toolkit.data.masks import sample_maps
 from swin_backbone.toolkit.data.source import read_data
 from swin_backbone.toolkit.data.table import report
@@ -92,6 +93,25 @@ def as_darknet_on_windows(root):
         (root / f'{name}.txt').write_text(''.join(lines))
 
 
+def as_label_studio_yolo(root):
+    as_yolo(root)
+    (root / 'data.yaml').unlink()
+    (root / 'classes.txt').write_text('bar\nsquare\n')
+    categories = [dict(id=1, name='bar'), dict(id=0, name='square')]
+    (root / 'notes.json').write_text(json.dumps(dict(categories=categories)))
+
+
+def turned_in_cvat(root):
+    def turn(content):
+        for entry in content['annotations']:
+            x, y, w, h = entry['bbox']
+            upright = [x + (w - h) / 2, y + (h - w) / 2, h, w]
+            entry.update(bbox=upright, segmentation=[], attributes=dict(rotation=270.0))
+
+    edit(root / 'train.json', turn)
+    edit(root / 'val.json', turn)
+
+
 def pairs(outline):
     return np.reshape(outline, (-1, 2)).tolist()
 
@@ -124,6 +144,8 @@ WITH_OUTLINES = dict(
 WITH_BOXES = dict(
     yolo=as_yolo,
     darknet=as_darknet_on_windows,
+    label_studio=as_label_studio_yolo,
+    turned=turned_in_cvat,
     labelme_rectangles=lambda root: as_labelme(root, 'rectangle'),
 )
 
@@ -363,3 +385,82 @@ def test_only_what_is_not_rare_is_a_warning(folder, log):
     report(data)
     assert log[-1].levelno == logging.WARNING
     assert log[-1].getMessage().splitlines()[1:] == ['    2  common (first: b.png)']
+
+
+def summary(data):
+    names = {split: names_of(data, split) for split in data.splits}
+    return names, data.classes, [item.shapes for item in data.items], data.notes.counts
+
+
+@pytest.mark.parametrize('layout', [lambda _: None, as_roboflow, as_roboflow_yolo, as_labelme])
+def test_an_export_inside_more_folders_reads_as_itself(layout, folder):
+    layout(folder)
+    right = summary(read_data(folder))
+    move(folder.parent, folder.name, 'download/my_test/export')
+    (folder.parent / 'download/README.txt').write_text('Our data')
+    (folder.parent / 'download/export.zip').touch()
+    assert summary(read_data(folder.parent / 'download')) == right
+
+
+def test_vocdevkit_keeps_its_splits(voc):
+    right, kit = summary(read_data(voc)), voc.parent / 'VOCdevkit'
+    move(voc.parent, 'voc', 'VOCdevkit/VOC2007')
+    (kit / '2007_train.txt').write_text('left by darknet')
+    assert summary(read_data(kit)) == right
+    shutil.copytree(kit / 'VOC2007', kit / 'VOC2012')
+    with pytest.raises(UsageError, match='one of these.*VOC2007.*VOC2012'):
+        read_data(kit)
+
+
+def test_cvats_rotation_in_voc_gives_the_enclosing_box(voc):
+    angle = '<attributes><attribute><name>rotation</name><value>45</value></attribute></attributes>'
+    replace(voc / 'Annotations/0.xml', '</bndbox>', f'</bndbox>{angle}')
+    side = 16 * 2**0.5
+    right = (14 - side / 2, 16 - side / 2, side, side)
+    assert read_data(voc).items[0].shapes[0].box == pytest.approx(right, abs=0.001)
+
+
+def test_every_coco_file_is_read_or_counted(folder, work):
+    for name in ('instances_default.json', 'everything.json'):
+        shutil.copy(folder / 'train.json', folder / name)
+    data = read_data(folder)  # the splits were cut from these
+    assert len(data.measured) == 8
+    assert data.notes.counts == {'label files left out: they are in no split': 2}
+
+    shutil.copytree(folder / 'images/train', folder / 'images/default')
+    dataset = dataset_of(pointed(DETECTOR, folder, None, work), 'train', steps=0)
+    assert len({info['img_path'] for info in dataset}) == 16
+    assert {len(info['instances']) for info in dataset} == {2}
+
+
+def test_labelmes_background_is_a_hole_and_ignore_is_no_class(folder):
+    as_labelme(folder)
+    shapes = [
+        dict(label='_background_', shape_type='rectangle', points=[[6, 8], [10, 24]]),
+        dict(label='__ignore__', shape_type='polygon', points=corners(0, 40, 5, 4)),
+    ]
+    edit(folder / 'images/train/0.json', lambda content: content['shapes'].extend(shapes))
+    data = read_data(folder, task='semantic')
+    assert data.classes == ['background', 'bar', 'square']
+    assert np.bincount(sample_maps(data, 1)[0].ravel())[[1, 2, 255]].tolist() == [280, 192, 20]
+    data = read_data(folder)
+    assert [shape.box for shape in data.items[0].shapes] == [(10, 8, 12, 16), BOXES['bar']]
+    assert data.notes.counts == {"objects left out: of the unlisted class '__ignore__'": 1}
+
+
+def test_names_that_look_alike_are_one_class(voc):
+    for number in range(6):
+        replace(voc / f'Annotations/{number}.xml', 'bar', 'a bar' if number else 'a&#160;bar')
+    for given, name in ((None, 'a bar'), (['a\xa0bar', 'square'], 'a\xa0bar')):
+        data = read_data(voc, given)
+        assert data.classes == [name, 'square']
+        assert [item.shapes[1].name for item in data.items] == [name] * 6
+
+
+def test_a_list_tells_images_of_one_name_apart(folder):
+    as_darknet_on_windows(folder)
+    for number in range(8):
+        for suffix in ('png', 'txt'):
+            move(folder, f'images/train/{number}.{suffix}', f'images/{number}/image.{suffix}')
+    (folder / 'train.txt').write_text('/home/me/images/5/image.png\nimages/2/image.png')
+    assert [item.source.parent.name for item in read_data(folder).measured] == ['5', '2']

@@ -10,7 +10,7 @@ from swin_backbone.toolkit.data.source import read_data
 
 from ...helpers import messages
 from .preparing import prepare
-from .samples import DETECTOR, annotate, config_of, edit, move, pointed
+from .samples import DETECTOR, annotate, as_yolo, config_of, edit, move, pointed
 
 
 @pytest.fixture
@@ -84,3 +84,36 @@ def test_what_is_written_never_joins_the_data(one_file):
     pointed(DETECTOR, root, None, root / 'run')
     prepare(config_of(DETECTOR), root, None, root / 'annotations-2')
     assert len(read_data(root).items) == 8 and read_data(root).held_out_from
+
+
+@pytest.mark.parametrize('name, ending', [('{}_png.rf.{}.png', b'edited'), ('{} ({}).png', b'')])
+def test_copies_of_a_photo_stay_on_one_side(name, ending, folder):
+    as_yolo(folder)
+    (folder / 'data.yaml').unlink()
+    shutil.rmtree(folder / 'images/val')
+    for file in list(folder.glob('*/train/*')):
+        for copy in range(3):
+            content = file.read_bytes() + (ending * copy if file.suffix == '.png' else b'')
+            new = file.with_name(name.format(file.stem, copy)).with_suffix(file.suffix)
+            new.write_bytes(content)
+        file.unlink()
+
+    def photos(data):
+        return [{item.path.name[0] for item in items} for items in data.splits.values()]
+
+    data = read_data(folder)
+    train, val = photos(data)
+    assert (len(train), len(val), len(data.splits['val'])) == (6, 2, 6)
+    assert photos(read_data(folder, scoring=True, held_out_from=data.held_out_from)) == [val]
+
+    older = read_data(folder, held_out_from=data.held_out_from.removesuffix('+'))
+    assert len(older.splits['val']) == 5  # such a run keeps its split, and is told
+    assert any('are in train too' in reason for reason in older.notes.counts)
+
+
+@pytest.mark.parametrize('scoring', [False, True])
+def test_the_same_bytes_in_train_and_val_are_counted(scoring, folder):
+    shutil.copy(folder / 'images/train/5.png', folder / 'images/val/1.png')
+    assert read_data(folder, scoring=scoring).notes.counts == {
+        'images of val are in train too, so its scores will be too high': 1
+    }

@@ -247,3 +247,36 @@ def test_a_users_own_loader_is_always_called(folder, work):
         data = read_data(folder, own_loader=lambda _, pixels=pixels: pixels, cache=work)
         assert data.items[0].samples.max() == value
     assert not work.exists()
+
+
+@pytest.mark.parametrize('colours', [1, 3])
+@pytest.mark.parametrize('edge', [0, 20, 48])
+def test_a_band_that_is_declared_as_alpha_is_dropped(colours, edge, tmp_path):
+    pixels = noise(colours + 1, 'u1', 255)
+    pixels[..., -1], pixels[:edge, :, -1] = 255, 0
+    Image.fromarray(pixels).save(tmp_path / 'a.tif')
+    right = np.broadcast_to(pixels[..., -2::-1], (*SIZE[::-1], 3))
+    np.testing.assert_equal(read_image(tmp_path / 'a.tif'), right)
+
+
+def test_a_fourth_band_that_is_not_declared_stays_even_if_it_is_flat(tmp_path):
+    pixels = noise(4, 'u1', 2) * 255
+    tifffile.imwrite(tmp_path / 'a.tif', pixels, photometric='rgb', extrasamples=['unspecified'])
+    np.testing.assert_equal(read_image(tmp_path / 'a.tif'), pixels)
+
+
+def test_more_bands_than_the_limit_are_refused_in_a_small_image(tmp_path):
+    tifffile.imwrite(tmp_path / 'a.tif', noise(129, 'u1', 9), planarconfig='contig')
+    with pytest.raises(UsageError, match='129 bands, and the limit is 128'):
+        read_image(tmp_path / 'a.tif')
+
+
+def test_a_jpeg_that_ends_properly_but_lacks_data_is_told_from_a_grey_one(tmp_path):
+    file, pixels = tmp_path / 'a.jpg', noise(3, 'u1', 255)
+    pixels[16:] = 128
+    Image.fromarray(pixels).save(file)
+    assert (read_image(file)[-1] == 128).all()
+    Image.fromarray(noise(3, 'u1', 255)).save(file)
+    file.write_bytes(file.read_bytes()[: file.stat().st_size // 2] + b'\xff\xd9')
+    with pytest.raises(UsageError, match=r'a\.jpg.*cut short'):
+        read_image(file)

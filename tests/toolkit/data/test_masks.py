@@ -97,6 +97,8 @@ def test_255_beside_class_numbers_is_ignored_and_said_to_be(folder, labels, work
 
 def test_classes_are_named_by_a_file_or_else_numbered(folder):
     assert read_data(folder, task='semantic').classes == ['background', 'class_1', 'class_2']
+    (folder / '_classes.csv').write_text('Pixel Value, Class\n0, none\n2, b, c\n1, a')
+    assert read_data(folder, task='semantic').classes == ['none', 'a', 'b, c']
     (folder / 'classes.txt').write_text('sky\r\n海\r\nland\r\n', 'utf-8-sig')
     assert read_data(folder, task='semantic').classes == ['sky', '海', 'land']
     assert read_data(folder).other_tasks == ['boxes', 'semantic']
@@ -144,3 +146,20 @@ def test_a_fault_is_named(classes, fault, message, folder):
     fault(folder)
     with pytest.raises(UsageError, match=message):
         read_data(folder, classes, 'semantic')
+
+
+COLOURS = np.array([[0, 0, 0], [250, 50, 83], [42, 125, 209]], np.uint8)
+
+
+def with_palettes(root, labels):
+    """Each file numbers the same colours in its own way."""
+    for number, file in enumerate(sorted(root.glob('labels/*/*'))):
+        picture = Image.fromarray((labels + number) % 3)
+        picture.putpalette(np.roll(COLOURS, number, 0).tobytes())
+        picture.save(file)
+
+
+def test_palettes_that_disagree_are_refused(folder, labels):
+    with_palettes(folder, labels)
+    with pytest.raises(UsageError, match=r'train/1\.png has another palette'):
+        read_data(folder, task='semantic')

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 import re
+from itertools import chain
 from pathlib import Path
 
 from ....errors import UsageError
 from ..folders import IMAGE_SUFFIXES, SPLITS, some, split_named
 from ..labels import Data, Item, Notes, Shape
-from ..outlines import compact
+from ..outlines import compact, turned
 from ..tree import Tree, grouped
 from .text import flag, has_keys, json_of, numbers, reading, stated_size
 
@@ -18,8 +19,8 @@ _USUAL_NAME = re.compile(r'(instances_)?(train|val|valid|test)\d*|_annotations\.
 _USUAL = {'id', 'image_id', 'category_id', 'bbox', 'segmentation', 'area', 'iscrowd', 'ignore'}
 
 
-def find(tree: Tree) -> dict[str, Path]:
-    """Return each split's file. One whose name tells no split is `train`, if there is no other."""
+def find(tree: Tree) -> dict[Path, str | None]:
+    """Return each file's split, or None. One that names none is `train`, if there is no other."""
     named = grouped(
         (split_named(file.name) or tree.split_of(file), file)
         for file in tree.with_suffix('.json')
@@ -27,23 +28,35 @@ def find(tree: Tree) -> dict[str, Path]:
         and (_USUAL_NAME.fullmatch(file.stem) or has_keys(file, 'images', 'categories'))
     )
     named.setdefault('train', named.get(None, []))
-    found = {}
+    found: dict[Path, str | None] = {}
     for split in filter(named.get, SPLITS):
         files = [file for file in named[split] if 'instances' in file.name] or named[split]
         if len(files) == 1:
-            found[split] = files[0]
+            found[files[0]] = split
         elif split != 'test':
             raise UsageError(f'there are several {split} files. Give one as --data: {some(files)}')
+    for file in chain(*named.values()):  # CVAT calls the images that are in no subset "default"
+        found.setdefault(file, 'train' if file.name == 'instances_default.json' else None)
     return found
 
 
-def read(tree: Tree, files: dict[str, Path]) -> Data:
+def read(tree: Tree, files: dict[Path, str | None]) -> Data:
     data = Data(tree.root, 'COCO', {}, [], Notes())
-    for split, file in files.items():
+    for file, split in files.items():
         with reading(file, 'COCO'):
-            data.splits[split], classes = _parse(file)
+            items, classes = _parse(file) if split else ([], [])
+        if split in data.splits and not (tree.root / 'images/default').is_dir():
+            known = {item.path.name for item in data.items}  # the splits may have been cut from it
+            items = [item for item in items if item.path.name not in known]
+        if not split or (split in data.splits and not items):
+            data.notes.add('label files left out: they are in no split', file)
+            continue
         data.classes = list(dict.fromkeys([*data.classes, *classes]))
-        data.folders[split] = _locate(tree, file, split, data.splits[split])
+        folder = _locate(tree, file, split, items)
+        data.folders[split] = Path(os.path.commonpath([folder, data.folders.get(split, folder)]))
+        if split in data.splits:
+            items[0].id = None  # two files' ids may clash, and then all are numbered anew
+        data.splits.setdefault(split, []).extend(items)
     used = {item.path for item in data.items}
     for folder in sorted({path.parent for path in used}):
         for path in sorted(folder.glob('[!.]*')):
@@ -71,10 +84,9 @@ def _parse(file: Path) -> tuple[list[Item], list[str]]:
         if not isinstance(annotation, tuple):
             raise ValueError(f'an annotation lacks image_id or category_id: {annotation!s:.80}')
         image, shape = annotation
-        if image not in items:
-            raise UsageError(f'{file} annotates the unlisted image {image}')
-        if shape.name not in names:
-            raise UsageError(f'{file} has an annotation of the unlisted category {shape.name}')
+        if image not in items or shape.name not in names:
+            unlisted = f'category {shape.name}' if image in items else f'image {image}'
+            raise UsageError(f'{file} has an annotation of the unlisted {unlisted}')
         shape.name = names[shape.name]
         items[image].shapes.append(shape)
     return list(items.values()), list(names.values())
@@ -84,9 +96,12 @@ def _shape(entry: dict) -> dict | tuple[str, Shape]:
     """Shrink an annotation as soon as it is parsed: a dict of floats is thrice the size."""
     if 'image_id' not in entry or 'category_id' not in entry:
         return entry
+    box, about = entry.get('bbox') and numbers(entry['bbox'], 4, 'box'), entry.get('attributes')
+    if box and isinstance(about, dict) and about.get('rotation') and not entry.get('segmentation'):
+        box, about['rotation'] = turned(box, float(about['rotation'])), 0  # CVAT's
     return _id(entry['image_id']), Shape(
         name=_id(entry['category_id']),
-        box=numbers(entry['bbox'], 4, 'box') if entry.get('bbox') else None,
+        box=box or None,
         outline=compact(entry.get('segmentation')),
         area=float(entry.get('area') or 0),
         is_crowd=flag(entry.get('iscrowd')) or flag(entry.get('ignore')),

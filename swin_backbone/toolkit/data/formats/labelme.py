@@ -8,12 +8,13 @@ import io
 import numpy as np
 from PIL import Image
 
-from ..labels import Data, Shape
-from ..outlines import Size, box_around, compact, encode
+from ..labels import UNSURE, Data, Item, Shape
+from ..outlines import Size, box_around, compact, decode, encode, usable
 from ..tree import Tree
 from .text import has_keys, json_of, reading, stated_size
 
 _CORNERS = dict(polygon=3, oriented_rectangle=4, rotation=4, rectangle=2, circle=2, mask=2)
+_HOLE = '_background_'
 _TURN = np.exp(2j * np.pi * np.arange(32) / 32)
 
 
@@ -35,18 +36,31 @@ def read(tree: Tree) -> Data | None:
                     continue
                 name, group = str(part['label']).strip(), part.get('group_id')
                 groups.setdefault((name, (number,) if group is None else group), []).append(part)
-            item.shapes = [_shape(name, parts, size) for (name, _), parts in groups.items()]
+            for (name, _), parts in groups.items():
+                _add(_shape(name, parts, size), item)
     return data
+
+
+def _add(shape: Shape, item: Item) -> None:
+    """Add an object, or cut a `_background_` out of the outlines that were drawn before it."""
+    if shape.name != _HOLE:
+        return item.shapes.append(shape)
+    size = item.stated_size
+    hole = decode(usable(shape.outline, size), size)
+    for earlier in (earlier for earlier in item.shapes if earlier.outline):
+        if ((pixels := decode(usable(earlier.outline, size), size)) & hole).any():
+            earlier.outline, earlier.box = encode([pixels & ~hole], [], size), None
 
 
 def _shape(name: str, parts: list[dict], size: Size) -> Shape:
     """Join the parts of a group into one object."""
     polygons = [_polygon(part) for part in parts]
     drawn = [p.ravel().tolist() for p, s in zip(polygons, parts) if s['shape_type'] != 'mask']
-    outline = None if all(p['shape_type'] == 'rectangle' for p in parts) else compact(drawn)
+    is_box = all(p['shape_type'] == 'rectangle' for p in parts) and name not in (_HOLE, UNSURE)
+    outline = None if is_box else compact(drawn)
     if painted := [part for part in parts if part['shape_type'] == 'mask']:
         outline = encode([_bitmap(part, size) for part in painted], drawn, size)
-    return Shape(name, box_around(np.concatenate(polygons)), outline)
+    return Shape(name, box_around(np.concatenate(polygons)), outline, is_crowd=name == UNSURE)
 
 
 def _polygon(part: dict) -> np.ndarray:

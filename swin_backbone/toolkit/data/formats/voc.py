@@ -6,9 +6,10 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from ....errors import UsageError
-from ..folders import SPLITS
+from ..folders import SPLITS, some
 from ..labels import Data, Shape
-from ..tree import Tree
+from ..outlines import turned
+from ..tree import Pairs, Splits, Tree
 from .text import flag, lines_of, numbers, reading, stated_size
 
 
@@ -28,18 +29,22 @@ def read(tree: Tree) -> Data | None:
     return data
 
 
-def listed(tree: Tree, kind: str, pairs: dict[Path, Path], label: str) -> dict[str, list[Path]]:
+def listed(tree: Tree, kind: str, pairs: Pairs, label: str) -> Splits:
     """Return the images that the lists in `ImageSets/<kind>` name for each split."""
+    lists = (f for f in tree.files if f.match(f'ImageSets/{kind}/*') and not tree.split_of(f))
+    root, *others = sorted({file.parents[2] for file in lists if pairs}) or [tree.root]
+    if others and root != tree.root:
+        raise UsageError(f'give one of these data sets as --data: {some([root, *others])}')
+    folder = root.joinpath(*next(iter(pairs), root).parts[len(root.parts) : -1][:1])
     splits, is_trainval = {}, False
-    folder = tree.root.joinpath(*next(iter(pairs), tree.root).parts[len(tree.root.parts) : -1][:1])
     for split, stems in {**SPLITS, 'train': (*SPLITS['train'], 'trainval', 'default')}.items():
-        files = (tree.root / 'ImageSets' / kind / f'{stem}.txt' for stem in stems)
+        files = (root / 'ImageSets' / kind / f'{stem}.txt' for stem in stems)
         if file := next((file for file in files if file.is_file() and lines_of(file)), None):
             names, is_trainval = lines_of(file), is_trainval or file.stem == 'trainval'
             splits[split] = tree.resolve(names, file, folder)
             for name, image in zip(names, splits[split]):
                 if image not in pairs:
-                    missing = tree.root / label.format(name) if image.is_file() else 'that image'
+                    missing = root / label.format(name) if image.is_file() else 'that image'
                     raise UsageError(f'{file} lists {name!r}, but {missing} does not exist')
     if is_trainval:
         held_out = set(splits.get('val', ()))
@@ -59,7 +64,8 @@ def _shape(part: ElementTree.Element) -> Shape:
         raise KeyError(paths[texts.index('')])
     left, top, right, bottom = numbers(corners, 4, 'box')
     box = (left - 1, top - 1, right - left, bottom - top)  # VOC counts pixels from 1
-    return Shape(name, box, is_crowd=flag(_text(part, 'difficult')))
+    rotation = _text(part, "attributes/attribute[{*}name='rotation']/value")  # CVAT's
+    return Shape(name, turned(box, float(rotation or 0)), is_crowd=flag(_text(part, 'difficult')))
 
 
 def _text(element: ElementTree.Element, path: str) -> str:

@@ -14,9 +14,9 @@ from ..folders import SPLIT_OF_WORD, SPLITS, some, split_named
 from ..labels import Data, Shape
 from ..outlines import box_around, compact
 from ..tree import Tree
+from .names import FOR_OBJECTS, class_names
 from .text import lines_of, reading
 
-_NAME_FILES = ('classes.txt', 'labels.txt', 'obj.names', 'classes.names', '_darknet.labels')
 _LARGEST_FRACTION = 1.5  # a box may overhang its image, but a larger number counts pixels
 
 
@@ -33,17 +33,16 @@ def settings_of(file: Path) -> dict:
 def read(tree: Tree, classes: Sequence[str], file: Path | None = None) -> Data | None:
     """`file` is the data set's YAML. `classes` name the numbers where no file does."""
     lists = [tree.root / f'{name}.txt' for name in SPLIT_OF_WORD]
-    files = [f for f in tree.with_suffix('.txt') if f.name not in _NAME_FILES and f not in lists]
+    files = [f for f in tree.with_suffix('.txt') if f.name not in FOR_OBJECTS[1] and f not in lists]
     if not (pairs := tree.pair(files)):
         return None
     file = file or _settings_file(tree)
     settings = settings_of(file) if file else {f.stem: f.name for f in lists if f.is_file()}
     with reading(file or tree.root, 'YOLO'):
-        names = _names(tree, settings) or dict(enumerate(classes))
-        splits = _listed(tree, settings) or tree.by_split(tree.neighbours(pairs))
+        names = class_names(tree, FOR_OBJECTS, settings) or dict(enumerate(classes))
+        splits = _listed(tree, settings) or tree.by_split(pairs, with_unlabelled=True)
 
-    labels = [file for file in files if not file.name.lower().startswith(('readme', 'licen'))]
-    data = tree.collect('YOLO', labels, pairs, splits)
+    data = tree.collect('YOLO', files, pairs, splits)
     columns = 5 if 'kpt_shape' in settings else None  # of a pose, only the box
     for item in data.items:
         if item.path not in pairs:
@@ -63,18 +62,6 @@ def _settings_file(tree: Tree) -> Path | None:
     if len(files) > 1:
         raise UsageError(f'there are several YOLO data sets. Give one as --data: {some(files)}')
     return files[0] if files else None
-
-
-def _names(tree: Tree, settings: dict) -> dict[int, str]:
-    if not (names := settings.get('names')):
-        files = [file for file in tree.files if file.name in _NAME_FILES or file.suffix == '.names']
-        if len({tuple(lines_of(file)) for file in files}) > 1:
-            raise UsageError(f'the lists of classes differ: {some(files)}')
-        names = lines_of(files[0]) if files else []
-    if isinstance(names, str):
-        raise ValueError(f'names must be a list, and is {names!r}')
-    numbered = names.items() if isinstance(names, dict) else enumerate(names)
-    return dict(sorted((int(number), name.strip()) for number, name in numbered))
 
 
 def _listed(tree: Tree, settings: dict) -> dict[str, list[Path]]:
