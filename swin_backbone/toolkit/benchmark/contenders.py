@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor, nn
 
+from ...backends.selection import NAMES as BACKENDS
 from ...hosts import accelerate
 from ...openmmlab import SwinBackbone
 from ..runtimes import in_onnxruntime, in_openvino, traced
@@ -36,7 +37,8 @@ def build(name: str, case: Case) -> nn.Module:
     if name in RUNTIMES:
         return _in_runtime(name, case)
     if library == 'ours':
-        return SwinBackbone(**case.swin._asdict(), **options or dict(backend=variant or 'auto'))
+        backend = variant if variant in BACKENDS else 'auto'
+        return SwinBackbone(**case.swin._asdict(), **options, backend=backend)
     model = LIBRARIES[library](case, **options)
     return accelerate(model) if variant == 'accelerated' else model
 
