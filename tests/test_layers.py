@@ -2,6 +2,7 @@
 
 import ast
 import re
+import sys
 from graphlib import TopologicalSorter
 
 import pytest
@@ -42,3 +43,11 @@ def test_no_header_includes_itself_through_others():
     headers = (PACKAGE / 'backends/native/csrc').glob('*.h')
     graph = {file.name: re.findall(r'#include "(.*)"', file.read_text()) for file in headers}
     assert next(TopologicalSorter(graph).static_order()) == 'call.h'
+
+
+def test_no_module_for_old_pickles_hides_one_of_today():
+    names = [name for name in sys.modules if name.startswith('swin_backbone.')]
+    supplied = [name for name in names if sys.modules[name].__spec__ is None]
+    paths = [ROOT.joinpath(*name.split('.')) for name in supplied]
+    assert paths
+    assert not [p for p in paths if (p / '__init__.py').exists() or p.with_suffix('.py').exists()]

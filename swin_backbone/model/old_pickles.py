@@ -30,7 +30,6 @@ def supply_modules(backbone: type) -> None:
         'layers': {kind.__name__: kind for kind in layers},
         'attention': {kind.__name__: kind for kind in attention},
         'weights': {'Loader': SimpleNamespace},
-        'ops': {},
         'ops.operands': {'StageShape': namedtuple('StageShape', 'width heads window cosine')},
     }
     for name, classes in modules.items():
