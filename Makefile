@@ -10,7 +10,7 @@ VECTORS := $(if $(filter x86_64,$(shell uname -m)),-mavx2 -mfma)
 # uv is several times quicker. It does not read pip's settings, so pip serves those who need them.
 # Given this package with the others, it compiles the kernels while it downloads torch.
 install = $(BIN)/uv pip install --python $(BIN)/python --reinstall-package swin-backbone -r $(1) -e . \
-	|| $(BIN)/pip install -r $(1) -e .
+	|| { $(BIN)/python -m ensurepip && $(BIN)/python -m pip install -r $(1) -e .; }
 # uv compiles no bytecode. Without any, each process would spend seconds compiling torch.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -52,9 +52,11 @@ lint: .venv/packages
 
 setup: .venv/packages .venv/mmcv
 
+# To give the environment a pip of its own first would take several seconds.
 $(BIN)/uv:
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet uv
+	$(PYTHON) -m venv --without-pip .venv
+	$(PYTHON) -m pip --python $(BIN)/python install --quiet uv \
+		|| { $(BIN)/python -m ensurepip && $(BIN)/python -m pip install --quiet uv; }
 
 .venv/demo-packages: requirements-demo.txt $(PACKAGE) | $(BIN)/uv
 	$(call install,$<)
@@ -64,6 +66,8 @@ $(BIN)/uv:
 	$(call install,$<)
 	touch .venv/demo-packages $@
 
+# While `setup` compiles torch's bytecode, another core compiles that of the other large imports.
 .venv/mmcv: requirements-demo.txt | .venv/demo-packages
-	$(BIN)/swin-backbone setup
+	$(BIN)/python -c 'import sympy, scipy.optimize, scipy.signal, matplotlib.pyplot' & \
+		$(BIN)/swin-backbone setup --no-check && wait
 	touch $@

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from ..toolkit.install.packages import install
+from ..toolkit.install import diagnosis, packages
 
 EXAMPLE = 'swin-backbone setup'
 
@@ -17,7 +17,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="compile for these GPUs, such as '9.0' or '8.0;9.0' "
         '(default with --compile: TORCH_CUDA_ARCH_LIST, or the GPUs found)',
     )
+    parser.add_argument('--no-check', action='store_true', help='do not load what was installed')
 
 
 def run(args: argparse.Namespace) -> None:
-    print(*install(args.compile, args.cuda_arch), 'mmcv, mmdet and mmseg are ready.', sep='\n')
+    packages.install(args.compile, args.cuda_arch)
+    if not (gpu := diagnosis.check('GPU')).works:
+        print(gpu)
+    if not args.no_check:
+        packages.confirm()
+        print('mmcv, mmdet and mmseg are ready.')

@@ -109,24 +109,33 @@ def version(distribution: str) -> str | None:
         return None
 
 
+def check(subject: str) -> Finding:
+    """Check one subject in this process."""
+    test = _CHECKS[subject][0]
+    try:
+        outcome = test() if callable(test) else importlib.import_module(str(test))
+    except Exception as error:
+        return Finding(subject, False, str(error).strip().partition('\n')[0] or repr(error))
+    return Finding(subject, True, outcome if isinstance(outcome, str) else '')
+
+
 def examine(*subjects: str) -> list[Finding]:
     """Check these subjects, or all, in one new process: a mismatched binary can crash on import."""
     subjects = subjects or tuple(_CHECKS)
-    done = subprocess.run([sys.executable, '-m', __name__, *subjects], capture_output=True)
-    found = [Finding(*json.loads(line)) for line in re.findall(rb'(?m)^found (.*)', done.stdout)]
-    if done.returncode and len(found) < len(subjects):
-        found.append(Finding(subjects[len(found)], False, f'crashed, status {done.returncode}'))
+    command = [sys.executable, '-m', __name__, *subjects]
+    try:
+        done = subprocess.run(command, capture_output=True, timeout=600)
+        output, fault = done.stdout, done.returncode and f'crashed, status {done.returncode}'
+    except subprocess.TimeoutExpired as error:
+        output, fault = error.stdout or b'', 'no answer in ten minutes'
+    found = [Finding(*json.loads(line)) for line in re.findall(rb'(?m)^found (.*)', output)]
+    if fault and len(found) < len(subjects):
+        found.append(Finding(subjects[len(found)], False, str(fault)))
     return found
 
 
 if __name__ == '__main__':
-    for subject in sys.argv[1:]:
-        check = _CHECKS[subject][0]
-        try:
-            detail = check() if callable(check) else importlib.import_module(str(check)) and ''
-            works = True
-        except Exception as error:
-            works, detail = False, str(error).strip().partition('\n')[0] or repr(error)
+    for subject, works, detail in map(check, sys.argv[1:]):
         print('\nfound', json.dumps([subject, works, detail]), flush=True)
         if not works and subject in ('torch', 'OpenCV', 'mmengine', 'torchvision', 'mmcv'):
             break  # the fault would only repeat itself

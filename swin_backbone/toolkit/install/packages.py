@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ...errors import UsageError, require
 from ...ops import wheel as ops_wheel
-from .diagnosis import Finding, examine, version
+from .diagnosis import examine, version
 
 # By the module that each provides: OpenMMLab's release, and OneDL's fork of it.
 _TOOLBOXES = {
@@ -34,18 +34,21 @@ _OTHERS = {
 }
 
 
-def install(compiles: bool = False, architectures: str | None = None) -> list[Finding]:
-    """Make mmdet and mmseg work, and return what a last check finds. A GPU's fault is no error."""
+def install(compiles: bool = False, architectures: str | None = None) -> None:
+    """Install what mmdet and mmseg need. The arguments are `--compile` and `--cuda-arch`."""
     require('torch', 'Setting up')
     _install_missing()
     if compiles or architectures is not None:
         _install_compiled_mmcv(architectures)
     else:
         _install_our_ops()
-    findings = examine('GPU', 'torchvision', 'mmcv', 'mmdet', 'mmseg')
-    if not all(finding.works for finding in findings[1:] or findings):
+
+
+def confirm() -> None:
+    """Raise unless mmdet and mmseg load, and mmcv's ops run on this machine's device."""
+    findings = examine('torchvision', 'mmcv', 'mmdet', 'mmseg')
+    if not all(finding.works for finding in findings):
         raise UsageError('\n'.join(['OpenMMLab still does not work.', *map(str, findings)]))
-    return findings
 
 
 def _install_missing() -> None:
