@@ -101,4 +101,4 @@ def training_step(model, optimizer, batch):
     torch.manual_seed(1)
     np.random.seed(1)
     losses = model.train_step(batch, optimizer)
-    return {name: float(value) for name, value in losses.items()}, gradients[0]
+    return {name: value.item() for name, value in losses.items()}, gradients[0]
