@@ -22,8 +22,9 @@ class Environment:
             (root / 'borrowed' / name).symlink_to(PACKAGES / name)
         (self.packages / 'borrowed.pth').write_text(str(root / 'borrowed'))
 
-    def python(self, *arguments, **options):
-        return run(self.root / 'bin/python', *arguments, cwd=self.root, **options)
+    def python(self, *arguments, env=(), **options):
+        env = dict(env, PIP_COMPILE='no')  # most of the bytecode would never be used
+        return run(self.root / 'bin/python', *arguments, cwd=self.root, env=env, **options)
 
     def pip(self, *arguments, **options):
         return self.python('-m', 'pip', *arguments, **options)
