@@ -15,5 +15,5 @@ fi
   'setuptools<81' mmengine mmcv-lite==2.1.0 mmdet==3.3.0 timm yacs onnx onnxruntime hypothesis pytest
 "$environment/bin/python" -m swin_backbone setup --no-check
 "$environment/bin/python" -m pytest -m 'not slow' \
-  tests/{model,checkpoint,backends,ops,test_torch_internals.py,toolkit/export/test_backbone.py} \
+  tests/{model,checkpoint,backends,mmcv_ops,test_torch_internals.py,toolkit/export/test_backbone.py} \
   tests/openmmlab/test_{parity,backbone}.py "${@:2}"

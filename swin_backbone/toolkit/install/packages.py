@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from ...errors import UsageError, require
-from ...ops import wheel as ops_wheel
+from ...mmcv_ops import wheel as ops_wheel
 from .diagnosis import examine, version
 
 # By the module that each provides: OpenMMLab's release, and OneDL's fork of it.

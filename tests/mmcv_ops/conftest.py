@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from swin_backbone.ops.extension import ENTRY_POINTS
+from swin_backbone.mmcv_ops.extension import ENTRY_POINTS
 
 from . import oracles
 

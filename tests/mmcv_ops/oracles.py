@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import mmcv
 import torch
 
-from swin_backbone.ops.extension import load_compiled
+from swin_backbone.mmcv_ops.extension import load_compiled
 from swin_backbone.toolkit.install import cuda, mmcv_wheel
 
 from ..helpers import run
