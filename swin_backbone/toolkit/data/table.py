@@ -33,13 +33,12 @@ def report(data: Data) -> None:
     if data.held_out_from:
         lines.append('There is no val split, so a fixed seed draws one, which the run keeps')
 
-    notes = data.notes.counts.most_common()
     warnings: list[str] = []
-    for reason, count in notes[:_MOST_ROWS]:
+    for reason, count in data.notes.counts.most_common(_MOST_ROWS):
         first = str(data.notes.first[reason]).removeprefix(f'{data.path}/')
         is_rare = count < _WORTH_A_WARNING * len(data.items)
         (lines if is_rare else warnings).append(f'{count:>5}  {reason} (first: {first})')
-    if rest := dict(notes[_MOST_ROWS:]):
+    if rest := dict(data.notes.counts.most_common()[_MOST_ROWS:]):
         warnings.append(f'{sum(rest.values()):>5}  more, for {len(rest)} other reasons')
     log.info('\n'.join(lines))
     if warnings:

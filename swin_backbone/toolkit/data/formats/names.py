@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import csv
 from fnmatch import fnmatch
 from pathlib import Path
 
 from ....errors import UsageError
 from ..folders import folded, some
 from ..tree import Tree
-from .text import json_of, lines_of, reading
+from .text import has_keys, json_of, lines_of, reading
 
 # The first group that has a file decides. Only the lists for masks name the background.
 FOR_OBJECTS = (['notes.json'], ['classes.txt', 'labels.txt', '*.names', '_darknet.labels'])
@@ -32,10 +33,11 @@ def class_names(tree: Tree, groups: tuple, settings: dict | None = None) -> dict
 def _numbered(file: Path) -> dict[int, str]:
     with reading(file, "its tool's"):
         if file.suffix == '.json':  # Label Studio's
-            return {int(c['id']): str(c['name']) for c in json_of(file).get('categories', ())}
+            listed = json_of(file)['categories'] if has_keys(file, 'categories') else ()
+            return {int(category['id']): str(category['name']) for category in listed}
         lines = lines_of(file)
         if file.suffix == '.csv':  # Roboflow's, with the heading "Pixel Value, Class"
-            return {int(n): name for n, name in (line.split(',', 1) for line in lines[1:])}
+            return {int(n): name for n, name, *_ in csv.reader(lines[1:], skipinitialspace=True)}
         if file.name == 'labelmap.txt':  # CVAT's, of "name:r,g,b:parts:actions"
             lines = [line.partition(':')[0] for line in lines if line[0] != '#']
         return dict(enumerate(lines))

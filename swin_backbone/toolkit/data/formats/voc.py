@@ -59,10 +59,9 @@ def objects_in(file: Path) -> int:
 
 def _shape(part: ElementTree.Element) -> Shape:
     paths = ('name', 'bndbox/xmin', 'bndbox/ymin', 'bndbox/xmax', 'bndbox/ymax')
-    name, *corners = texts = [_text(part, path) for path in paths]
-    if '' in texts:
+    if '' in (texts := [_text(part, path) for path in paths]):
         raise KeyError(paths[texts.index('')])
-    left, top, right, bottom = numbers(corners, 4, 'box')
+    name, (left, top, right, bottom) = texts[0], numbers(texts[1:], 4, 'box')
     box = (left - 1, top - 1, right - left, bottom - top)  # VOC counts pixels from 1
     rotation = _text(part, "attributes/attribute[{*}name='rotation']/value")  # CVAT's
     return Shape(name, turned(box, float(rotation or 0)), is_crowd=flag(_text(part, 'difficult')))
