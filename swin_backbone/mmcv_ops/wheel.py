@@ -11,9 +11,10 @@ from ..errors import UsageError
 
 NAME = 'swin-backbone-ops'
 _STEM = 'swin_backbone_ops-1'
+_MODULE = 'from swin_backbone.mmcv_ops.extension import entry_point as __getattr__\n'
 _FILES = {
     # Python prefers a folder to a compiled `_ext` beside it, so that one need not be removed.
-    'mmcv/_ext/__init__.py': 'from swin_backbone.mmcv_ops.extension import entry_point as __getattr__\n',
+    'mmcv/_ext/__init__.py': _MODULE,
     f'{_STEM}.dist-info/METADATA': f'Metadata-Version: 2.1\nName: {NAME}\nVersion: 1\n',
     f'{_STEM}.dist-info/WHEEL': 'Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n',
 }
