@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from mmengine import dist
 from mmengine.hooks import EMAHook, Hook
+from mmengine.optim import OptimWrapper
 from mmengine.runner import Runner
 from torch.utils.data import DataLoader
 
@@ -90,7 +91,8 @@ class StopHook(Hook):
 
 def _has_stepped(runner: Runner) -> bool:
     """False while gradients accumulate. A checkpoint does not hold those."""
-    return all(wrapper.should_update() for wrapper in optim_wrappers(runner).values())
+    wrappers = optim_wrappers(runner).values()  # DeepSpeed's is of another kind
+    return all(one.should_update() for one in wrappers if isinstance(one, OptimWrapper))
 
 
 def shield_workers(loader: DataLoader) -> None:
