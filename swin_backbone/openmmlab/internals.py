@@ -8,8 +8,10 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from mmengine.config import Config
+from mmengine.config.utils import MODULE2PACKAGE
 from mmengine.device import utils as devices
 from mmengine.runner import EpochBasedTrainLoop, checkpoint
+from mmengine.utils import is_installed
 from torch import nn
 
 
@@ -60,6 +62,12 @@ def config_as(kind: type[Config], cfg: Config, filename: str) -> Config:
     copy = object.__new__(kind)
     vars(copy).update(vars(cfg.copy()), _filename=filename)
     return copy
+
+
+def find_forks_of_mmseg() -> None:
+    """Make `mmseg::` in configs find the module if its distribution has another name (OneDL)."""
+    if not is_installed('mmsegmentation'):
+        MODULE2PACKAGE['mmseg'] = 'mmseg'
 
 
 def count_epoch(loop: EpochBasedTrainLoop) -> None:

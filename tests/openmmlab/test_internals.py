@@ -71,3 +71,11 @@ def test_no_other_module_imports_a_private_name_or_a_mock_or_walks_the_stack():
                 assert names[0] != 'unittest', file
             elif isinstance(node, ast.Attribute):
                 assert node.attr not in ('currentframe', '_getframe', 'f_back'), file
+
+
+def test_mmseg_is_found_under_another_distributions_name(monkeypatch, tmp_path):
+    monkeypatch.setitem(internals.MODULE2PACKAGE, 'mmseg', 'not-installed')
+    monkeypatch.setattr(internals, 'is_installed', lambda name: False)
+    (tmp_path / 'mine.py').write_text("_base_ = 'mmseg::_base_/default_runtime.py'")
+    internals.find_forks_of_mmseg()
+    assert Config.fromfile(tmp_path / 'mine.py').default_scope == 'mmseg'

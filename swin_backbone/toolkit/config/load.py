@@ -13,7 +13,7 @@ from mmengine.registry import DefaultScope
 from mmengine.utils import get_object_from_string, import_modules_from_strings
 
 from ...errors import UsageError, require
-from ...openmmlab import SwinBackbone
+from ...openmmlab import SwinBackbone, internals
 from .text import from_text
 from .tree import dicts_in, is_segmenter, swin_arguments
 
@@ -28,6 +28,7 @@ def read_config(path: Path, is_saved: bool = False) -> Config:
         # mmengine would take a class's name with {{ }} in it for a template.
         settings = from_text(text := path.read_text('utf-8-sig')) if is_saved else None
         if settings is None:
+            internals.find_forks_of_mmseg()
             cfg = Config.fromfile(str(path))
         else:
             cfg = Config(settings, cfg_text=text, filename=str(path))

@@ -85,7 +85,7 @@ def test_onedls_packages_are_left_alone_and_used(tmp_path, folder):
     }
     assert 'onedl-mmcv' in env.command('setup', '--compile', succeeds=False)
 
-    for name, classes in {'mask-rcnn': CLASSES}.items():
+    for name, classes in {'mask-rcnn': CLASSES, 'upernet': ['back', *CLASSES]}.items():
         options = ['--data', folder, '--classes', *classes, '--work-dir', name, '--cfg-options']
         options += ['train_cfg.max_iters=2', 'train_dataloader.batch_size=2']
         env.command('train', ROOT / f'configs/demo/{name}_nuclei.py', *options)
