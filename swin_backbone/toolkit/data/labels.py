@@ -47,7 +47,8 @@ class Item:
     is_stock_mask: bool = True
     mask_values: frozenset[int] = frozenset()
     mask_checksum: int = 0
-    palette: Sequence[list[int]] = ()  # the mask's values that are not grey, each with its RGB
+    mask_colours: Sequence[str] = ()  # '#rrggbb' for each value in the file, unless it is grey
+    mask_numbers: np.ndarray | None = None  # (256,) what those values become, where colours decide
 
     def class_names(self) -> set[str]:
         return {shape.name for shape in self.shapes if not shape.is_crowd}
@@ -80,6 +81,7 @@ class Data:
     folders: dict[str, Path] = field(default_factory=dict)  # that a split's file names start from
     held_out_from: str | None = None  # a digest of the names from which `val` was drawn
     mask_lookup: np.ndarray | None = None  # (256,) the class of each value in the masks
+    colours: dict[str, str] = field(default_factory=dict)  # the class of each colour in the masks
 
     @property
     def items(self) -> list[Item]:

@@ -13,6 +13,15 @@ from .formats import coco, label_maps, labelme, voc, yolo
 from .labels import Data
 from .tree import LABEL_FOLDERS, Tree
 
+_UNREAD = {
+    '*_gtFine_*': "is Cityscapes'. Use one of mmseg's or mmdet's configs for it, without --data",
+    'annotations.xml': "looks like CVAT's own XML. Export the task as COCO",
+    'via_*.json': "looks like VIA's own JSON. Export the annotations as COCO",
+    '*.csv': 'is a table, which is not read. Export or convert it to COCO',
+    **dict.fromkeys(('*.zip', '*.tar', '*.tar.*', '*.tgz'), 'is an archive. Unpack it'),
+    '*.json': "is neither COCO's, nor labelme's for an image of its name",
+}
+
 
 def read_labels(path: Path, classes: Sequence[str], task: str | None, any_suffix: bool) -> Data:
     """Read the labels at `path`. Of masks and objects, masks are for the task 'semantic'."""
@@ -21,10 +30,8 @@ def read_labels(path: Path, classes: Sequence[str], task: str | None, any_suffix
     tree = Tree(path, any_suffix).unwrapped() if path.is_dir() else None
     data = _read_folder(tree, classes, task) if tree else _read_file(path, classes, any_suffix)
     if data is None or not data.items:
-        raise UsageError(
-            f'{path} has no labelled images. Expected COCO (a .json file), Pascal VOC (.xml), '
-            'YOLO (.txt) or labelme (.json) files named as the images are, or images/ beside masks/'
-        )
+        advice = _advice(tree.files if tree else [path])
+        raise UsageError(f'{path} has no labelled images. {advice}')
     names = [shape.name for item in data.items for shape in item.shapes]
     if len(names) > limits.ANNOTATIONS:
         raise UsageError(f'{path} has more than {limits.ANNOTATIONS:,} annotations, the limit')
@@ -65,4 +72,13 @@ def _read_file(file: Path, classes: Sequence[str], any_suffix: bool) -> Data | N
         root = file.parent / str(yolo.settings_of(file).get('path', ''))
         root = Path(os.path.abspath(root)) if os.path.isdir(root) else file.parent
         return yolo.read(Tree(root, any_suffix), classes, file)
-    raise UsageError(f"--data takes a folder, a COCO .json or YOLO's .yaml, and {file} is none")
+    return None
+
+
+def _advice(files: list[Path]) -> str:
+    """Name a file that looks like labels of a kind that is not read, and say what is."""
+    found = (f'{f.name} {what}. ' for p, what in _UNREAD.items() for f in files if f.match(p))
+    return next(found, '') + (
+        '--data takes a folder with COCO (a .json file), Pascal VOC (.xml), YOLO (.txt) or labelme '
+        '(.json) files named as the images are, or with images/ beside masks/'
+    )

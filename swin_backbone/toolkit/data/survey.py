@@ -22,7 +22,7 @@ from .masks import inspect_mask
 
 Loader = Callable[[Item], np.ndarray]
 _SAMPLES = 2**20  # pixels of all images together, from which the scaling is found
-_VERSION = 3  # of the cache: raise it when decoding would find something else in the same files
+_VERSION = 4  # of the cache: raise it when decoding would find something else in the same files
 
 
 def survey(

@@ -22,6 +22,7 @@ LABEL_FOLDERS = ('labels', 'masks', 'annotations', 'anndir', 'segmentationclass'
 MASK_ENDINGS = ('_mask', '-mask', '_label', '_gt', '_seg', '_segmentation')
 _IMAGE_FOLDERS = ('images', 'imgdir', 'jpegimages', 'image', 'imgs', 'img')
 _KINDS = (*LABEL_FOLDERS, *_IMAGE_FOLDERS, 'segmentationobject')
+_CAMVID = {f'{split}annot': f'{split}_masks' for split in SPLITS}
 _PROSE = re.compile('readme|licen', re.IGNORECASE)
 _RUN_FILES = (GENERATED, 'last_checkpoint', 'swin-run.json')
 
@@ -51,7 +52,8 @@ class Tree:
         return [file for file in self.files if file.suffix.lower() in suffixes]
 
     def folders_of(self, file: Path) -> tuple[str, ...]:
-        return tuple(map(folded, file.parts[len(self.root.parts) : -1]))
+        names = map(folded, file.parts[len(self.root.parts) : -1])
+        return tuple(_CAMVID.get(name, name) for name in names)
 
     def split_of(self, file: Path) -> str | None:
         return split_named(*self.folders_of(file))

@@ -101,6 +101,18 @@ def as_label_studio_yolo(root):
     (root / 'notes.json').write_text(json.dumps(dict(categories=categories)))
 
 
+def yolo_outside(settings):
+    def apply(root):
+        as_yolo(root)
+        for kind in ('images', 'labels'):
+            move(root, kind, f'../store/{kind}')
+        (root / '../store/val.txt').write_text('./images/val/0.png\n./images/val/1.png')
+        places = settings.format(root.parent / 'store')
+        (root / 'data.yaml').write_text(f'{places}\nnames: [square, bar]')
+
+    return apply
+
+
 def turned_in_cvat(root):
     def turn(content):
         for entry in content['annotations']:
@@ -145,6 +157,8 @@ WITH_BOXES = dict(
     yolo=as_yolo,
     darknet=as_darknet_on_windows,
     label_studio=as_label_studio_yolo,
+    yolo_above=yolo_outside('train: ../store/images/train\nval: ../store/val.txt'),
+    yolo_elsewhere=yolo_outside('path: {}\ntrain: images/train\nval: images/val'),
     turned=turned_in_cvat,
     labelme_rectangles=lambda root: as_labelme(root, 'rectangle'),
 )
@@ -464,3 +478,22 @@ def test_a_list_tells_images_of_one_name_apart(folder):
             move(folder, f'images/train/{number}.{suffix}', f'images/{number}/image.{suffix}')
     (folder / 'train.txt').write_text('/home/me/images/5/image.png\nimages/2/image.png')
     assert [item.source.parent.name for item in read_data(folder).measured] == ['5', '2']
+
+
+@pytest.mark.parametrize(
+    'name, advice',
+    [
+        ('export.zip', 'is an archive. Unpack it'),
+        ('annotations.xml', "looks like CVAT's own XML"),
+        ('via_project.json', "looks like VIA's own JSON"),
+        ('result.json', "is neither COCO's"),
+        ('boxes.csv', 'is a table'),
+        ('ulm_0_gtFine_labelIds.png', "is Cityscapes'"),
+    ],
+)
+def test_labels_that_are_not_read_are_named(name, advice, folder):
+    without_labels(folder)
+    (folder / name).write_text('{}')
+    for path in [folder] if name.endswith('json') else [folder, folder / name]:
+        with pytest.raises(UsageError, match=f'has no labelled images. {name} {advice}'):
+            read_data(path)

@@ -46,6 +46,12 @@ def as_kaggle(root):
         move(root, f'labels/{split}', f'{split}_masks')
 
 
+def as_camvid(root):
+    for split in ('train', 'val'):
+        move(root, f'images/{split}', split)
+        move(root, f'labels/{split}', f'{split}annot')
+
+
 def beside_the_images(root):
     for file in list(root.glob('labels/*/*')):
         file.rename(root / 'images' / file.parent.name / f'{file.stem}_mask.png')
@@ -57,6 +63,7 @@ def beside_the_images(root):
         (lambda r: convert(r / 'labels/val/1.png', 'P'), False),
         (lambda r: (r / 'images/val/._0.png').write_bytes(b'\0'), False),
         (as_kaggle, False),
+        (as_camvid, False),
         (beside_the_images, True),
         (lambda r: convert(r / 'labels/val/1.png', 'RGB'), True),
         (lambda r: move(r, 'images/val/1.png', 'images/val/1.JPG'), True),
@@ -133,7 +140,7 @@ def in_colours(root):
         (CLASSES, lambda _: None, 'has the values 2, but the 2 classes'),
         (['square'], lambda _: None, 'background is a class too'),
         (SEGMENTS, lambda r: (r / 'labels/val/1.png').unlink(), r'1\.png has no mask'),
-        (SEGMENTS, in_colours, 'is an RGB picture in colours'),
+        (SEGMENTS, in_colours, 'by colour.*labelmap.txt'),
         (SEGMENTS, lambda r: paint(r / 'labels/val/1.png', lambda x: x[1:]), 'in size'),
         (SEGMENTS, lambda r: save_masks(r, np.eye(48, 64, dtype='u1') * 255), 'make two classes'),
         (SEGMENTS, lambda r: save_masks(r, np.eye(48, 64, dtype='u2') * 257), 'the value 257'),
@@ -159,7 +166,18 @@ def with_palettes(root, labels):
         picture.save(file)
 
 
-def test_palettes_that_disagree_are_refused(folder, labels):
-    with_palettes(folder, labels)
-    with pytest.raises(UsageError, match=r'train/1\.png has another palette'):
-        read_data(folder, task='semantic')
+@pytest.mark.parametrize('save', [with_palettes, lambda r, x: save_masks(r, COLOURS[x])])
+def test_a_colour_is_one_class_everywhere(save, folder, labels, work, tmp_path):
+    save(folder, labels)
+    for _ in range(2):
+        data = read_data(folder, task='semantic', cache=tmp_path / 'cache')
+        assert data.classes == ['#000000', '#2a7dd1', '#fa3253']
+        np.testing.assert_equal(sample_maps(data, 8), [np.array([0, 2, 1])[labels]] * 8)
+    with pytest.raises(UsageError, match='by colour.*labelmap.txt'):
+        read_data(folder, SEGMENTS, 'semantic')
+
+    lines = (f'{name}:{r},{g},{b}::\n' for name, (r, g, b) in zip(SEGMENTS, COLOURS))
+    (folder / 'labelmap.txt').write_text('# label:color_rgb:parts:actions\n' + ''.join(lines))
+    assert read_data(folder, task='semantic').classes == SEGMENTS
+    cfg = pointed(SEGMENTER, folder, SEGMENTS[::-1], work)
+    np.testing.assert_equal(maps_of(cfg), [2 - labels] * 2)

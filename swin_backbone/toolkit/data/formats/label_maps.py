@@ -5,7 +5,7 @@ from __future__ import annotations
 from ....errors import UsageError
 from ..labels import Data
 from ..tree import MASK_ENDINGS, Tree
-from .names import FOR_MASKS, class_names
+from .names import FOR_MASKS, class_colours, class_names
 from .voc import listed
 
 
@@ -19,6 +19,6 @@ def read(tree: Tree) -> Data | None:
     data = tree.collect('masks', tree.masks, pairs, splits)
     for item in data.items:
         item.mask = item.source
-    names = class_names(tree, FOR_MASKS)
+    names, data.colours = class_names(tree, FOR_MASKS), class_colours(tree)
     data.classes = [names.get(n, f'class_{n}') for n in range(min(max(names, default=-1) + 1, 256))]
     return data

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import re
 from fnmatch import fnmatch
 from pathlib import Path
 
@@ -41,3 +42,10 @@ def _numbered(file: Path) -> dict[int, str]:
         if file.name == 'labelmap.txt':  # CVAT's, of "name:r,g,b:parts:actions"
             lines = [line.partition(':')[0] for line in lines if line[0] != '#']
         return dict(enumerate(lines))
+
+
+def class_colours(tree: Tree) -> dict[str, str]:
+    """Return the name of each '#rrggbb' in CVAT's `labelmap.txt`."""
+    lines = [line for f in tree.files if f.name == 'labelmap.txt' for line in lines_of(f)]
+    rows = re.findall(r'(?m)^([^#:\n]+?) *: *(\d+), *(\d+), *(\d+)', '\n'.join(lines))
+    return {f'#{int(r):02x}{int(g):02x}{int(b):02x}': name for name, r, g, b in rows}

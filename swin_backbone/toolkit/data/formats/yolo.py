@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path, PurePosixPath
 
 import numpy as np
 import yaml
 
 from ....errors import UsageError
-from ..folders import SPLIT_OF_WORD, SPLITS, some, split_named
+from ..folders import SPLIT_OF_WORD, SPLITS, images_in, some, split_named
 from ..labels import Data, Shape
 from ..outlines import box_around, compact
 from ..tree import Tree
@@ -34,13 +35,19 @@ def read(tree: Tree, classes: Sequence[str], file: Path | None = None) -> Data |
     """`file` is the data set's YAML. `classes` name the numbers where no file does."""
     lists = [tree.root / f'{name}.txt' for name in SPLIT_OF_WORD]
     files = [f for f in tree.with_suffix('.txt') if f.name not in FOR_OBJECTS[1] and f not in lists]
-    if not (pairs := tree.pair(files)):
+    if not (pairs := tree.pair(files)) and tree.images and not file:
         return None
     file = file or _settings_file(tree)
     settings = settings_of(file) if file else {f.stem: f.name for f in lists if f.is_file()}
     with reading(file or tree.root, 'YOLO'):
         names = class_names(tree, FOR_OBJECTS, settings) or dict(enumerate(classes))
         splits = _listed(tree, settings) or tree.by_split(pairs, with_unlabelled=True)
+    for image in (i for i in chain(*splits.values()) if not i.is_relative_to(tree.root)):
+        mirrored = Path('/labels/'.join(image.as_posix().rsplit('/images/', 1)))  # YOLO's own rule
+        labels = (path.with_suffix('.txt') for path in (image, mirrored))
+        pairs.update((image, label) for label in labels if label.is_file())
+    if not pairs:
+        return None
 
     data = tree.collect('YOLO', files, pairs, splits)
     columns = 5 if 'kpt_shape' in settings else None  # of a pose, only the box
@@ -70,25 +77,31 @@ def _listed(tree: Tree, settings: dict) -> dict[str, list[Path]]:
     for split, names in SPLITS.items():
         entries: str | list[str] = next(filter(None, map(settings.get, names)), [])
         for entry in [entries] if isinstance(entries, str) else entries:
-            place = _place(tree.root, f'{settings.get("path", "")}/{entry}')
-            if (place := place or _place(tree.root, entry)) is None:
+            if (place := _place(tree.root, settings.get('path', ''), entry)) is None:
                 if split == 'test' or entry in ('null', '~'):  # Roboflow names one even if absent
                     continue
                 raise ValueError(f'its {split} images, {entry}, are not in {tree.root}')
-            if place.is_dir():
+            if place.is_dir() and not place.is_relative_to(tree.root):
+                images = images_in(place)
+            elif place.is_dir():
                 images = [image for image in tree.images if image.is_relative_to(place)]
             else:
-                images = tree.resolve(lines_of(place), place, None)
+                folder = None if place.is_relative_to(tree.root) else place.parent
+                images = tree.resolve(lines_of(place), place, folder)
             splits.setdefault(split, []).extend(images)
     return splits
 
 
-def _place(root: Path, entry: str) -> Path | None:
-    """Return the longest end of the path that is below `root`. It may start on another machine."""
-    parts = [p for p in PurePosixPath(entry.replace('\\', '/')).parts if p not in ('/', '..')]
-    ends = (parts[start:] for start in range(len(parts) or 1))
-    fitting = (end for end in ends if split_named(*end[-2:]) == split_named(*parts[-2:]))
-    return next(filter(os.path.exists, (root.joinpath(*end) for end in fitting)), None)
+def _place(root: Path, base: str, entry: str) -> Path | None:
+    """Return where an entry points, or else the longest end of its path that is below `root`."""
+    places = [] if (root / entry.lstrip('./')).exists() else [root / entry]  # Roboflow adds ../
+    for path in (f'{base}/{entry}', entry):  # it often starts on another machine
+        parts = [p for p in PurePosixPath(path.replace('\\', '/')).parts if p not in ('/', '..')]
+        ends = (parts[start:] for start in range(len(parts) or 1))
+        split = split_named(*parts[-2:])
+        places += [root.joinpath(*end) for end in ends if split_named(*end[-2:]) == split]
+    found = filter(os.path.exists, [*places, root / base / entry])
+    return next((Path(os.path.normpath(place)) for place in found), None)
 
 
 def _shape(row: list[str], names: dict[int, str]) -> Shape:
