@@ -22,6 +22,7 @@ is_compiling: Callable[[], bool] = getattr(torch.compiler, 'is_compiling', None)
 is_exporting: Callable[[], bool] = getattr(torch.compiler, 'is_exporting', is_compiling)
 
 autocast_off = torch._C._DisableAutocast  # on every device, and far quicker than torch.autocast
+transforms_off = torch._C._DisableFuncTorch
 softmax_backward = torch._softmax_backward_data
 validate_sparse_tensors = torch._utils._validate_loaded_sparse_tensors
 efficient_attention = torch.ops.aten._scaled_dot_product_efficient_attention  # CUDA's, with a bias
@@ -108,7 +109,7 @@ def observer() -> str | None:
         return 'torch.jit is tracing'
     if torch._C._len_torch_dispatch_stack() or _has_function_mode():
         return 'a torch mode, such as a FLOP counter, is active'
-    if torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0:
+    if is_transforming():
         return 'torch.func or forward-mode autograd is active'
     if (
         every_module._global_forward_hooks
@@ -124,6 +125,29 @@ def observer() -> str | None:
     ):
         return 'torch.nn.functional is patched'
     return None
+
+
+def is_transforming() -> bool:
+    """Whether torch.func or forward-mode autograd is active, and tensors carry more than values."""
+    is_dual = torch.autograd.forward_ad._current_level >= 0
+    return is_dual or torch._C._are_functorch_transforms_active()
+
+
+def oddity(x: Tensor) -> str | None:
+    """What `x` is, if it is not a plain array whose values a kernel could be pointed at."""
+    if type(x) not in PLAIN_TENSORS:
+        return f'a {type(x).__name__}'
+    if x.is_nested or not torch._C._has_storage(x):
+        return 'sparse, nested or batched by vmap'
+    return None
+
+
+def resolved(x: Tensor) -> Tensor:
+    """`x`, or a copy if its memory does not hold its values.
+
+    A negated view keeps its sign apart, and autograd's tensor of zeros has no memory at all.
+    """
+    return x.clone() if x.is_neg() or x._is_zerotensor() else x
 
 
 def _has_function_mode() -> bool:

@@ -116,6 +116,23 @@ def test_a_pickled_module_holds_its_submodules():
     assert model.__reduce_ex__(2)[2][internals.SUBMODULES_KEY] == {'0': model[0]}
 
 
+def test_tensors_that_no_kernel_can_read_are_seen():
+    x, seen = torch.ones(2, requires_grad=True), []
+    y = x * 2
+    y.register_hook(lambda grad: seen.append(internals.oddity(grad)))
+    torch.autograd.grad(y, x, torch.eye(2), is_grads_batched=True)
+    assert seen[0] and internals.oddity(torch.eye(2).to_sparse())
+    assert not internals.oddity(x) and not internals.oddity(x.to('meta'))
+
+
+def test_values_that_are_not_in_memory_are_put_there():
+    x = torch.tensor([1 + 2j]).conj().imag
+    assert x.is_neg() and internals.resolved(x).numpy().tolist() == [-2]
+    assert internals.resolved(torch._efficientzerotensor(2)).numpy().tolist() == [0, 0]
+    plain = torch.ones(1)
+    assert internals.resolved(plain) is plain
+
+
 def test_writes_are_counted():
     x = torch.ones(2)
     before = internals.writes(x)

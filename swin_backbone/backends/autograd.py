@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ..torch_internals import autocast_off
+from ..torch_internals import autocast_off, resolved, transforms_off
 from . import reference
 from .interface import Kernel, Saved
+from .selection import needs_reference
 from .steps import Step, tensors_of, with_tensors
 
 
@@ -26,6 +27,7 @@ def apply(
     x: Tensor, kernels: Sequence[Kernel], steps: Sequence[Step], dtype: torch.dtype, recompute: bool
 ) -> Tensor:
     """Run each step by its kernel: as a node of autograd's graph, if a tensor needs a gradient."""
+    x = resolved(x)
     chain, tensors = _Chain(kernels, steps, dtype, recompute), [x]
     if torch.is_grad_enabled():
         for step in steps:
@@ -65,9 +67,11 @@ class _Steps(torch.autograd.Function):
         tensors = iter(ctx.saved_tensors)
         steps = [with_tensors(template, tensors) for template in templates]
         records: list[Any] = [tuple(islice(tensors, length)) for length in ctx.lengths]
+        grad = grad if grad.layout is torch.strided else grad.to_dense()
         with autocast_off():  # even if the user calls `backward()` under autocast
-            if torch.is_grad_enabled():
-                return None, *_with_graph(records[0][0], steps, dtype, grad)
+            if needs_reference(grad):
+                return None, *_by_reference(records[0][0], steps, dtype, grad)
+            grad = resolved(grad)
             if recompute:  # nothing reads the last step's result, so it is not computed again
                 earlier = _Chain(kernels[:-1], steps[:-1], dtype, False)
                 x, records = _forward(records[0][0], earlier, saves=True)
@@ -81,17 +85,23 @@ class _Steps(torch.autograd.Function):
         return None, grad, *grads
 
 
-def _with_graph(
+def _by_reference(
     x: Tensor, steps: Sequence[Step], dtype: torch.dtype, grad: Tensor
 ) -> list[Tensor | None]:
-    """For `create_graph=True`: the reference computes the gradients, which it can differentiate."""
+    """The gradients of `x` and the steps' tensors, by running the reference forward and backward.
+
+    Its standard operators take any gradient, and can be differentiated again.
+    """
     inputs = [x]
     for step in steps:
         tensors_of(step, inputs)
-    # Views, or an input that another was computed from would get that one's share too.
-    views = [tensor.view_as(tensor) for tensor in inputs]
-    exact = (view.to(torch.promote_types(dtype, torch.float32)) for view in views)
-    out = reference.compute(next(exact), [with_tensors(step, exact) for step in steps])
-    wanted = [view for view in views if view.requires_grad]
-    found = iter(torch.autograd.grad(out, wanted, grad, create_graph=True, allow_unused=True))
+    with torch.enable_grad(), transforms_off():  # they are at work on `grad` alone
+        # Views, or an input that another was computed from would get that one's share too.
+        views = [tensor.view_as(tensor) for tensor in inputs]
+        exact = (view.to(torch.promote_types(dtype, torch.float32)) for view in views)
+        out = reference.compute(next(exact), [with_tensors(step, exact) for step in steps])
+    wanted, keeps_graph = [view for view in views if view.requires_grad], torch.is_grad_enabled()
+    found = iter(
+        torch.autograd.grad(out, wanted, grad, create_graph=keeps_graph, allow_unused=True)
+    )
     return [next(found) if view.requires_grad else None for view in views]

@@ -16,7 +16,9 @@ Saved = Sequence[Optional[Tensor]]
 class Kernel(Protocol):
     """Computes one kind of step from `steps.py`. Autograd and autocast are off while it runs.
 
-    `dtype` is that of the matrix products; under autocast it is not that of the weights.
+    `dtype` is that of the matrix products; under autocast it is not that of the weights. `x` and
+    `grad` are dense, in any layout. A kernel that reads a weight by its pointer first passes it
+    through `torch_internals.resolved`.
     """
 
     def forward(
@@ -47,6 +49,7 @@ class Case(NamedTuple):
     window: Pair = (0, 0)
     is_cosine: bool = False
     allows_tf32: bool = False
+    norm_dtype: torch.dtype = torch.float32  # of its weights
 
 
 class Backend(Protocol):

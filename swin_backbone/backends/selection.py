@@ -8,13 +8,14 @@ import os
 import time
 from collections.abc import Sequence
 from functools import cache
-from typing import Any, cast
+from typing import cast
 
 import torch
 from torch import Tensor
 
 from .. import log, processor, torch_internals
 from ..errors import UsageError
+from .geometry import Pair
 from .interface import Backend, Case, Kernel
 from .native import library
 from .steps import Attention, Branch, Patches, Step
@@ -37,8 +38,8 @@ def needs_modules(requested: str, x: Tensor) -> bool:
         return True
     if torch_internals.is_compiling():
         return False
-    if type(x) not in torch_internals.PLAIN_TENSORS:
-        cause: str | None = f'its input is a {type(x).__name__}'
+    if oddity := torch_internals.oddity(x):
+        cause: str | None = f'its input is {oddity}'
     elif x.is_meta or x.numel() == 0 or not x.is_floating_point():
         return True
     else:
@@ -46,6 +47,15 @@ def needs_modules(requested: str, x: Tensor) -> bool:
     if cause:
         log.once(logging.INFO, f'Swin runs the reference path while {cause}')
     return cause is not None
+
+
+def needs_reference(grad: Tensor) -> bool:
+    """Whether the reference must compute a backward pass, although kernels ran the forward pass.
+
+    It must for `create_graph=True`, and for a gradient that no kernel can read.
+    """
+    is_odd = torch_internals.oddity(grad) is not None
+    return is_odd or torch.is_grad_enabled() or torch_internals.is_transforming()
 
 
 def kernels_for(
@@ -63,18 +73,24 @@ def case_of(step: Step, x: Tensor, dtype: torch.dtype) -> Case:
     common, width = (type(step), x.device, dtype, x.dtype), x.shape[-1]
     if isinstance(step, Branch):
         sizes = (width, step.first.weight.shape[0], step.norm.is_after)
-        return Case(*common, *sizes, *_attention_shape(step.attention, x, dtype))
+        attention = _attention_shape(step.attention, x, dtype)
+        return Case(*common, *sizes, *attention, step.norm.weight.dtype)
     if isinstance(step, Attention):
         return Case(*common, width // 3, 0, None, *_attention_shape(step, x, dtype))
     if isinstance(step, Patches):
         outputs, inputs = step.linear.weight.shape
-        return Case(*common, inputs, outputs, step.norm.is_after if step.norm else None)
+        if step.norm is None:
+            return Case(*common, inputs, outputs)
+        return Case(*common, inputs, outputs, step.norm.is_after, norm_dtype=step.norm.weight.dtype)
     return Case(*common, width, 0, False)
 
 
-def _attention_shape(attention: Attention | None, x: Tensor, dtype: torch.dtype) -> tuple[Any, ...]:
+def _attention_shape(
+    attention: Attention | None, x: Tensor, dtype: torch.dtype
+) -> tuple[int, Pair, bool, bool]:
+    """A case's fields from `heads` to `allows_tf32`."""
     if attention is None:
-        return ()
+        return 0, (0, 0), False, False
     tf32 = dtype is torch.float32 and not x.is_cpu and torch_internals.allows_tf32()
     return attention.table.shape[1], attention.windows.size, attention.temperature is not None, tf32
 
@@ -119,6 +135,7 @@ def _fault(name: str, case: Case) -> str | None:
 
     Ranks that compile into one cache folder can trip each other, so a first fault is retried.
     """
+    _wait_for(case.device)  # a fault of earlier work is not ours to report
     for pause in (0, 1 + _rank() % 8 / 4)[: 1 if name in _failed else 2]:
         time.sleep(pause)
         try:
@@ -126,8 +143,27 @@ def _fault(name: str, case: Case) -> str | None:
             return None
         except Exception as error:  # whatever a compiler or driver raises must not cost the run
             fault = f'{type(error).__name__}: {error}'
+        _stop_if_device_is_lost(name, case.device, fault)
     _failed.add(name)
     return fault
+
+
+def _stop_if_device_is_lost(name: str, device: torch.device, fault: str) -> None:
+    """Raise UsageError after a fault such as an illegal address, which every later call repeats."""
+    try:
+        _wait_for(device)
+    except RuntimeError as error:
+        cause = fault.partition('\n')[0]
+        raise UsageError(
+            f'The check of the {name} kernels left {device} unusable in this process ({cause}). '
+            "Run again without them: give backend='portable' to Swin or accelerate, or add "
+            '--cfg-options model.backbone.backend=portable to the command'
+        ) from error
+
+
+def _wait_for(device: torch.device) -> None:
+    if device.type == 'cuda':
+        torch.cuda.synchronize(device)
 
 
 def _rank() -> int:

@@ -34,6 +34,7 @@ def pytest_itemcollected(item):
     """In fp32 the kernels' tiles are small and many, and the interpreter takes long over them."""
     options = item.callspec.params if hasattr(item, 'callspec') else {}
     is_long = options.get('dtype') == torch.float32 or item.originalname == 'test_random_steps'
+    is_long = is_long or item.path.name == 'test_unusual_tensors.py'
     if options.get('backend') == 'triton' and is_long and not GPU:
         item.add_marker(pytest.mark.slow)
 

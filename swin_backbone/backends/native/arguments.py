@@ -8,13 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...torch_internals import PLAIN_TENSORS
+from ...torch_internals import oddity, resolved
 from ..geometry import table_rows
 from ..steps import Attention, Linear, Norm
 from . import library
 
+_MAP_DTYPES = (torch.float32, torch.bfloat16)
 _HUGE_PAGE = 2**21
-_WORK_FOR_A_THREAD = 500_000  # multiply-adds: less would not repay waking it
+_WORK_FOR_THREADS = 500_000  # multiply-adds: less would not repay waking them
 
 
 class Arguments:
@@ -29,22 +30,24 @@ class Arguments:
         self.numbers: dict[str, Any] = dict(zip(('batch', 'height', 'width', 'channels'), size))
         self.numbers.update(kind=kind, is_backward=is_backward, is_bf16=dtype is torch.bfloat16)
 
-    def given(self, name: str, tensor: Tensor, shape: Sequence[int], dtypes: Any = None) -> None:
+    def given(
+        self,
+        name: str,
+        tensor: Tensor,
+        shape: Sequence[int],
+        dtypes: Sequence[torch.dtype] = _MAP_DTYPES,
+    ) -> None:
         """Pass a tensor to be read: a map in fp32 or bf16, or what was saved in one of `dtypes`."""
-        _check(name, tensor, shape)
-        if tensor.dtype not in (dtypes or (torch.float32, torch.bfloat16)):
-            raise ValueError(f'the native kernels cannot take {name} in {tensor.dtype}')
-        self._note(name, tensor.contiguous())
+        self._note(name, _checked(name, tensor, shape, dtypes).contiguous())
 
-    def strided_input(self, x: Tensor) -> Tensor:
-        """Pass a map with its strides, so that an image is not copied. Returns what is passed."""
-        self.given('x', x[:0], (0, *x.shape[1:]))
+    def strided_input(self, x: Tensor) -> None:
+        """Pass the map `x` with its strides, so that an image is not copied."""
+        x = _checked('x', x, x.shape, _MAP_DTYPES)
         x = x if x.permute(0, 3, 1, 2).is_contiguous() else x.contiguous()
         self.numbers.update(
             zip(('stride_batch', 'stride_y', 'stride_x', 'stride_channel'), x.stride())
         )
-        self.tensors['x'] = x
-        return x
+        self._note('x', x)
 
     def new(self, name: str, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
         """Pass a new tensor for the kernel to fill, and return it."""
@@ -60,10 +63,9 @@ class Arguments:
         """Pass a weight in fp32. In the backward pass, returns its gradient if it requires one."""
         if tensor is None:
             return None
-        _check(name, tensor, shape)
-        self.tensors[name] = (
-            tensor if tensor.dtype is torch.float32 else tensor.float()
-        ).contiguous()
+        values = _checked(name, tensor, shape)
+        values = values if values.dtype is torch.float32 else values.float()
+        self.tensors[name] = values.contiguous()
         if self.is_backward and (tensor.requires_grad or is_needed):
             return self.new(f'grad_{name}', shape, torch.float32)
         return None
@@ -102,8 +104,12 @@ class Arguments:
         return Attention(table, temperature, padding, *step[3:])
 
     def run(self, work: int) -> None:
-        """Run the kernel, on as many threads as suit about `work` multiply-adds."""
-        threads = min(torch.get_num_threads(), 1 + work // _WORK_FOR_A_THREAD)
+        """Run the kernel: on all of torch's threads if about `work` multiply-adds repay that.
+
+        It never takes only some. OpenMP would end the others, and start them again for the next
+        operator, which is slow, and ends the process where it fails.
+        """
+        threads = torch.get_num_threads() if work >= _WORK_FOR_THREADS else 1
         library.run(self.tensors, self.numbers, threads)
 
     def _note(self, name: str, tensor: Tensor) -> None:
@@ -118,10 +124,17 @@ class Arguments:
         return tensor
 
 
-def _check(name: str, tensor: Tensor, shape: Sequence[int]) -> None:
-    if type(tensor) not in PLAIN_TENSORS or not tensor.is_cpu or tensor.layout is not torch.strided:
+def _checked(
+    name: str, tensor: Tensor, shape: Sequence[int], dtypes: Sequence[torch.dtype] = ()
+) -> Tensor:
+    """`tensor` with its values in memory. Raises ValueError unless it is as the kernel expects."""
+    if oddity(tensor) or not tensor.is_cpu:
         raise ValueError(f'{name} must be a dense tensor on the CPU, got {tensor.type()}')
     if tensor.shape != tuple(shape):
         raise ValueError(f'{name} must have the shape {tuple(shape)}, got {tuple(tensor.shape)}')
-    if tensor.numel() and not tensor.data_ptr():  # as FSDP leaves a weight that it has freed
+    if dtypes and tensor.dtype not in dtypes:
+        raise ValueError(f'the native kernels cannot take {name} in {tensor.dtype}')
+    tensor = resolved(tensor)
+    if not tensor.data_ptr() and tensor.numel():  # as FSDP leaves a weight that it has freed
         raise ValueError(f'{name} has no memory')
+    return tensor

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-import os
 import platform
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -13,6 +11,7 @@ from typing import Any
 import torch
 
 from ...torch_internals import EXTENSION_FILE
+from . import after_fork
 
 _WEIGHTS = """norm_weight norm_bias first_weight first_bias second_weight second_bias
     table temperature padding""".split()
@@ -83,14 +82,17 @@ def uses_amx() -> bool:
 
 def run(tensors: dict[str, torch.Tensor], numbers: dict[str, Any], threads: int) -> None:
     """Run one step. The caller has checked that the tensors are what the numbers say."""
-    pointers = {name: tensor.data_ptr() for name, tensor in tensors.items()}
-    call = ctypes.byref(Call(**pointers, **numbers, threads=threads, runtime=_runtime()))
-    if _after_fork is not None and threads > 1:
-        failed = _after_fork.submit(load().swin_run, call).result()
+
+    def kernel() -> None:  # it holds `tensors`, so it cannot outlive them on whichever thread
+        pointers = {name: tensor.data_ptr() for name, tensor in tensors.items()}
+        call = Call(**pointers, **numbers, threads=threads, runtime=_runtime())
+        if load().swin_run(ctypes.byref(call)):
+            raise MemoryError('the native kernels could not get their working memory')
+
+    if threads > 1 and after_fork.has_forked:
+        after_fork.run(kernel)
     else:
-        failed = load().swin_run(call)
-    if failed:
-        raise MemoryError('the native kernels could not get their working memory')
+        kernel()
 
 
 @cache
@@ -101,17 +103,3 @@ def _runtime() -> Any:
         return None
     addresses = (ctypes.cast(getattr(linked, name), ctypes.c_void_p) for name in _RUNTIME)
     return (ctypes.c_void_p * len(_RUNTIME))(*addresses)
-
-
-# The thread that forked believes that its OpenMP workers are still there, and would wait for them
-# for ever. A new thread starts workers of its own.
-_after_fork: ThreadPoolExecutor | None = None
-
-
-def _forget_the_parents_threads() -> None:
-    global _after_fork
-    _after_fork = ThreadPoolExecutor(1)
-
-
-if hasattr(os, 'register_at_fork'):
-    os.register_at_fork(after_in_child=_forget_the_parents_threads)

@@ -12,6 +12,8 @@ import torch
 import triton
 from torch import Tensor
 
+from ...torch_internals import resolved
+
 # Since 3.3, a compiled kernel is called with its constants too.
 _CAN_REUSE = tuple(map(int, triton.__version__.split('.')[:2])) >= (3, 3)
 
@@ -79,4 +81,5 @@ def processors(device: torch.device) -> int:
 
 def small_operand(x: Tensor) -> Tensor:
     """A bias, gain or table in fp32, as it usually is already: one compiled variant serves all."""
+    x = resolved(x)
     return x if x.dtype is torch.float32 and x.is_contiguous() else x.float().contiguous()

@@ -4,6 +4,7 @@ import ctypes
 import os
 import shutil
 import subprocess
+import sys
 
 import pytest
 import torch
@@ -108,6 +109,30 @@ if (child := os.fork()) == 0:
 print(os.waitpid(child, 0)[1])
 """
     assert python('-c', code).split()[-1] == '0'
+
+
+@pytest.mark.skipif(sys.platform != 'linux', reason='it forks, and reads /proc')
+@pytest.mark.parametrize(
+    'scene',
+    [
+        'signals_in_a_forked_worker',
+        'little_address_space',
+        pytest.param('large_windows', marks=pytest.mark.slow),
+    ],
+)
+def test_hard_times(scene):
+    env = dict(OMP_WAIT_POLICY='passive', OMP_NUM_THREADS=1)  # far more threads than cores
+    assert 'survived' in python('-m', 'tests.backends.native.hard_times', scene, cwd=ROOT, env=env)
+
+
+@pytest.mark.parametrize('threads', [2, 5, 9])
+@pytest.mark.parametrize('make', [samples.attention, samples.branch])
+def test_more_threads_than_heads_and_windows(make, threads, set_threads):
+    set_threads(threads)
+    for heads in (1, 2):
+        samples.assert_like_reference(
+            'native', *make(1, Windows(13, 25, (14, 14), (7, 7)), heads, 48, True)
+        )
 
 
 def test_gelu_is_exact_over_its_whole_range():

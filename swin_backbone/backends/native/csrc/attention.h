@@ -11,21 +11,25 @@ struct AttentionTensors {
     float* grad_padding;  // this thread's part
 };
 
+// A job is one head of one window. A thread that takes jobs needs (keys, queries) matrices of its
+// own, which are large for a large window, so no more threads take part than there are jobs.
 class Attention {
   public:
-    explicit Attention(const Call& call)
+    Attention(const Call& call, Index images)
         : windows(call),
           call_(call),
+          workers_(std::clamp<Index>(images * windows.in_image() * call.heads, 1, call.threads)),
           table_(call),
-          grad_table_(call.grads.table, table_.offsets(), call.heads, call.threads),
-          grad_temperature_(call.grads.temperature, 1, call.heads, call.threads) {
-        for (Index i = 0; i < call.threads; ++i) {
+          grad_table_(call.grads.table, table_.offsets(), call.heads, workers_),
+          grad_temperature_(call.grads.temperature, 1, call.heads, workers_) {
+        for (Index i = 0; i < workers_; ++i) {
             heads_.emplace_back(call);
             spares_.emplace_back(table_.offsets() + kLanes);
         }
     }
 
     void begin(const Member& member) const {
+        if (member.index >= workers_) return;
         heads_[member.index].begin();
         grad_table_.clear(member.index);
         grad_temperature_.clear(member.index);
@@ -35,8 +39,10 @@ class Attention {
     // positions, its row in `all`.
     void run(const Member& team, Index thread, Range some, const Index* rows,
              const AttentionTensors& all) {
+        if (thread >= workers_) return;  // only in a team: solo threads have a window each
         Head& head = heads_[thread];
-        const Range jobs = team.share(call_.heads * some.size());
+        const Range jobs =
+            part_of(call_.heads * some.size(), team.index, std::min(team.count, workers_));
         for (Index job = jobs.begin; job < jobs.end;) {
             const Index index = job / some.size(),
                         end = std::min((index + 1) * some.size(), jobs.end);
@@ -88,6 +94,7 @@ class Attention {
     }
 
     const Call& call_;
+    Index workers_;  // the first threads, which take the jobs
     BiasTable table_;
     Sum grad_table_, grad_temperature_;
     std::vector<Head> heads_;
@@ -97,7 +104,7 @@ class Attention {
 // The step of attention alone, on a map or on windows that are cut already.
 inline void attention_step(const Call& call) {
     constexpr Index kWindows = 8;  // at a time: enough to repay expanding a head's bias
-    Attention attention(call);
+    Attention attention(call, call.batch);
     const Windows& windows = attention.windows;
     const Index channels = call.channels, area = windows.area(),
                 count = call.batch * windows.in_image();

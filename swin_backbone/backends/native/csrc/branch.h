@@ -16,7 +16,9 @@ class Branch {
           middle_width_(call.heads > 0 ? width_ : call.inner),
           is_after_(call.norm_is_after != 0),
           images_(kept_images(call)),
-          attention_(call.heads > 0 ? std::make_optional<Attention>(call) : std::nullopt),
+          attention_(call.heads > 0
+                         ? std::make_optional<Attention>(call, static_cast<Index>(images_.size()))
+                         : std::nullopt),
           plan_(call, {.units = static_cast<Index>(images_.size()) *
                                 (attention_ ? attention_->windows.in_image() : area_),
                        .unit_rows = attention_ ? attention_->windows.area() : 1,
