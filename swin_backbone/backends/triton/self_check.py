@@ -2,6 +2,9 @@
 
 Inputs have the model's own widths and heads. They hold two images of several rows and columns of
 windows, padded and shifted, and the work is shared out so that every program loops.
+
+A kernel is compiled anew for each mix of dtypes, and autocast makes many. So the kernels of a norm
+are checked within a whole step, which launches them as the model's step will.
 """
 
 from __future__ import annotations
@@ -15,15 +18,29 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ...torch_internals import allows_tf32
+from .. import reference
 from ..geometry import Pair, Windows, table_rows
 from ..interface import Case
+from ..portable.patches import PatchKernel
 from ..reference.attention import attend
-from ..steps import Attention, Branch, DropPath, Norm, Patches
-from . import attention, rows
+from ..steps import (
+    Attention,
+    Branch,
+    DropPath,
+    Linear,
+    Norm,
+    Patches,
+    normed_dtype,
+    tensors_of,
+    with_tensors,
+)
+from . import attention, branch, rows
 from .launch import forced_shares
 
 # Of the largest value. Wide enough for rounding; a wrong index is off by about 1.
 _TOLERANCE = {torch.float32: 2e-4, torch.float16: 1e-2, torch.bfloat16: 6e-2}
+_OTHER_WIDTH = 128  # of a step's linear layers, on the side away from its norm
 
 
 def check(case: Case) -> None:
@@ -39,7 +56,8 @@ def check(case: Case) -> None:
                 _gelu(device, dtype, case.inner)
             if case.kind in (Branch, Patches) and case.norm_is_after is not None:
                 width = case.inner if case.kind is Patches and case.norm_is_after else case.width
-                _norm(device, dtype, dtype if case.norm_is_after else case.input_dtype, width)
+                dtypes = (dtype, case.input_dtype, case.norm_dtype)
+                _step(case.kind, device, *dtypes, width, case.norm_is_after)
 
     # A new thread is free of the caller's autocast, inference mode and saved-tensor hooks.
     with ThreadPoolExecutor(1) as thread:
@@ -93,24 +111,59 @@ def _attention(
 
 
 @cache
-def _norm(device: torch.device, dtype: torch.dtype, token_dtype: torch.dtype, width: int) -> None:
-    shape = (2, _enough_tokens(width), width)
-    x, grad, gain, bias = _random(dtype, shape, shape, (width,), (width,))
-    normed, grad_x, *affine = _expected(
-        lambda x, *affine: F.layer_norm(x, [width], *affine), [x, gain, bias], grad
-    )
-    scaled = x.double() * torch.tensor([0, 1.5], device='cpu').view(2, 1, 1)
-    expected = [normed, scaled, normed, grad_x + x, scaled.sum((0, 1)), *affine]
+def _step(
+    kind: type,
+    device: torch.device,
+    dtype: torch.dtype,
+    input_dtype: torch.dtype,
+    norm_dtype: torch.dtype,
+    width: int,
+    is_after: bool,
+) -> None:
+    """Check an MLP's branch, or patches, around a norm of that width.
 
-    # `x` also serves as the residual's gradient.
-    x, weights = x.to(device, token_dtype), Norm(gain.to(device), bias.to(device), 1e-5)
-    drop, sums = (
-        DropPath(torch.arange(2, dtype=dtype, device=device), 1.5),
-        rows.Backward(x, 3 * width),
+    Attention's branch launches the same kernels for its norm as an MLP's does.
+    """
+    x, step = _sample(kind, width, is_after)
+    x = x.to(input_dtype)
+    weights = [tensor.to(norm_dtype) for tensor in tensors_of(step, [])]
+
+    def assembled(x: Tensor, weights: Sequence[Tensor]) -> Any:
+        whole = with_tensors(step, iter(weights))
+        if kind is Patches:
+            return whole
+        kept = torch.arange(2, device=x.device).to(normed_dtype(whole.norm, x, dtype))
+        return whole._replace(drop=DropPath(kept, 1.5))
+
+    kernel: Any = branch if kind is Branch else PatchKernel(rows.NormLayer)
+    inputs = x.to(device)
+    on_device = assembled(inputs, [w.to(device, copy=True).requires_grad_() for w in weights])
+    with torch.no_grad():
+        out, saved = kernel.forward(inputs, on_device, dtype, True)
+        [grad] = _random(out.dtype, tuple(out.shape))
+        grad_x, grads = kernel.backward(grad.to(device), inputs, on_device, dtype, saved, True)
+
+    expected = _expected(
+        lambda x, *weights: reference.compute(x, [assembled(x, weights)]), [x, *weights], grad
     )
-    results = [rows.norm(x, weights, dtype), *sums.begin(x, drop, x, weights, dtype)]
-    results += [sums.norm(grad.to(device), x, weights, x), *sums.sums()]
-    _compare(f'the norm of width {width}', dtype, results, expected)
+    products = torch.float16 if dtype is torch.float32 and allows_tf32() else dtype
+    coarsest = max((products, input_dtype, norm_dtype), key=lambda d: _TOLERANCE.get(d, 0))
+    results = tensors_of(grads, [out, grad_x], step)
+    _compare(f'the norm of width {width}', coarsest, results, expected)
+
+
+def _sample(kind: type, width: int, is_after: bool) -> tuple[Tensor, Branch | Patches]:
+    """A map, and a step without drop-path whose norm has that width."""
+    inputs = _OTHER_WIDTH if kind is Patches and is_after else width
+    shapes = [(width,), (width,), (_OTHER_WIDTH, width), (_OTHER_WIDTH,), (width, _OTHER_WIDTH)]
+    x, gain, bias, w1, b1, w2, b2 = _random(
+        torch.float32, (2, 1, _enough_tokens(width), inputs), *shapes, (width,)
+    )
+    norm = Norm(gain, bias, 1e-5, is_after)
+    away, back = Linear(w1 / width**0.5, b1), Linear(w2 / _OTHER_WIDTH**0.5, b2)
+    if kind is Branch:
+        return x, Branch(norm, away, back, None, None)
+    return x, Patches(norm, back if is_after else away, (1, 1))
 
 
 @cache
@@ -125,7 +178,7 @@ def _gelu(device: torch.device, dtype: torch.dtype, width: int) -> None:
 
 
 def _enough_tokens(width: int) -> int:
-    """For one of two images: each of two programs then takes at least two blocks."""
+    """The tokens in each of two images, so that each of two programs takes at least two blocks."""
     return 2 * rows.BLOCK // width + 3
 
 

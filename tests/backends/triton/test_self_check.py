@@ -8,14 +8,16 @@ from pathlib import Path
 import pytest
 import torch
 
-from swin_backbone.backends import Attention, Branch, selection
+from swin_backbone.backends import Attention, Branch, Patches, selection
 from swin_backbone.backends.interface import Case
+from swin_backbone.backends.portable import patches
 from swin_backbone.errors import UsageError
+from swin_backbone.fusion import halves
 
-from ...helpers import messages, require_triton, small
+from ...helpers import messages, require_triton, small, step
 
 require_triton()
-from swin_backbone.backends.triton import attention, launch, rows, self_check  # noqa: E402
+from swin_backbone.backends.triton import attention, branch, launch, rows, self_check  # noqa: E402
 
 DEVICE = torch.device('cuda' if torch.cuda.is_available() else 'cpu')
 ONE_TILE = Case(Attention, DEVICE, torch.float32, torch.float32, 32, 0, None, 2, (4, 4))
@@ -29,7 +31,7 @@ def as_on_an_a100(monkeypatch):
     monkeypatch.setattr(launch, 'processors', lambda device: 108)
     monkeypatch.setitem(selection.FASTEST, DEVICE.type, 'triton')
     monkeypatch.setattr(selection.time, 'sleep', lambda seconds: None)
-    caches = (self_check._attention, self_check._norm, self_check._gelu)
+    caches = (self_check._attention, self_check._step, self_check._gelu)
     for cache in (*caches, attention.Programs, rows._launcher):
         cache.cache_clear()
     yield
@@ -101,6 +103,71 @@ def test_the_check_leaves_no_trace():
         model(torch.ones(1, 3, 8, 8, device=DEVICE))
     assert self_check._attention.cache_info().currsize == 1
     assert torch.equal(torch.get_rng_state(), before)
+
+
+@pytest.mark.parametrize('version', [1, 2])
+@pytest.mark.parametrize(
+    'weights, autocast, options',
+    [
+        (torch.float32, torch.bfloat16, {}),
+        (torch.float32, torch.bfloat16, dict(patch_norm=False, with_cp=True, window_size=9)),
+        (torch.bfloat16, None, {}),
+    ],
+    ids=str,
+)
+def test_the_check_launches_all_that_the_model_will(
+    version, weights, autocast, options, monkeypatch
+):
+    """Each kernel is compiled for its constants and its tensors' dtypes. Here none is run."""
+    checked, launched = set(), set()
+
+    def note(launcher, programs, tensors, *numbers):
+        binary = launcher.kernel, str(launcher.constants), *(tensor.dtype for tensor in tensors)
+        (checked if forced.shares else launched).add(binary)
+
+    def as_on_cuda(norm, x, dtype):
+        return norm.weight.dtype if norm is not None and norm.is_after else dtype
+
+    forced = launch._forced
+    monkeypatch.setattr(launch.Launcher, '__call__', note)
+    monkeypatch.setattr(self_check, '_compare', lambda *_: None)
+    for module in (branch, halves, patches, self_check):
+        monkeypatch.setattr(module, 'normed_dtype', as_on_cuda)
+    shape = dict(depths=(2, 2), num_heads=(1, 2), out_indices=(0, 1), drop_path_rate=0.5)
+    model = small(**shape, **options, version=version).to(DEVICE, weights)
+    step(model, torch.randn(2, 3, 20, 24).to(DEVICE, weights), autocast=autocast)
+    assert len({kernel for kernel, *_ in launched}) >= 7  # four for rows, and three for attention
+    assert launched <= checked
+
+
+@pytest.mark.parametrize('kind', [Branch, Patches])
+@pytest.mark.parametrize('is_after', [False, True], ids=['v1', 'v2'])
+@pytest.mark.parametrize('input_dtype', [torch.float32, torch.float16], ids=str)
+def test_sound_kernels_pass_under_autocast(kind, is_after, input_dtype):
+    case = Case(kind, DEVICE, torch.float16, input_dtype, 96, 192, is_after)
+    assert selection.select('triton', case) == 'triton'
+
+
+@pytest.mark.parametrize('requested', ['auto', 'triton'])
+def test_an_illegal_address_stops_and_says_how_to_run_again(requested, monkeypatch, log):
+    faults = []
+
+    def check(case):
+        faults.append(RuntimeError('CUDA error: an illegal memory access was encountered\nHints'))
+        raise faults[0]
+
+    def synchronize(device):  # CUDA repeats such a fault at every later call
+        if faults:
+            raise faults[0]
+
+    monkeypatch.setattr(self_check, 'check', check)
+    monkeypatch.setattr(torch.cuda, 'synchronize', synchronize)
+    case = MLP._replace(device=torch.device('cuda', 0))
+    with pytest.raises(UsageError, match=r"cuda:0 unusable.*illegal memory.*backend='portable'"):
+        selection.select(requested, case)
+    assert len(faults) == 1 and not log
+    with pytest.raises(RuntimeError, match='^CUDA error'):  # one from before is not put down to us
+        selection.select(requested, case)
 
 
 def failing(monkeypatch, times):
