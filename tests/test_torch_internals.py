@@ -18,7 +18,8 @@ from .helpers import ROOT
 
 def test_no_other_file_uses_it():
     private = re.compile(
-        r"\btorch(\.\w+)*\._(?!_)|\._(forward|backward)_(pre_)?hooks|[.']_modules|_wrapped_module"
+        r'\btorch(?!\.ops\.torchvision)(\.\w+)*\._(?!_)'  # torchvision's have the tests of `ops/`
+        r"|\._(forward|backward)_(pre_)?hooks|[.']_modules|_wrapped_module"
     )
     files = [f for f in (ROOT / 'swin_backbone').rglob('*.py') if private.search(f.read_text())]
     assert [file.name for file in files] == ['torch_internals.py']
