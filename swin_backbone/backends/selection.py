@@ -73,8 +73,8 @@ def case_of(step: Step, x: Tensor, dtype: torch.dtype) -> Case:
     common, width = (type(step), x.device, dtype, x.dtype), x.shape[-1]
     if isinstance(step, Branch):
         sizes = (width, step.first.weight.shape[0], step.norm.is_after)
-        attention = _attention_shape(step.attention, x, dtype)
-        return Case(*common, *sizes, *attention, step.norm.weight.dtype)
+        heads, window, is_cosine, tf32 = _attention_shape(step.attention, x, dtype)
+        return Case(*common, *sizes, heads, window, is_cosine, tf32, step.norm.weight.dtype)
     if isinstance(step, Attention):
         return Case(*common, width // 3, 0, None, *_attention_shape(step, x, dtype))
     if isinstance(step, Patches):

@@ -144,4 +144,7 @@ def _class_name(module: Any, kinds: tuple[type, ...]) -> str:
 
 def _home(function: Any) -> str | None:
     """The Python module in which a function was written."""
-    return getattr(function, '__globals__', {}).get('__name__')  # wraps() copies `__module__`
+    try:
+        return function.__globals__['__name__']  # and not `__module__`, which wraps() copies
+    except (AttributeError, KeyError):
+        return None

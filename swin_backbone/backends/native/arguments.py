@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...torch_internals import oddity, resolved
+from ...torch_internals import PLAIN_TENSORS, resolved
 from ..geometry import table_rows
 from ..steps import Attention, Linear, Norm
 from . import library
@@ -128,12 +128,14 @@ def _checked(
     name: str, tensor: Tensor, shape: Sequence[int], dtypes: Sequence[torch.dtype] = ()
 ) -> Tensor:
     """`tensor` with its values in memory. Raises ValueError unless it is as the kernel expects."""
-    if oddity(tensor) or not tensor.is_cpu:
+    if type(tensor) not in PLAIN_TENSORS or not tensor.is_cpu or tensor.layout is not torch.strided:
         raise ValueError(f'{name} must be a dense tensor on the CPU, got {tensor.type()}')
     if tensor.shape != tuple(shape):
         raise ValueError(f'{name} must have the shape {tuple(shape)}, got {tuple(tensor.shape)}')
     if dtypes and tensor.dtype not in dtypes:
         raise ValueError(f'the native kernels cannot take {name} in {tensor.dtype}')
+    if tensor.data_ptr() and not tensor.is_neg():  # as nearly always
+        return tensor
     tensor = resolved(tensor)
     if not tensor.data_ptr() and tensor.numel():  # as FSDP leaves a weight that it has freed
         raise ValueError(f'{name} has no memory')

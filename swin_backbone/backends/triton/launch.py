@@ -81,5 +81,6 @@ def processors(device: torch.device) -> int:
 
 def small_operand(x: Tensor) -> Tensor:
     """A bias, gain or table in fp32, as it usually is already: one compiled variant serves all."""
-    x = resolved(x)
-    return x if x.dtype is torch.float32 and x.is_contiguous() else x.float().contiguous()
+    if x.dtype is torch.float32 and x.is_contiguous() and x.data_ptr() and not x.is_neg():
+        return x
+    return resolved(x).float().contiguous()

@@ -16,6 +16,17 @@ class Linear {
         bool is_applied;  // `apply` is called; a backward pass may need only the gradients
     };
 
+    // The layer that a call names `first`.
+    static Layer first_of(const Call& call, Index inputs, bool is_applied) {
+        return {.weight = call.weights.first_weight,
+                .bias = call.weights.first_bias,
+                .grad_weight = call.grads.first_weight,
+                .grad_bias = call.grads.first_bias,
+                .inputs = inputs,
+                .outputs = call.inner,
+                .is_applied = is_applied};
+    }
+
     Linear(const Call& call, const Plan& plan, Layer layer)
         : inputs_(layer.inputs),
           outputs_(layer.outputs),

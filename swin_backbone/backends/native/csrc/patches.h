@@ -18,14 +18,9 @@ class Patches {
           norm_(call, call.norm_is_after != 0 ? call.inner : inputs_),
           is_before_(norm_ && call.norm_is_after == 0),
           is_after_(norm_ && call.norm_is_after != 0),
-          linear_(call, plan_,
-                  {.weight = call.weights.first_weight,
-                   .bias = call.weights.first_bias,
-                   .grad_weight = call.grads.first_weight,
-                   .grad_bias = call.grads.first_bias,
-                   .inputs = inputs_,
-                   .outputs = call.inner,
-                   .is_applied = call.is_backward == 0 || is_after_}),
+          linear_(
+              call, plan_,
+              Linear::first_of(call, inputs_, /*is_applied=*/call.is_backward == 0 || is_after_)),
           out_{{call.out, call.out_is_bf16 != 0}, call.inner},
           multipliers_(call.threads) {
         for (Index i = 0; i < (plan_.is_solo ? call.threads : 1); ++i) {
