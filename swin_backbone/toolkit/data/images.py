@@ -55,10 +55,10 @@ def decode(content: bytes, name: str | Path) -> tuple[np.ndarray, bool]:
         raise UsageError(f'the image {name} cannot be read: {cause}') from error
 
 
-def with_bands(pixels: np.ndarray, may_have_alpha: bool = True) -> np.ndarray:
-    """Return (H, W, bands), with grey as three bands and without the alpha band of RGBA."""
+def with_bands(pixels: np.ndarray) -> np.ndarray:
+    """Return (H, W, bands), with grey as three bands and without an opaque alpha band."""
     pixels = np.atleast_3d(pixels.astype(np.uint8) * 255 if pixels.dtype == bool else pixels)
-    if pixels.shape[2] == 4 and _is_alpha(pixels[..., 3], may_have_alpha):
+    if pixels.shape[2] == 4 and _is_opaque(pixels[..., 3]):
         return pixels[..., :3]
     return np.repeat(pixels, 3, 2) if pixels.shape[2] == 1 else pixels
 
@@ -71,10 +71,7 @@ def _is_cut_short(jpeg: bytes, pixels: np.ndarray) -> bool:
     return len({Image.open(io.BytesIO(content)).tobytes() for content in (jpeg, longer)}) > 1
 
 
-def _is_alpha(band: np.ndarray, is_declared: bool) -> bool:
-    """Whether the band is opaque, or is declared as alpha and, unlike infrared, mostly flat."""
-    if is_declared:
-        return bool(2 * np.count_nonzero(band == band.max()) > np.count_nonzero(band))
+def _is_opaque(band: np.ndarray) -> bool:
     return band.dtype.kind == 'u' and band.min() == np.iinfo(band.dtype).max
 
 
@@ -104,10 +101,9 @@ def _tiff_bands(content: bytes) -> np.ndarray | None:
             pixels = np.where(pixels == page.nodata, np.float32('nan'), pixels.astype(np.float32))
         if pixels.dtype.kind == 'f':  # the type's extremes are the usual marks for "no data"
             pixels = np.where(np.abs(pixels) > np.float64(1e30), np.nan, pixels).astype(np.float32)
-        has_alpha = any(page.extrasamples[-1:])  # 0 declares any other band
-        if pixels.shape[2:] == (2,) and _is_alpha(pixels[..., 1], has_alpha):
+        if pixels.shape[2:] == (2,) and _is_opaque(pixels[..., 1]):
             pixels = pixels[..., 0]
-        pixels = with_bands(_upright(pixels, page.tags.valueof('Orientation', 1)), has_alpha)
+        pixels = with_bands(_upright(pixels, page.tags.valueof('Orientation', 1)))
     return np.ascontiguousarray(pixels[..., ::-1] if pixels.shape[2] == 3 else pixels)
 
 

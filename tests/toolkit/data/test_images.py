@@ -249,19 +249,10 @@ def test_a_users_own_loader_is_always_called(folder, work):
     assert not work.exists()
 
 
-@pytest.mark.parametrize('colours', [1, 3])
-@pytest.mark.parametrize('edge', [0, 20, 48])
-def test_a_band_that_is_declared_as_alpha_is_dropped(colours, edge, tmp_path):
-    pixels = noise(colours + 1, 'u1', 255)
-    pixels[..., -1], pixels[:edge, :, -1] = 255, 0
-    Image.fromarray(pixels).save(tmp_path / 'a.tif')
-    right = np.broadcast_to(pixels[..., -2::-1], (*SIZE[::-1], 3))
-    np.testing.assert_equal(read_image(tmp_path / 'a.tif'), right)
-
-
-def test_a_fourth_band_that_is_not_declared_stays_even_if_it_is_flat(tmp_path):
+def test_a_fourth_band_of_two_values_stays_though_tifffile_declares_it_as_alpha(tmp_path):
+    """Runs have been trained on such bands, and must go on getting them."""
     pixels = noise(4, 'u1', 2) * 255
-    tifffile.imwrite(tmp_path / 'a.tif', pixels, photometric='rgb', extrasamples=['unspecified'])
+    tifffile.imwrite(tmp_path / 'a.tif', pixels, photometric='rgb')
     np.testing.assert_equal(read_image(tmp_path / 'a.tif'), pixels)
 
 
