@@ -48,6 +48,14 @@ def read_config(path: Path, is_saved: bool = False) -> Config:
     return cfg
 
 
+def reopen(cfg: Config, work_dir: Path | None) -> None:
+    """Make a saved config fit for another start, in the run's present `work_dir` if given."""
+    if work_dir:
+        cfg.work_dir = str(work_dir)
+    if cfg.get('resume'):  # format 1 saved the file that it had last resumed from
+        cfg.load_from = None
+
+
 def _findable(kind: Any) -> Any:
     """Return a `type` in a form that mmengine finds, also once it has been saved as text.
 

@@ -22,6 +22,7 @@ from .masks import inspect_mask
 
 Loader = Callable[[Item], np.ndarray]
 _SAMPLES = 2**20  # pixels of all images together, from which the scaling is found
+_MOST_KEPT = 64  # files in the cache, each for one list of images
 _VERSION = 4  # of the cache: raise it when decoding would find something else in the same files
 
 
@@ -58,6 +59,8 @@ def survey(
     if file and known != dict(results):
         with suppress(OSError), replacing(file) as partial:
             partial.write_bytes(gzip.compress(json.dumps(dict(results)).encode(), 1))
+            for old in sorted(file.parent.glob('*.gz'), key=os.path.getmtime)[:-_MOST_KEPT]:
+                old.unlink()
 
 
 def in_parallel(work: Callable, tasks: Sequence, title: str, threads: int | None = None) -> list:

@@ -11,7 +11,7 @@ from mmengine.config import Config
 
 from ...errors import CheckpointError, UsageError
 from ...openmmlab.loaders import load
-from ..config.load import read_config
+from ..config.load import read_config, reopen
 from ..config.overrides import apply_overrides
 from ..config.paths import move_paths
 from ..config.text import from_text
@@ -35,10 +35,7 @@ def load_config(
     if run:  # which may have been moved
         if (then := run.annotations_as_saved(cfg)) and (now := run.annotations):
             move_paths(cfg, then, now)
-        if run.is_named_by(cfg.get('work_dir')):
-            cfg.work_dir = str(run.path)
-        if cfg.get('resume'):  # format 1 saved the file that it had last resumed from
-            cfg.load_from = None
+        reopen(cfg, run.path if run.is_named_by(cfg.get('work_dir')) else None)
     apply_overrides(cfg, options or {}, training)
     return cfg
 

@@ -271,3 +271,12 @@ def test_a_jpeg_that_ends_properly_but_lacks_data_is_told_from_a_grey_one(tmp_pa
     file.write_bytes(file.read_bytes()[: file.stat().st_size // 2] + b'\xff\xd9')
     with pytest.raises(UsageError, match=r'a\.jpg.*cut short'):
         read_image(file)
+
+
+def test_the_cache_keeps_only_its_newest_files(folder, work):
+    work.mkdir()
+    for number in range(70):
+        (file := work / f'{number}.json.gz').touch()
+        os.utime(file, (number, number))
+    read_data(folder, cache=work)
+    assert len(list(work.iterdir())) == 64 and not (work / '6.json.gz').exists()
