@@ -169,6 +169,12 @@ def test_a_value_out_of_range_is_named(flag, value, capsys):
     assert f'argument {flag}: expected' in printed(capsys)
 
 
+def test_a_second_data_folder_is_not_silently_dropped(capsys):
+    with pytest.raises(SystemExit):
+        command('train', '--data', 'old', '--data', 'new')
+    assert '--data is given twice' in printed(capsys)
+
+
 def test_weights_that_do_not_fit_stop_before_anything_is_written(voc, save, work):
     fine = save(small(patch_size=2, strides=(2, 2, 2, 2)).state_dict())
     for file, message in ((fine, 'strides (4, 2, 2, 2)'), ('absent.pth', 'does not exist')):
@@ -193,6 +199,7 @@ def test_the_manuals_example_with_a_config(imagenet, folder, work, monkeypatch):
     monkeypatch.chdir(ROOT)
     few = ['model.train_cfg.rcnn.sampler.num=8', 'model.test_cfg.rpn.max_per_img=8']
     shorter = ('--weights', imagenet, '--size', 64, '--epochs', 1, '--cfg-options', *few)
-    command(*commands('finetune.md', 'sh')[-1], '--data', folder, '--work-dir', work, *shorter)
+    words = [folder if x == 'data/nuclei' else x for x in commands('finetune.md', 'sh')[-1]]
+    command(*words, '--work-dir', work, *shorter)
     cfg, _ = trained(work)
     assert cfg.train_cfg.max_epochs == 1 and cfg.test_pipeline[1].scale == (64, 64)

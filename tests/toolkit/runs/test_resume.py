@@ -97,7 +97,8 @@ def test_what_cannot_change_is_named_before_anything_is_written(
         folder / 'labels/train/0.png'
     )
     before = contents(finished)
-    arguments = ('train', tiny(), '--data', data, '--work-dir', finished, '--resume')
+    arguments = ('train', tiny(), '--work-dir', finished, '--resume')
+    arguments += () if '--data' in options else ('--data', data)
     assert named in refusal(*arguments, *options)
     assert contents(finished) == before
 
