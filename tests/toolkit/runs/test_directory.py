@@ -73,7 +73,8 @@ def test_a_run_made_from_another_does_not_depend_on_it(finished, tmp_path):
 )
 def test_a_run_that_cannot_start_changes_nothing(options, finished, tiny, data):
     before = contents(finished)
-    refusal('train', tiny(), '--data', data, '--work-dir', finished, *options)
+    given = () if '--data' in options else ('--data', data)
+    refusal('train', tiny(), *given, '--work-dir', finished, *options)
     assert contents(finished) == before
 
 
