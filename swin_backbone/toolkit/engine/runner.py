@@ -22,10 +22,10 @@ from ...files import replacing
 from ..config.tree import class_of, dicts_in, is_users, leaf_datasets, type_name
 from ..runs.checkpoints import warn_of_fresh_weights
 from ..runs.directory import STOPPED, RunDirectory
+from .children import shield_workers
 from .hooks import SafeCheckpointHook, SameStatisticsHook
 from .loops import ResumedEpochLoop, ResumedIterLoop
 from .scores import QuietEvaluator
-from .stopping import shield_workers
 from .terminal import quieten, routine
 
 _CLASSWISE_METRICS = dict(  # by name, so that only the toolbox in use is imported

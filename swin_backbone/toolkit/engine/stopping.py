@@ -6,8 +6,6 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +14,11 @@ from mmengine import dist
 from mmengine.hooks import EMAHook, Hook
 from mmengine.optim import OptimWrapper
 from mmengine.runner import Runner
-from torch.utils.data import DataLoader
 
 from ... import log
 from ...files import replacing
 from ..runs.directory import POINTER, STOPPED, shell_path
+from . import children
 from .resuming import optim_wrappers
 
 
@@ -37,8 +35,10 @@ class StopHook(Hook):
             for number in (signal.SIGINT, signal.SIGTERM):
                 if signal.getsignal(number) != signal.SIG_IGN:  # as in a shell's background job
                     self.handlers[number] = signal.signal(number, self._receive)
+            children.shield_forks(True)
 
     def close(self) -> None:
+        children.shield_forks(False)
         while self.handlers:
             signal.signal(*self.handlers.popitem())
 
@@ -93,24 +93,3 @@ def _has_stepped(runner: Runner) -> bool:
     """False while gradients accumulate. A checkpoint does not hold those."""
     wrappers = optim_wrappers(runner).values()  # DeepSpeed's is of another kind
     return all(one.should_update() for one in wrappers if isinstance(one, OptimWrapper))
-
-
-def shield_workers(loader: DataLoader) -> None:
-    """Make workers ignore the signals, which a terminal and Slurm send to them too."""
-    loader.worker_init_fn = partial(_start_worker, loader.worker_init_fn)
-
-
-def _start_worker(start: Callable[[int], None] | None, index: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    if hasattr(signal, 'sigwaitinfo'):
-        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
-        threading.Thread(target=_end_at_parents_signal, daemon=True).start()
-    if start:
-        start(index)
-
-
-def _end_at_parents_signal() -> None:
-    """Obey only the SIGTERM with which Python ends its workers as it exits."""
-    while signal.sigwaitinfo({signal.SIGTERM}).si_pid != os.getppid():
-        pass
-    os._exit(0)

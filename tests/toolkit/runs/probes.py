@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import signal
+import time
 from pathlib import Path
 
 import torch
@@ -81,6 +82,21 @@ class Signal(Hook):
         if now == self.when:
             for process in [*multiprocessing.active_children(), multiprocessing.current_process()]:
                 os.kill(process.pid, self.number)
+
+
+class Fork(Hook):
+    """Forks a process at each step and ends it at once, and notes whether each has ended."""
+
+    ended = ()
+
+    def before_train_iter(self, runner, batch_idx, data_batch=None):
+        child = multiprocessing.get_context('fork').Process(target=time.sleep, args=(600,))
+        child.start()
+        child.terminate()
+        child.join(20)
+        self.ended += (not child.is_alive(),)
+        child.kill()
+        Path('ended').write_text(str(list(self.ended)))
 
 
 class Intrude(Hook):

@@ -6,7 +6,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from swin_backbone import checkpoint
-from swin_backbone.toolkit.engine.stopping import shield_workers
+from swin_backbone.toolkit.engine.children import shield_workers
 
 from ...helpers import command, run
 from .probes import using
@@ -81,3 +81,9 @@ def test_a_worker_outlives_a_signal_that_is_not_from_its_parent(number):
     (worker,) = set(multiprocessing.active_children()) - earlier
     run('bash', '-c', f'kill -{int(number)} {worker.pid}')
     assert len(list(batches)) == 19  # far more than it had loaded ahead
+
+
+def test_a_process_that_is_forked_during_training_ends_when_python_ends_it(tiny, tmp_path):
+    """mmdet's VOCMetric forks a pool, and waited for ever for workers that had our handler."""
+    command('train', tiny(using(('Fork', {}))))
+    assert (tmp_path / 'ended').read_text() == '[True, True, True, True]'
