@@ -84,7 +84,7 @@ def test_half_a_run_is_finished(task, release, work):
     theirs, half = (checkpoint.load(work / f'iter_{step}.pth') for step in (2, 1))
     (work / 'iter_2.pth').unlink()
     (work / 'last_checkpoint').write_text(str(release / task / 'iter_1.pth'))
-    if not (work / 'swin-run.json').exists():
+    if is_format_1 := not (work / 'swin-run.json').exists():
         (work / 'best.pth').write_text('a copy that the user made')
     before = contents(work)
     faster = ('--cfg-options', 'optim_wrapper.optimizer.lr=0.5')
@@ -94,7 +94,11 @@ def test_half_a_run_is_finished(task, release, work):
     # The command that began the run, or the config that it saved.
     first = [release / 'configs/demo' / CONFIGS[task], '--work-dir', work, *training(task, release)]
     command('train', *(first if task == 'detector' else [work / CONFIGS[task]]), '--resume')
-    assert (work / 'earlier-1/best.pth').read_bytes() == before['best.pth']
+    if is_format_1:
+        assert (work / 'earlier-1/best.pth').read_bytes() == before['best.pth']
+    else:  # it is the run's own, and stays
+        assert checkpoint.load(work / 'best.pth')['meta']['iter'] == 2
+        assert not (work / 'earlier-1/best.pth').exists()
     whole = checkpoint.load(work / 'iter_2.pth')
     assert {int(state['step']) for state in whole['optimizer']['state'].values()} == {2}
     assert whole['optimizer']['param_groups'] == theirs['optimizer']['param_groups']
