@@ -21,7 +21,8 @@ def compute(requested: str, steps: Sequence[Step], x: Tensor) -> Tensor:
     def attend(qkv: Tensor, attention: Attention) -> Tensor:
         table, temperature, padding, scale, windows, is_cut = attention
         name = _attention_backend(requested, qkv.device, qkv.dtype, *_constants(qkv, attention))
-        geometry = [windows.height, windows.width, *windows.size, *windows.shift]
+        table_size = windows.table_size or windows.size
+        geometry = [*windows.extent, *windows.size, *windows.shift, *table_size]
         flags = [windows.shifts_first, is_cut]
         tensors = (qkv.flatten(1, -2), table, temperature, padding)
         out, _ = torch.ops.swin_backbone.attention(
@@ -32,29 +33,25 @@ def compute(requested: str, steps: Sequence[Step], x: Tensor) -> Tensor:
     return reference.compute(x, steps, attend)
 
 
-def _constants(qkv: Tensor, attention: Attention) -> tuple[int, int, int, int, bool]:
-    """The width, the heads, the window's sides and whether it is V2, none of them symbolic.
+def _constants(qkv: Tensor, attention: Attention) -> list[int]:
+    """Whether it is V2, the width, the heads, and the sides of the window and of the table's.
 
-    The compiler passes only plain constants to a function that it does not trace.
+    None is symbolic: the compiler passes only plain constants to a function that it does not trace.
     """
-    sizes = (qkv.shape[-1] // 3, attention.table.shape[1], *attention.windows.size)
-    width, heads, down, across = (range(size).stop for size in sizes)
-    return width, heads, down, across, attention.temperature is not None
+    windows = attention.windows
+    sides = [*windows.size, *(windows.table_size or windows.size)]
+    sizes = [qkv.shape[-1] // 3, attention.table.shape[1], *sides]
+    return [attention.temperature is not None] + [range(size).stop for size in sizes]
 
 
 @constant_when_compiled
 def _attention_backend(
-    requested: str,
-    device: torch.device,
-    dtype: torch.dtype,
-    width: int,
-    heads: int,
-    down: int,
-    across: int,
-    is_cosine: bool,
+    requested: str, device: torch.device, dtype: torch.dtype, *constants: int
 ) -> str:
     """Register the operator, and return the name of the back end that it is to run."""
     importlib.import_module(f'{__package__}.custom_op')
-    case = Case(Attention, device, dtype, dtype, width, 0, None, heads, (down, across), is_cosine)
+    is_cosine, width, heads, *sides = constants
+    size, table_size = tuple(sides[: len(sides) // 2]), tuple(sides[len(sides) // 2 :])
     tf32 = device.type == 'cuda' and dtype is torch.float32 and allows_tf32()
-    return select(requested, case._replace(allows_tf32=tf32))
+    case = Case(Attention, device, dtype, dtype, width, 0, None, heads, size, bool(is_cosine), tf32)
+    return select(requested, case._replace(table_size=None if table_size == size else table_size))

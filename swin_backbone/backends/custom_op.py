@@ -1,7 +1,7 @@
 """Attention as an operator that torch.compile does not look into.
 
 The windows, whose number depends on the image, then stay out of the graph and its guards.
-Maps pass as (B, H * W, C): Inductor takes four axes for an image, forces them to be
+Maps pass as (B, tokens, C): Inductor takes four axes for an image, forces them to be
 channels-last, and fails to when their sizes are symbolic.
 
 Importing this registers the operator, so it is imported only when a model is compiled.
@@ -68,14 +68,17 @@ def _backward(
 
 
 def _step(table: Tensor, temperature: Any, padding: Any, *constants: Any) -> Attention:
-    scale, masked, (height, width, *sides), (shifts_first, is_cut) = constants
-    windows = Windows(height, width, (*sides[:2],), (*sides[2:],), shifts_first, masked)
+    scale, masked, sides, (shifts_first, is_cut) = constants
+    axes = len(sides) // 4
+    extent, size, shift, table_size = (tuple(sides[i * axes : (i + 1) * axes]) for i in range(4))
+    shrunk_from = None if table_size == size else table_size
+    windows = Windows(extent, size, shift, shifts_first, masked, shrunk_from)
     return Attention(table, temperature, padding, scale, windows, is_cut)
 
 
 def _map(tokens: Tensor, step: Attention) -> Tensor:
     tokens = tokens.contiguous()
-    return tokens if step.is_cut else tokens.unflatten(1, step.windows[:2])
+    return tokens if step.is_cut else tokens.unflatten(1, step.windows.extent)
 
 
 @_forward.register_fake

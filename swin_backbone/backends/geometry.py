@@ -1,4 +1,7 @@
-"""The geometry of shifted windows. A map is (B, H, W, C); a window has N tokens.
+"""The geometry of shifted windows, along any number of axes.
+
+A map is (B, *extent, C): an image's is (B, H, W, C), and a volume's or a video's (B, D, H, W, C).
+A window has N tokens.
 
 Sizes are written as `ceil_div(...) * M`, never with a remainder, so that they stay flat
 expressions when they are symbolic.
@@ -6,6 +9,7 @@ expressions when they are symbolic.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -15,74 +19,102 @@ from torch import Tensor
 from ..torch_internals import is_compiling
 
 Pair = tuple[int, int]  # down, then across
+Sides = tuple[int, ...]  # a length for each axis of a map
 
 
 class Windows(NamedTuple):
     """How one block cuts one map. Libraries differ in their rules, so the caller supplies this.
 
     Args:
-        height, width: The map's, before any padding.
-        size: A window's.
-        shift: How far the map is rolled up and to the left. Less than `size`.
+        extent: The map's sides, before any padding.
+        size: A window's sides.
+        shift: How far the map is rolled towards the start of each axis. Less than `size`.
         shifts_first: Roll and then pad, as timm does. The others pad and then roll.
-        masked: What is added to a logit across a seam of the roll. Weights are trained with -100.
+        masked: What is added to a logit across a seam of the roll. Most weights are trained
+            with -100. It may be minus infinity.
+        table_size: The larger window that the bias table was made for, if this one has shrunk to
+            fit its map. Its N tokens then take the biases of that window's first N, as in MONAI.
     """
 
-    height: int
-    width: int
-    size: Pair
-    shift: Pair = (0, 0)
+    extent: Sides
+    size: Sides
+    shift: Sides
     shifts_first: bool = False
     # An int: torch.compile makes a float symbolic, and then fails to share it among checkpoints.
     masked: float = -100
+    table_size: Sides | None = None
 
 
 def ceil_div(length: int, size: int) -> int:
     return (length + size - 1) // size
 
 
-def grid(windows: Windows) -> Pair:
-    """The rows and columns of windows."""
-    return ceil_div(windows.height, windows.size[0]), ceil_div(windows.width, windows.size[1])
+def volume(sides: Sequence[int]) -> int:
+    """The product of `sides`. Unlike `math.prod`, every tracer follows it."""
+    product = sides[0]
+    for side in sides[1:]:
+        product = product * side
+    return product
+
+
+def grid(windows: Windows) -> Sides:
+    """How many windows lie along each axis."""
+    return tuple([ceil_div(length, side) for length, side in zip(windows.extent, windows.size)])
+
+
+def padded_extent(windows: Windows) -> Sides:
+    """The map's sides once it is padded to whole windows."""
+    return tuple([count * side for count, side in zip(grid(windows), windows.size)])
 
 
 def is_shifted(windows: Windows) -> bool:
-    return windows.shift[0] > 0 or windows.shift[1] > 0
+    return any([shift > 0 for shift in windows.shift])
 
 
-def resize(x: Tensor, height: int, width: int) -> Tensor:
-    """Add zeros to a map, or cut it, at the bottom and the right."""
-    return F.pad(x, (0, 0, 0, width - x.shape[2], 0, height - x.shape[1]))
+def resize(x: Tensor, *extent: int) -> Tensor:
+    """Add zeros to a map, or cut it, at the end of each axis."""
+    margins = [0, 0]
+    for axis in range(len(extent), 0, -1):
+        margins += [0, extent[axis - 1] - x.shape[axis]]
+    return F.pad(x, margins)
 
 
 def partition(x: Tensor, windows: Windows) -> Tensor:
-    """Pad, shift and cut: (B, H, W, C) -> (B * windows, N, C)."""
-    (rows, columns), (down, across), channels = grid(windows), windows.size, x.shape[3]
+    """Pad, shift and cut: (B, *extent, C) -> (B * windows, N, C)."""
+    axes, channels = len(windows.size), x.shape[-1]
     if windows.shifts_first:
-        x = resize(_roll(x, windows, -1), rows * down, columns * across)
+        x = resize(_roll(x, windows, -1), *padded_extent(windows))
     else:
-        x = _roll(resize(x, rows * down, columns * across), windows, -1)
-    x = x.reshape(-1, rows, down, columns, across, channels)
-    return x.transpose(2, 3).reshape(-1, down * across, channels)
+        x = _roll(resize(x, *padded_extent(windows)), windows, -1)
+    # For two axes: (B, rows, down, columns, across, C) -> (B, rows, columns, down, across, C)
+    x = x.reshape(-1, *_interleaved(grid(windows), windows.size), channels)
+    x = x.permute(0, *range(1, 2 * axes, 2), *range(2, 2 * axes + 1, 2), 2 * axes + 1)
+    return x.reshape(-1, volume(windows.size), channels)
 
 
 def assemble(tokens: Tensor, windows: Windows) -> Tensor:
-    """Undo `partition`: (B * windows, N, C) -> (B, H, W, C)."""
-    x = resize(padded_map(tokens, windows), windows.height, windows.width)
+    """Undo `partition`: (B * windows, N, C) -> (B, *extent, C)."""
+    x = resize(padded_map(tokens, windows), *windows.extent)
     return _roll(x, windows, 1) if windows.shifts_first else x
 
 
 def padded_map(tokens: Tensor, windows: Windows) -> Tensor:
-    """Undo `partition` as far as the padding, which is then at the bottom and the right."""
-    (rows, columns), (down, across), channels = grid(windows), windows.size, tokens.shape[2]
-    x = tokens.reshape(-1, rows, columns, down, across, channels)
-    x = x.transpose(2, 3).reshape(-1, rows * down, columns * across, channels)
+    """Undo `partition` as far as the padding, which is then at the end of each axis."""
+    axes, channels = len(windows.size), tokens.shape[2]
+    order = _interleaved(range(1, axes + 1), range(axes + 1, 2 * axes + 1))
+    x = tokens.reshape(-1, *grid(windows), *windows.size, channels).permute(0, *order, 2 * axes + 1)
+    x = x.reshape(-1, *padded_extent(windows), channels)
     return x if windows.shifts_first else _roll(x, windows, 1)
 
 
+def _interleaved(first: Sequence[int], second: Sequence[int]) -> list[int]:
+    return [number for pair in zip(first, second) for number in pair]
+
+
 def _roll(x: Tensor, windows: Windows, sign: int) -> Tensor:
-    down, across = windows.shift
-    return x.roll((sign * down, sign * across), (1, 2)) if is_shifted(windows) else x
+    if not is_shifted(windows):
+        return x
+    return x.roll([sign * shift for shift in windows.shift], list(range(1, len(windows.size) + 1)))
 
 
 def _arange(start: int, end: int, device: Any) -> Tensor:
@@ -93,20 +125,26 @@ torch.fx.wrap('_arange')  # older versions of torch take no traced value for a d
 
 
 def regions(windows: Windows, device: Any) -> Tensor:
-    """(windows, N): 2 for a token that the shift carried over the top edge, plus 1 for the left."""
+    """(windows, N): a bit for each axis, set if the shift carried the token over that axis's start.
+
+    The last axis has the lowest bit.
+    """
 
     def wrapped(count: int, size: int, shift: int) -> Tensor:
         is_over = _arange(0, count * size, device) >= count * size - shift
         return is_over.long().view(-1, size)
 
-    down, across = (wrapped(*axis) for axis in zip(grid(windows), windows.size, windows.shift))
-    labels = 2 * down[:, None, :, None] + across[None, :, None, :]
-    return labels.view(-1, windows.size[0] * windows.size[1])
+    labels, *others = [wrapped(*axis) for axis in zip(grid(windows), windows.size, windows.shift)]
+    for axis, along in enumerate(others, 2):
+        labels = 2 * labels[:, None, :, None] + along[None, :, None, :]
+        labels = labels.view(-1, volume(windows.size[:axis]))
+    return labels
 
 
 def mask(regions: Tensor, masked: float, dtype: torch.dtype) -> Tensor:
     """(windows, N, N): keeps apart the tokens that are not neighbours in the image."""
-    return (regions[:, :, None] != regions[:, None, :]).to(dtype) * masked
+    is_apart = regions[:, :, None] != regions[:, None, :]
+    return is_apart.to(dtype).masked_fill(is_apart, masked)
 
 
 def shift_mask(windows: Windows, like: Tensor) -> Tensor | None:
@@ -116,16 +154,23 @@ def shift_mask(windows: Windows, like: Tensor) -> Tensor | None:
     return mask(regions(windows, like.device), windows.masked, like.dtype)
 
 
-def table_rows(size: Pair) -> int:
+def table_rows(size: Sides) -> int:
     """How many offsets there are between a query and a key."""
-    return (2 * size[0] - 1) * (2 * size[1] - 1)
+    return volume([2 * side - 1 for side in size])
 
 
-def relative_index(size: Pair, device: Any) -> Tensor:
-    """(N, N): for each query and key, the row of their offset in a bias table."""
-    down, across = (_arange(0, side, device) for side in size)
-    flat = (down[:, None] * (2 * size[1] - 1) + across[None, :]).reshape(-1)
-    return flat[:, None] - flat[None, :] + table_rows(size) // 2
+def relative_index(size: Sides, device: Any, table_size: Sides | None = None) -> Tensor:
+    """(N, N): for each query and key, the row of their offset in a bias table.
+
+    `table_size` is as in `Windows`.
+    """
+    whole = table_size or size
+    places = _arange(0, whole[0], device)
+    for side in whole[1:]:
+        places = (places[:, None] * (2 * side - 1) + _arange(0, side, device)[None, :]).reshape(-1)
+    if table_size:
+        places = places[: volume(size)]
+    return places[:, None] - places[None, :] + table_rows(whole) // 2
 
 
 def log_offsets(window: int, pretrained_window: int, device: Any) -> Tensor:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Optional, Protocol
 import torch
 from torch import Tensor
 
-from .geometry import Pair
+from .geometry import Sides
 
 Saved = Sequence[Optional[Tensor]]
 
@@ -46,10 +46,11 @@ class Case(NamedTuple):
     inner: int  # what the first linear layer makes of them; 0 without one
     norm_is_after: bool | None = None  # None without a norm
     heads: int = 0  # 0 without attention
-    window: Pair = (0, 0)
+    window: Sides = (0, 0)
     is_cosine: bool = False
     allows_tf32: bool = False
     norm_dtype: torch.dtype = torch.float32  # of its weights
+    table_size: Sides | None = None  # as in `Windows`
 
 
 class Backend(Protocol):

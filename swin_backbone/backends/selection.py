@@ -8,14 +8,13 @@ import os
 import time
 from collections.abc import Sequence
 from functools import cache
-from typing import cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 
 from .. import log, processor, torch_internals
 from ..errors import UsageError
-from .geometry import Pair
 from .interface import Backend, Case, Kernel
 from .native import library
 from .steps import Attention, Branch, Patches, Step
@@ -73,10 +72,10 @@ def case_of(step: Step, x: Tensor, dtype: torch.dtype) -> Case:
     common, width = (type(step), x.device, dtype, x.dtype), x.shape[-1]
     if isinstance(step, Branch):
         sizes = (width, step.first.weight.shape[0], step.norm.is_after)
-        heads, window, is_cosine, tf32 = _attention_shape(step.attention, x, dtype)
-        return Case(*common, *sizes, heads, window, is_cosine, tf32, step.norm.weight.dtype)
+        fields = _attention_fields(step.attention, x, dtype)
+        return Case(*common, *sizes, norm_dtype=step.norm.weight.dtype, **fields)
     if isinstance(step, Attention):
-        return Case(*common, width // 3, 0, None, *_attention_shape(step, x, dtype))
+        return Case(*common, width // 3, 0, **_attention_fields(step, x, dtype))
     if isinstance(step, Patches):
         outputs, inputs = step.linear.weight.shape
         if step.norm is None:
@@ -85,14 +84,17 @@ def case_of(step: Step, x: Tensor, dtype: torch.dtype) -> Case:
     return Case(*common, width, 0, False)
 
 
-def _attention_shape(
-    attention: Attention | None, x: Tensor, dtype: torch.dtype
-) -> tuple[int, Pair, bool, bool]:
-    """A case's fields from `heads` to `allows_tf32`."""
+def _attention_fields(attention: Attention | None, x: Tensor, dtype: torch.dtype) -> dict[str, Any]:
+    """The fields of a case that describe its attention."""
     if attention is None:
-        return 0, (0, 0), False, False
-    tf32 = dtype is torch.float32 and not x.is_cpu and torch_internals.allows_tf32()
-    return attention.table.shape[1], attention.windows.size, attention.temperature is not None, tf32
+        return {}
+    return {
+        'heads': attention.table.shape[1],
+        'window': attention.windows.size,
+        'table_size': attention.windows.table_size,
+        'is_cosine': attention.temperature is not None,
+        'allows_tf32': dtype is torch.float32 and not x.is_cpu and torch_internals.allows_tf32(),
+    }
 
 
 @cache

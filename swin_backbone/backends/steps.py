@@ -36,7 +36,7 @@ class DropPath(NamedTuple):
 
 
 class Attention(NamedTuple):
-    """Attention within windows, from q, k and v side by side: (B, H, W, 3C) -> (B, H, W, C).
+    """Attention within windows, from q, k and v side by side: (B, *extent, 3C) -> (..., C).
 
     Logits are `q·k * scale + bias`, or with a temperature `cos(q, k) * temperature + bias`.
     """
@@ -50,7 +50,7 @@ class Attention(NamedTuple):
 
 
 class Branch(NamedTuple):
-    """Half a block, on a (B, H, W, C) map: `x + drop(second(middle(first(norm(x)))))`.
+    """Half a block, on a (B, *extent, C) map: `x + drop(second(middle(first(norm(x)))))`.
 
     The middle is attention, whose padding is the bias of `first`; or without one, GELU.
     """

@@ -29,7 +29,7 @@ def is_usual_index(index: Tensor, down: int, across: int) -> bool:
 @constant_when_compiled
 def is_usual_mask(mask: Tensor, *sizes: int) -> bool:
     """Whether `mask` is the shift's mask. `sizes` are the map's, the window's and the shift's."""
-    windows = Windows(sizes[0], sizes[1], (sizes[2], sizes[3]), (sizes[4], sizes[5]))
+    windows = Windows((sizes[0], sizes[1]), (sizes[2], sizes[3]), (sizes[4], sizes[5]))
     return _holds(mask, sizes, lambda: geometry.shift_mask(windows, mask))
 
 

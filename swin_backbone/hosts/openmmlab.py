@@ -36,7 +36,7 @@ class Block(Adapter):
         drop2 = readers.drop_path(ffn, 'dropout_layer', DropPath)
         x = as_map(x, hw_shape)
         shift = (attn.shift_size, attn.shift_size)
-        windows = Windows(x.shape[1], x.shape[2], self.window(block), shift)
+        windows = Windows((x.shape[1], x.shape[2]), self.window(block), shift)
         core = readers.dot_product(msa, msa.scale, windows)
         x = self.engine.run_halves(
             x,

@@ -55,7 +55,7 @@ class Block(Adapter):
     def windows(self, block: Any, x: Tensor) -> Windows:
         """How `x` is cut: shifted and then padded, as suits the size the block was built for."""
         size, shift = self.window(block), (block.shift_size[0], block.shift_size[1])
-        windows = Windows(x.shape[1], x.shape[2], size, shift, shifts_first=True)
+        windows = Windows((x.shape[1], x.shape[2]), size, shift, shifts_first=True)
         if not block.dynamic_mask and not _has_mask_for(block, windows):
             raise NotFusable('its attn_mask is not the usual one for this size')
         return windows
@@ -114,6 +114,6 @@ def _has_mask_for(block: Any, windows: Windows) -> bool:
     mask, (height, width) = block.attn_mask, block.input_resolution
     if mask is None or not geometry.is_shifted(windows):
         return mask is None and not geometry.is_shifted(windows)
-    if geometry.grid(windows) != geometry.grid(Windows(height, width, windows.size)):
+    if geometry.grid(windows) != geometry.grid(windows._replace(extent=(height, width))):
         return False
     return buffers.is_usual_mask(mask, height, width, *windows.size, *windows.shift)

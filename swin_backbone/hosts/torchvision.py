@@ -50,7 +50,7 @@ class Block(Adapter):
         """How `x` is cut: padded and then shifted, but not along an axis that one window covers."""
         size, (down, across) = self.window(block), block.attn.shift_size
         shift = (down if x.shape[1] > size[0] else 0, across if x.shape[2] > size[1] else 0)
-        return Windows(x.shape[1], x.shape[2], size, shift)
+        return Windows((x.shape[1], x.shape[2]), size, shift)
 
     def window(self, block: Any) -> Pair:
         return block.attn.window_size[0], block.attn.window_size[1]

@@ -50,7 +50,7 @@ class _Layer(Adapter):
                 raise NotFusable(_ASKED_FOR_MAPS if is_maps else f'it is given {name}')
         x, shift = as_map(hidden_states, input_dimensions), int(block.shift_size)
         size, masked = self.window(block), self.masked
-        windows = Windows(x.shape[1], x.shape[2], size, (shift, shift), masked=masked)
+        windows = Windows((x.shape[1], x.shape[2]), size, (shift, shift), masked=masked)
         x = self.engine.run_halves(x, *self.read(block, windows))
         return x.flatten(1, 2), *self.other_results
 

@@ -34,7 +34,7 @@ class ShiftedWindowAttention(Fusable):
     def windows(self, x: Tensor) -> Windows:
         """How `x` is cut. These are stock's rules: pad and then shift, however small the map is."""
         size, shift = self.window_size, self.shift_size
-        return Windows(x.shape[1], x.shape[2], (size, size), (shift, shift))
+        return Windows((x.shape[1], x.shape[2]), (size, size), (shift, shift))
 
     def layers(self, x: Tensor) -> AttentionLayers:
         """The parts of `w_msa`. Raises NotFusable unless all between `qkv` and `proj` is plain."""

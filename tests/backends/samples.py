@@ -38,16 +38,19 @@ def norm(width, is_after=False):
 
 
 def scores(windows, heads, cosine):
-    table = torch.randn(geometry.table_rows(windows.size), heads)
+    table = torch.randn(geometry.table_rows(windows.table_size or windows.size), heads)
     return Attention(table, torch.rand(heads) * 10 + 1 if cosine else None, None, 0.2, windows)
 
 
 def attention(batch, windows, heads, head, cosine=False, has_bias=True, is_cut=False):
     """An input and a step, as are the three below."""
-    qkv, step = torch.randn(batch, *windows[:2], 3 * heads * head), scores(windows, heads, cosine)
+    qkv, step = (
+        torch.randn(batch, *windows.extent, 3 * heads * head),
+        scores(windows, heads, cosine),
+    )
     if is_cut:
         return torch.randn_like(geometry.partition(qkv, windows)), step._replace(is_cut=True)
-    return qkv, step._replace(padding=torch.randn(qkv.shape[3]) if has_bias else None)
+    return qkv, step._replace(padding=torch.randn(qkv.shape[-1]) if has_bias else None)
 
 
 def branch(batch, windows, heads, head, v2=False, has_bias=True, hidden=None, kept=None):
@@ -57,7 +60,7 @@ def branch(batch, windows, heads, head, v2=False, has_bias=True, hidden=None, ke
     second = linear(hidden or width, width, has_bias)
     core = None if hidden else scores(windows, heads, v2)
     drop = None if kept is None else DropPath(torch.tensor(kept[:batch]).float(), 1.25)
-    return torch.randn(batch, *windows[:2], width), Branch(
+    return torch.randn(batch, *windows.extent, width), Branch(
         norm(width, v2), first, second, core, drop
     )
 
@@ -77,14 +80,25 @@ def output_norm(shape):
 
 
 @st.composite
+def any_windows(draw, sides, windows):
+    """Windows on an image, or on a smaller volume. Some have shrunk from a larger one."""
+    axes = draw(st.sampled_from([2, 2, 3]))
+    sides, windows = (sides, windows) if axes == 2 else (sides // 3 + 1, windows // 2 + 1)
+    extent, size = (
+        tuple(draw(st.integers(1, most)) for _ in range(axes)) for most in (sides, windows)
+    )
+    shift = tuple(draw(st.integers(0, side - 1)) for side in size)
+    larger = tuple(side + draw(st.integers(0, 2)) for side in size)
+    masked = draw(st.sampled_from([-100, -3, -torch.inf]))
+    table_size = draw(st.sampled_from([None, None, larger]))
+    return Windows(extent, size, shift, draw(st.booleans()), masked, table_size)
+
+
+@st.composite
 def any_sample(draw, sides=30, windows=9, least_head=3):
     """A function that makes an input and a step."""
-    batch, height, width = draw(st.integers(1, 3)), *(draw(st.integers(1, sides)) for _ in 'hw')
-    size = tuple(draw(st.integers(1, windows)) for _ in 'hw')
-    shift = tuple(draw(st.integers(0, side - 1)) for side in size)
-    rules = Windows(
-        height, width, size, shift, draw(st.booleans()), draw(st.sampled_from([-100, -3]))
-    )
+    batch, rules = draw(st.integers(1, 3)), draw(any_windows(sides, windows))
+    height, width = rules.extent[-2:]
     shape = (batch, rules, draw(st.integers(1, 3)), draw(st.integers(least_head, 40)))
     flags = [draw(st.booleans()) for _ in range(3)]
     kept = draw(st.none() | st.lists(st.booleans(), min_size=3, max_size=3))

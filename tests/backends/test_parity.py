@@ -12,12 +12,12 @@ from . import samples
 
 DTYPES = pytest.mark.parametrize('dtype', samples.TOLERANCES, ids=str)
 TWO_STAGES = dict(depths=(2, 2), num_heads=(2, 4), out_indices=(0, 1), window_size=4)
-SHIFTED = Windows(6, 9, (4, 4), (2, 2))
+SHIFTED = Windows((6, 9), (4, 4), (2, 2))
 slow = pytest.mark.slow
 
 
 def square(height, width, window, shift, **rules):
-    return Windows(height, width, (window, window), (shift, shift), **rules)
+    return Windows((height, width), (window, window), (shift, shift), **rules)
 
 
 @DTYPES
@@ -33,7 +33,13 @@ def square(height, width, window, shift, **rules):
         (1, square(2, 3, 1, 0), 1, 16),
         (1, square(13, 10, 12, 6), 1, 48),
         (2, square(2, 9, 7, 3, shifts_first=True), 1, 16),
-        (1, Windows(3, 11, (3, 5), (0, 2), masked=-2.0), 2, 16),
+        (1, Windows((3, 11), (3, 5), (0, 2), masked=-2.0), 2, 16),
+        (1, square(6, 7, 5, 2, masked=-torch.inf), 1, 16),
+        (2, Windows((3, 5, 4), (2, 3, 3), (1, 1, 2)), 2, 8),
+        (1, Windows((2, 5, 3), (2, 4, 3), (0, 2, 0), table_size=(4, 4, 4)), 1, 10),
+        pytest.param(
+            1, Windows((8, 7, 6), (7, 7, 6), (3, 0, 0), table_size=(7,) * 3), 1, 16, marks=slow
+        ),
         pytest.param(1, square(17, 5, 16, 8), 2, 32, marks=slow),
         pytest.param(1, square(20, 9, 24, 12), 1, 32, marks=slow),
     ],
@@ -64,11 +70,17 @@ def test_a_branch(backend, kept, hidden, v2, dtype):
     backend.check(*samples.branch(3, SHIFTED, 2, 16, v2, hidden=hidden, kept=kept), dtype)
 
 
+@pytest.mark.parametrize('hidden', [None, 72], ids=['attention', 'mlp'])
+def test_a_branch_on_a_volume(backend, hidden):
+    windows = Windows((3, 4, 2), (2, 3, 2), (1, 1, 0), table_size=(2, 3, 3))
+    backend.check(*samples.branch(3, windows, 2, 16, hidden=hidden, kept=[1, 0, 1]))
+
+
 @pytest.mark.parametrize('options', [{}, dict(frozen=True), dict(recompute=True)], ids=str)
 @pytest.mark.parametrize('v2', [False, True], ids=['v1', 'v2'])
 @pytest.mark.parametrize('hidden', [None, 300], ids=['attention', 'mlp'])
 def test_a_wide_branch_which_saves_more(backend, hidden, v2, options):
-    windows = Windows(3, 5, (2, 3), (1, 1))
+    windows = Windows((3, 5), (2, 3), (1, 1))
     backend.check(*samples.branch(1, windows, 5, 56, v2, has_bias=v2, hidden=hidden), **options)
 
 

@@ -22,5 +22,5 @@ from . import samples
 def test_only_auto_minds_an_idle_amx(monkeypatch, requested, dtype, has_amx, uses_amx, expected):
     monkeypatch.setattr('swin_backbone.processor.has', lambda flag: has_amx)
     monkeypatch.setattr(library, 'uses_amx', lambda: uses_amx)
-    x, step = samples.branch(1, Windows(4, 4, (4, 4), (0, 0)), 2, 16)
+    x, step = samples.branch(1, Windows((4, 4), (4, 4), (0, 0)), 2, 16)
     assert select(requested, case_of(step, x, dtype)) == expected

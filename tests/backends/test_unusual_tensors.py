@@ -12,7 +12,7 @@ from ..helpers import assert_maps_close, small
 from ..hosts.models import build
 from . import samples
 
-WINDOWS = Windows(3, 5, (2, 2), (1, 1))
+WINDOWS = Windows((3, 5), (2, 2), (1, 1))
 SAMPLES = dict(
     attention=lambda: samples.attention(1, WINDOWS, 1, 16, cosine=True),
     branch=lambda: samples.branch(1, WINDOWS, 1, 16),

@@ -73,6 +73,6 @@ def test_grad_cam_and_attention_maps(tmp_path):
     page['classifier'].set_attn_implementation('eager')
     right = page['classifier'](page['image'], output_attentions=True).attentions[2]
     torch.testing.assert_close(page['weights'], right, atol=1e-4, rtol=0)
-    windows = geometry.Windows(16, 16, (7, 7), (3, 3))
+    windows = geometry.Windows((16, 16), (7, 7), (3, 3))
     received = geometry.assemble(right.mean(1).sum(1)[..., None], windows)
     torch.testing.assert_close(page['received'], received[0, ..., 0], atol=1e-3, rtol=0)

@@ -22,12 +22,13 @@ class Arguments:
     def __init__(
         self, kind: int, size: Sequence[int], dtype: torch.dtype, is_backward: bool
     ) -> None:
-        """Begin a call for one kind of step, on a map whose `size` is (B, H, W, C)."""
-        if len(size) != 4 or min(size) < 1:
-            raise ValueError(f'expected a map of (B, H, W, C), got {tuple(size)}')
-        self.is_backward = is_backward
+        """Begin a call for one kind of step, on a map whose `size` is (B, *extent, C)."""
+        if len(size) not in (4, 5) or min(size) < 1:
+            raise ValueError(f'expected a map with two or three axes, got {tuple(size)}')
+        self.is_backward, self.extent = is_backward, tuple(size[1:-1])
         self.tensors: dict[str, Tensor] = {}
-        self.numbers: dict[str, Any] = dict(zip(('batch', 'height', 'width', 'channels'), size))
+        self.numbers: dict[str, Any] = dict(batch=size[0], channels=size[-1])
+        self._sides(('slices', 'height', 'width'), self.extent, 1)
         self.numbers.update(kind=kind, is_backward=is_backward, is_bf16=dtype is torch.bfloat16)
 
     def given(
@@ -83,22 +84,20 @@ class Arguments:
 
     def attention(self, step: Attention, is_needed: bool = False) -> Attention:
         windows, heads, channels = step.windows, step.table.shape[-1], self.numbers['channels']
-        (size_y, size_x), (shift_y, shift_x) = windows.size, windows.shift
-        fits = windows[:2] == (self.numbers['height'], self.numbers['width'])
-        if not (
-            fits
-            and 0 <= shift_y < size_y
-            and 0 <= shift_x < size_x
-            and heads
-            and not channels % heads
-        ):
-            raise ValueError(f'{windows} and {heads} heads do not fit a map of {self.numbers}')
-        self.numbers.update(
-            heads=heads, size_y=size_y, size_x=size_x, shift_y=shift_y, shift_x=shift_x
+        size, shift, table_size = windows.size, windows.shift, windows.table_size or windows.size
+        fits = (
+            windows.extent == self.extent
+            and len(size) == len(shift) == len(table_size) == len(self.extent)
+            and all(0 <= by < side <= most for by, side, most in zip(shift, size, table_size))
         )
-        self.numbers.update(shifts_first=windows.shifts_first, is_cut=step.is_cut)
+        if not fits or not heads or channels % heads:
+            raise ValueError(f'{windows} and {heads} heads do not fit a map of {self.numbers}')
+        self._sides(('size_z', 'size_y', 'size_x'), size, 1)
+        self._sides(('table_z', 'table_y', 'table_x'), table_size, 1)
+        self._sides(('shift_z', 'shift_y', 'shift_x'), shift, 0)
+        self.numbers.update(heads=heads, shifts_first=windows.shifts_first, is_cut=step.is_cut)
         self.numbers.update(scale=step.scale, masked=windows.masked)
-        table = self.weight('table', step.table, (table_rows(windows.size), heads), is_needed)
+        table = self.weight('table', step.table, (table_rows(table_size), heads), is_needed)
         temperature = self.weight('temperature', step.temperature, (heads,), is_needed)
         padding = self.weight('padding', step.padding, (3 * channels,), is_needed)
         return Attention(table, temperature, padding, *step[3:])
@@ -111,6 +110,10 @@ class Arguments:
         """
         threads = torch.get_num_threads() if work >= _WORK_FOR_THREADS else 1
         library.run(self.tensors, self.numbers, threads)
+
+    def _sides(self, names: Sequence[str], sides: Sequence[int], absent: int) -> None:
+        """Pass a number for each of three axes. An image's first is `absent`."""
+        self.numbers.update(zip(names, (absent, *sides)[-3:]))
 
     def _note(self, name: str, tensor: Tensor) -> None:
         self.tensors[name] = tensor

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..geometry import ceil_div, grid
+from ..geometry import ceil_div, grid, volume
 from ..interface import Saved
 from ..steps import Attention, Branch, OutputNorm, Patches, tensors_of
 from .arguments import Arguments
@@ -44,12 +44,11 @@ class AttentionKernel:
 
     def _call(self, qkv: Tensor, step: Attention, dtype: torch.dtype, is_backward: bool) -> Any:
         windows, channels, batch = step.windows, qkv.shape[-1] // 3, len(qkv)
-        tokens: tuple[int, ...] = (batch, *windows[:2])
+        tokens: tuple[int, ...] = (batch, *windows.extent)
         if step.is_cut:
-            rows, columns = grid(windows)
-            batch //= rows * columns
-            tokens = (batch * rows * columns, windows.size[0] * windows.size[1])
-        call = Arguments(_ATTENTION, (batch, *windows[:2], channels), dtype, is_backward)
+            batch //= volume(grid(windows))
+            tokens = (batch * volume(grid(windows)), volume(windows.size))
+        call = Arguments(_ATTENTION, (batch, *windows.extent, channels), dtype, is_backward)
         call.given('x', qkv, (*tokens, 3 * channels))
         # Within torch.compile's operator no tensor requires a gradient, yet all get one.
         return call, (*tokens, channels), call.attention(step, is_needed=True)
@@ -105,7 +104,7 @@ class BranchKernel:
         """The call, the tokens that drop-path keeps, and the step's gradients."""
         call = Arguments(_BRANCH, x.shape, dtype, is_backward)
         call.given('x', x, x.shape)
-        images, width, attention = len(x), x.shape[3], step.attention
+        images, width, attention = len(x), x.shape[-1], step.attention
         inner = call.numbers['inner'] = len(step.first.weight) if attention is None else 3 * width
         if step.drop is not None:
             factors = step.drop.kept.float() * step.drop.scale
@@ -118,7 +117,7 @@ class BranchKernel:
             None if attention is None else call.attention(attention),
             None,
         )
-        return call, images * x.shape[1] * x.shape[2], grads
+        return call, images * volume(call.extent), grads
 
 
 class PatchKernel:

@@ -15,8 +15,9 @@ from . import after_fork
 
 _WEIGHTS = """norm_weight norm_bias first_weight first_bias second_weight second_bias
     table temperature padding""".split()
-_NUMBERS = """is_backward x_is_bf16 out_is_bf16 is_bf16 batch height width channels inner heads
-    size_y size_x shift_y shift_x shifts_first is_cut norm_is_after channels_last
+_NUMBERS = """is_backward x_is_bf16 out_is_bf16 is_bf16 batch slices height width channels inner
+    heads size_z size_y size_x table_z table_y table_x shift_z shift_y shift_x shifts_first is_cut
+    norm_is_after channels_last
     stride_batch stride_y stride_x stride_channel""".split()
 _RUNTIME = ('GOMP_parallel', 'GOMP_barrier', 'omp_get_thread_num', 'omp_get_num_threads')
 

@@ -75,8 +75,8 @@ class _Pass:
     def forward(self, x: Tensor, out_dtype: torch.dtype, saves: bool) -> tuple[Tensor, Saved]:
         out, saved = torch.empty_like(x, dtype=out_dtype), [self.first.cast(), self.second.cast()]
         is_trained = self.step.second.weight.requires_grad
-        keeps_hidden = saves and bool(self.attention or (is_trained and x.shape[3] > _NARROW))
-        for chunk in plan(x, x.shape[3], self.step.attention):
+        keeps_hidden = saves and bool(self.attention or (is_trained and x.shape[-1] > _NARROW))
+        for chunk in plan(x, x.shape[-1], self.step.attention):
             rows, hidden = chunk.take(x), None
             if self.attention or keeps_hidden:
                 hidden = self.first(self._normed(rows))
@@ -97,7 +97,7 @@ class _Pass:
 
     def backward(self, grad: Tensor, x: Tensor, saved: Saved) -> tuple[Tensor, Branch]:
         grad_x, records = torch.empty_like(x), iter(saved or repeat(None))
-        for chunk in plan(x, x.shape[3], self.step.attention):
+        for chunk in plan(x, x.shape[-1], self.step.attention):
             hidden, middle, y = islice(records, 3)
             grad_rows, normed = chunk.take(grad), self._normed(chunk.take(x))
             hidden = self.first(normed) if hidden is None else hidden
@@ -138,7 +138,7 @@ class _Pass:
         """(runs, 1, 1): drop-path's choice for each equal run of the chunk's tokens."""
         if self.step.drop is None:
             return None
-        kept, tokens, area = self.step.drop.kept, chunk.tokens, x.shape[1] * x.shape[2]
+        kept, tokens, area = self.step.drop.kept, chunk.tokens, x.shape[1:-1].numel()
         if suits_cache(x) and len(x) > 1:
             if isinstance(tokens, slice):
                 tokens = torch.arange(*tokens.indices(len(x) * area), device=x.device)

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ...torch_internals import softmax_backward
 from .. import geometry
+from ..geometry import Sides
 from ..reference.attention import inverse_norm, join_heads, position_bias, split_heads
 from ..steps import Attention
 from .chunks import Chunk, suits_cache
@@ -25,7 +26,7 @@ class ChunkAttention:
 
     def __init__(self, step: Attention, dtype: torch.dtype) -> None:
         self.step, self.exact = step, torch.promote_types(dtype, torch.float32)
-        self.index = _relative_index(step.windows.size, step.table.device)
+        self.index = _relative_index(step.windows.size, step.table.device, step.windows.table_size)
         # (heads, N, N). Never cached: EMAHook swaps weights without leaving a trace.
         self.bias = position_bias(step.table.detach().to(dtype), self.index)
         self.sums: dict[str, Tensor] = {}
@@ -109,13 +110,14 @@ class ChunkAttention:
         if len(regions) < chunk.windows:
             regions = regions.repeat(chunk.windows // len(regions), 1)
         is_apart = regions[part, None, :, None] != regions[part, None, None, :]
-        return torch.add(self.bias, is_apart, alpha=self.step.windows.masked)
+        lowest = torch.finfo(self.bias.dtype).min / 2  # 0 times infinity would be NaN
+        return torch.add(self.bias, is_apart, alpha=max(self.step.windows.masked, lowest))
 
 
 @lru_cache(maxsize=16)
 @torch.inference_mode(False)
-def _relative_index(size: geometry.Pair, device: torch.device) -> Tensor:
-    return geometry.relative_index(size, device)
+def _relative_index(size: Sides, device: torch.device, table_size: Sides | None) -> Tensor:
+    return geometry.relative_index(size, device, table_size)
 
 
 def _fill(tokens: Tensor, chunk: Chunk, padding: Tensor | None) -> Tensor:

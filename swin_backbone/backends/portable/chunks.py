@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from .. import geometry
-from ..geometry import Windows
+from ..geometry import Windows, volume
 from ..steps import Attention
 
 _ELEMENTS = 400_000  # tokens x width in a chunk
@@ -55,9 +55,8 @@ def plan(x: Tensor, width: int, attention: Attention | None) -> Sequence[Chunk]:
         return [Chunk(slice(start, start + each)) for start in range(0, total, each)]
     windows = attention.windows
     if attention.is_cut:  # the padding is among the tokens
-        rows, columns = geometry.grid(windows)
-        windows = windows._replace(height=rows * windows.size[0], width=columns * windows.size[1])
-    batch = total // (windows.height * windows.width)
+        windows = windows._replace(extent=geometry.padded_extent(windows))
+    batch = total // volume(windows.extent)
     if suits_cache(x):
         return _cached_chunks(batch, windows, attention.is_cut, each)
     return (_whole_map(batch, windows, attention.is_cut, x.device),)
@@ -78,9 +77,9 @@ def _tokens_in_chunk(x: Tensor, width: int) -> int:
 @torch.inference_mode(False)  # what is cached may be used in training later
 def _cached_chunks(batch: int, windows: Windows, is_cut: bool, tokens: int) -> tuple[Chunk, ...]:
     regions = geometry.regions(windows, 'cpu').byte().repeat(batch, 1)
-    numbers = torch.arange(1, batch * windows.height * windows.width + 1, device='cpu')
+    numbers = torch.arange(1, batch * volume(windows.extent) + 1, device='cpu')
     if not is_cut:
-        numbers = geometry.partition(numbers.view(batch, *windows[:2], 1), windows)
+        numbers = geometry.partition(numbers.view(batch, *windows.extent, 1), windows)
     places = numbers.view(regions.shape) - 1  # (windows, N); -1 is padding
     # Windows with padding or a mask go last, so that most chunks need neither.
     order = ((places < 0) | (regions > 0)).any(1).byte().argsort(stable=True)
@@ -105,17 +104,17 @@ def _cached_chunks(batch: int, windows: Windows, is_cut: bool, tokens: int) -> t
 @torch.inference_mode(False)
 def _whole_map(batch: int, windows: Windows, is_cut: bool, device: torch.device) -> Chunk:
     """The map as one chunk. It is made on the device, so that a new size waits for no copy."""
-    (rows, columns), (height, width) = geometry.grid(windows), windows[:2]
-    count, area = batch * rows * columns, windows.size[0] * windows.size[1]
+    count, area = batch * volume(geometry.grid(windows)), volume(windows.size)
     regions = geometry.regions(windows, device) if geometry.is_shifted(windows) else None
     if is_cut:
         return Chunk(slice(None), count, regions=regions)
     places = torch.arange(count * area, device=device).view(count, area, 1)
-    padded = geometry.padded_map(places, windows)
-    slots = padded[:, :height, :width]
+    slots, margins = geometry.padded_map(places, windows), []
+    for axis, length in enumerate(windows.extent, 1):
+        if length < slots.shape[axis]:
+            slots, margin = slots.tensor_split([length], axis)
+            margins.append(margin.flatten())
     if windows.shifts_first:
-        slots = slots.roll(windows.shift, (1, 2))
-    gaps = None
-    if padded.shape != slots.shape:
-        gaps = torch.cat([padded[:, height:].flatten(), padded[:, :height, width:].flatten()])
+        slots = slots.roll(windows.shift, tuple(range(1, slots.dim() - 1)))
+    gaps = torch.cat(margins) if margins else None
     return Chunk(slice(None), count, slots.flatten(), gaps, regions)

@@ -82,7 +82,8 @@ def attend(qkv: Tensor, step: Attention) -> Tensor:
         is_real = geometry.partition(torch.ones_like(qkv[..., :1]), windows)
         tokens = tokens + (1 - is_real) * padding
     q, k, v = split_heads(tokens, table.shape[1])
-    bias = position_bias(table, geometry.relative_index(windows.size, qkv.device))
+    index = geometry.relative_index(windows.size, qkv.device, windows.table_size)
+    bias = position_bias(table, index)
     weights = logits(q, k, scale, temperature, bias, geometry.shift_mask(windows, qkv)).softmax(-1)
     out = join_heads(weights @ v)
     return out if is_cut else geometry.assemble(out, windows)

@@ -24,6 +24,8 @@ def limit(case: Case) -> str | None:
             return 'the kernels need compute capability 8.0 or later'
     if case.dtype not in (torch.float16, torch.bfloat16, torch.float32):
         return f'the kernels do not cover {case.dtype}'
+    if len(case.window) != 2 or case.table_size:
+        return 'the kernels cover whole windows with two axes'
     if max(case.window) > 24:
         return f'the kernels cover windows up to 24, not {max(case.window)}'
     if case.heads and not 16 <= case.width // case.heads <= 64:

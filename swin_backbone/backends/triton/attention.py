@@ -96,8 +96,8 @@ class _Job:
         (offsets, self.heads), channels = step.table.shape, qkv.shape[-1]
         size, self.seams = windows.size, grid(windows)
         # Windows that are cut already are as many small images, with only their seams in common.
-        layout = Windows(*size, size) if step.is_cut else windows
-        (height, width), (rows, columns), (down, across) = layout[:2], grid(layout), layout.shift
+        layout = Windows(size, size, (0, 0)) if step.is_cut else windows
+        (height, width), (rows, columns), (down, across) = layout.extent, grid(layout), layout.shift
         period = (height, width) if layout.shifts_first else (rows * size[0], columns * size[1])
         self.map = (height, width, rows, columns, *period, down % period[0], across % period[1])
         self.area, self.in_image = height * width, rows * columns

@@ -75,7 +75,7 @@ def _attention(
     cosine: bool,
 ) -> None:
     height, width = 2 * size[0] - (size[0] > 1), 3 * size[1] - (size[1] > 1)
-    windows = Windows(height, width, size, (size[0] // 2, size[1] // 2))
+    windows = Windows((height, width), size, (size[0] // 2, size[1] // 2))
     shapes = [(2, height, width, 3, heads, head), (table_rows(size), heads), (heads,)]
     qkv, table, temperature, padding, grad = _random(
         dtype, *shapes, (3, heads, head), (2, height, width, heads, head)

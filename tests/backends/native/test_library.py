@@ -16,7 +16,7 @@ from ...helpers import ROOT, python
 from .. import samples
 
 pytestmark = pytest.mark.skipif(not library.instruction_sets(), reason='neither AVX2 nor NEON')
-WINDOWS = Windows(45, 50, (7, 7), (3, 3))
+WINDOWS = Windows((45, 50), (7, 7), (3, 3))
 
 
 def test_the_kernels_are_built():
@@ -131,7 +131,7 @@ def test_more_threads_than_heads_and_windows(make, threads, set_threads):
     set_threads(threads)
     for heads in (1, 2):
         samples.assert_like_reference(
-            'native', *make(1, Windows(13, 25, (14, 14), (7, 7)), heads, 48, True)
+            'native', *make(1, Windows((13, 25), (14, 14), (7, 7)), heads, 48, True)
         )
 
 
@@ -161,7 +161,7 @@ def test_gelu_is_exact_over_its_whole_range():
 )
 def test_shapes_are_checked_before_a_pointer_is_passed(spoil, cause, monkeypatch):
     monkeypatch.setattr(library, 'run', lambda *_: pytest.fail('the kernel was called'))
-    x, branch = samples.branch(1, Windows(6, 9, (4, 4), (2, 2)), 2, 16)
+    x, branch = samples.branch(1, Windows((6, 9), (4, 4), (2, 2)), 2, 16)
     with pytest.raises(ValueError, match=cause):
         KERNELS[Branch].forward(x, spoil(branch), torch.float32, False)
 

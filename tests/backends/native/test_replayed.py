@@ -81,5 +81,5 @@ def test_random_steps(replayed):
     for shape in samples.PRODUCTS[: -1 if replayed == 'neon' else None]:
         samples.assert_exact_bf16_products(*shape)
     for hidden in (None, 900):  # wide enough to be saved, and to take several blocks of a product
-        windows = Windows(5, 9, (3, 4), (1, 2))
+        windows = Windows((5, 9), (3, 4), (1, 2))
         samples.assert_like_reference('native', *samples.branch(1, windows, 7, 57, hidden=hidden))

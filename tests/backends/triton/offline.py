@@ -81,7 +81,7 @@ def launch_all(case, size, heads, shifted):
     dtype, window, head = getattr(torch, dtype.replace('tf', 'float')), int(window), int(head)
     width, shift, is_v2 = heads * head, window // 2 * shifted, version == 'v2'
     x, vector = torch.zeros(*size, width), torch.zeros(width)
-    windows = Windows(*size[1:], (window, window), (shift, shift), shifts_first=heads == 6)
+    windows = Windows(tuple(size[1:]), (window, window), (shift, shift), shifts_first=heads == 6)
     table, temperature = torch.zeros((2 * window - 1) ** 2, heads), torch.zeros(heads)
     drop = DropPath(torch.ones(size[0], dtype=dtype), 1.1) if shifted else None
     attention = Attention(table, temperature if is_v2 else None, None, 0.1, windows)

@@ -37,7 +37,7 @@ def test_swin_t_follows_stock(window, autocast, outputs, gradients, backend, log
 
 @pytest.mark.parametrize('name', ['triton', 'portable'])
 def test_more_than_65535_windows(name):
-    sample = samples.attention(3, Windows(301, 301, (2, 2), (1, 1)), 1, 16)
+    sample = samples.attention(3, Windows((301, 301), (2, 2), (1, 1)), 1, 16)
     samples.assert_like_reference(name, *sample, device='cuda')
 
 

@@ -129,7 +129,7 @@ inline void attention_step(const Call& call) {
             const Range some = {first, std::min(first + kWindows, own.end)};
             Index *rows = &lists[member.index * kWindows * area], listed = 0;
             for (Index window = some.begin; window < some.end; ++window) {
-                const Index image = window / windows.in_image() * call.height * call.width;
+                const Index image = window / windows.in_image() * call.tokens_in_image();
                 windows.for_positions(window, [&](Index token) {
                     rows[listed] = call.is_cut != 0   ? first * area + listed
                                    : token == kPadded ? kPadded

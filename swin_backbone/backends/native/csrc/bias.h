@@ -10,9 +10,9 @@
 class BiasTable {
   public:
     explicit BiasTable(const Call& call)
-        : down_(call.size_y),
-          across_(call.size_x),
-          offsets_((2 * down_ - 1) * (2 * across_ - 1)),
+        : area_(call.tokens_in_window()),
+          across_(call.table_x),
+          offsets_((2 * call.table_z - 1) * (2 * call.table_y - 1) * (2 * across_ - 1)),
           heads_(call.heads),
           by_head_(Floats::zeros(heads_ * offsets_ + kLanes)) {
         for (Index offset = 0; offset < offsets_; ++offset) {
@@ -20,6 +20,10 @@ class BiasTable {
                 by_head_[head * offsets_ + offset] =
                     call.weights.table[offset * heads_ + head] * kLog2E;
             }
+        }
+        for (Index line = 0; line * across_ < area_; ++line) {
+            const Index z = line / call.table_y, y = line % call.table_y;
+            lines_.push_back((z * (2 * call.table_y - 1) + y) * (2 * across_ - 1));
         }
     }
 
@@ -29,49 +33,41 @@ class BiasTable {
     // last run spills into.
     void expand(Index head, const Matrix& dense) const {
         const float* table = by_head_ + head * offsets_;
-        for_runs([&](Index key, Index query, Index offset) {
-            for (Index x = 0; x < across_; x += kLanes)
-                store(dense[key] + query + x, load(table + offset + x));
+        for_runs([&](Index key, Index query, Index offset, int /*count*/) {
+            store(dense[key] + query, load(table + offset));
         });
     }
 
     // Adds the gradient of `dense` to that of the table, which is (offsets, heads) in `stride`.
     // `spare` has room for `offsets` and a vector.
     void fold(Index head, const Matrix& dense, float* spare, float* grad, Index stride) const {
-        // For each dy and each key's column, the sum over the keys' rows stays in a register.
         std::fill_n(spare, offsets_ + kLanes, 0.0F);
-        for (Index key_x = 0; key_x < across_; ++key_x) {
-            for (Index dy = 1 - down_; dy < down_; ++dy) {
-                for_vectors(across_, [&](Index x, int count) {
-                    Vec total = {};
-                    for (Index y = std::max<Index>(-dy, 0); y < down_ - std::max<Index>(dy, 0);
-                         ++y) {
-                        total += load(dense[y * across_ + key_x] + (y + dy) * across_ + x);
-                    }
-                    add_to(spare + offset_of(dy, -key_x) + x, first_lanes(total, count));
-                });
-            }
-        }
+        for_runs([&](Index key, Index query, Index offset, int count) {
+            add_to(spare + offset, first_lanes(load(dense[key] + query), count));
+        });
         for (Index offset = 0; offset < offsets_; ++offset)
             grad[offset * stride + head] += spare[offset];
     }
 
   private:
-    Index offset_of(Index dy, Index dx) const {
-        return (dy + down_ - 1) * (2 * across_ - 1) + dx + across_ - 1;
-    }
-
+    // Calls `visit(key, first query, its offset in the table, count)` for each vector of each run.
     template <class Visit>
     INLINE void for_runs(Visit visit) const {
-        for (Index key_y = 0; key_y < down_; ++key_y) {
-            for (Index key_x = 0; key_x < across_; ++key_x) {
-                for (Index y = 0; y < down_; ++y) {
-                    visit(key_y * across_ + key_x, y * across_, offset_of(y - key_y, -key_x));
+        const Index lines = static_cast<Index>(lines_.size()), across = across_, area = area_;
+        for (Index key_x = 0; key_x < across; ++key_x) {
+            for (Index key_line = 0; key_line * across + key_x < area; ++key_line) {
+                const Index origin = offsets_ / 2 - lines_[key_line] - key_x;
+                for (Index line = 0; line < lines; ++line) {
+                    const Index first = line * across, offset = origin + lines_[line];
+                    for_vectors(std::min(across, area - first), [&](Index x, int count) {
+                        visit(key_line * across + key_x, first + x, offset + x, count);
+                    });
                 }
             }
         }
     }
 
-    Index down_, across_, offsets_, heads_;
+    Index area_, across_, offsets_, heads_;
     Floats by_head_;
+    std::vector<Index> lines_;  // for each line of tokens: its first one's place in the table
 };

@@ -11,7 +11,7 @@ class Branch {
   public:
     explicit Branch(const Call& call)
         : call_(call),
-          area_(call.height * call.width),
+          area_(call.tokens_in_image()),
           width_(call.channels),
           middle_width_(call.heads > 0 ? width_ : call.inner),
           is_after_(call.norm_is_after != 0),

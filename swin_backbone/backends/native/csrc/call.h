@@ -42,12 +42,17 @@ struct Call {
     Index is_backward;
     Index x_is_bf16, out_is_bf16;
     Index is_bf16;  // what is saved, and the products where the processor has the instructions
-    Index batch, height, width, channels, inner, heads;
-    Index size_y, size_x;  // of a window or a patch
-    Index shift_y, shift_x, shifts_first, is_cut;
+    Index batch, slices, height, width, channels;  // an image is a volume of one slice
+    Index inner, heads;
+    Index size_z, size_y, size_x;     // of a window or a patch
+    Index table_z, table_y, table_x;  // of the window that the bias table was made for
+    Index shift_z, shift_y, shift_x, shifts_first, is_cut;
     Index norm_is_after, channels_last;
     Index stride_batch, stride_y, stride_x, stride_channel;  // of the input of patches
     double eps, scale, masked;
     Index threads;
     Runtime runtime;
+
+    Index tokens_in_image() const { return slices * height * width; }
+    Index tokens_in_window() const { return size_z * size_y * size_x; }
 };

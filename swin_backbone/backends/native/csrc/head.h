@@ -21,7 +21,7 @@ struct HeadTensors {
 class Head {
   public:
     explicit Head(const Call& call)
-        : area_(call.size_y * call.size_x),
+        : area_(call.tokens_in_window()),
           lanes_(round_up(area_, kLanes)),
           block_(lanes_ <= 64 ? lanes_ : 48),
           channels_(call.channels),
