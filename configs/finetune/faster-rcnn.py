@@ -20,8 +20,12 @@ model = dict(
         bbox_head=dict(reg_class_agnostic=True, loss_bbox=dict(loss_weight=2.0)),
     ),
     train_cfg=dict(
-        rpn=dict(assigner=dict(pos_iou_thr=0.6, min_pos_iou=0.2)),
-        rcnn=dict(assigner=dict(match_low_quality=False), sampler=dict(pos_fraction=0.5)),
+        # Without `ignore_iof_thr`, crowds and difficult objects would be learned as background.
+        rpn=dict(assigner=dict(pos_iou_thr=0.6, min_pos_iou=0.2, ignore_iof_thr=0.5)),
+        rcnn=dict(
+            assigner=dict(match_low_quality=False, ignore_iof_thr=0.5),
+            sampler=dict(pos_fraction=0.5),
+        ),
     ),
     test_cfg=dict(rcnn=dict(score_thr=0.01)),
 )

@@ -15,7 +15,10 @@ model = dict(
 )
 
 train_pipeline = _base_.train_pipeline
-train_pipeline[1].update(with_mask=True)
+# Masks are drawn after the crop, so that an image may hold thousands of objects.
+train_pipeline[1].update(
+    type='swin_backbone.toolkit.data.lazy_masks.LoadAnnotations', with_mask=True
+)
 train_pipeline[3].update(recompute_bbox=True)
 train_dataloader = dict(dataset=dict(pipeline=train_pipeline))
 val_evaluator = test_evaluator = dict(metric=['bbox', 'segm'])

@@ -37,6 +37,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument('--batch', type=positive, help=f'images a step, in each process {_FITTED}')
     parser.add_argument('--epochs', type=positive, help=f'passes over the images {_FITTED}')
     parser.add_argument('--lr', type=_rate, help=f'the highest learning rate {_FITTED}')
+    parser.add_argument(
+        '--flip',
+        action=argparse.BooleanOptionalAction,
+        help="mirror half of the training images (default: the config's, or else only if there "
+        'is one class of object)',
+    )
     parser.add_argument('--amp', action='store_true', help='mixed precision, on a GPU')
     parser.add_argument(
         '--auto-scale-lr', action='store_true', help='scale the learning rate to the total batch'
@@ -71,6 +77,6 @@ def _rate(text: str) -> float:
         rate = float(text)
     except ValueError:
         rate = math.nan
-    if not 0 < rate < math.inf:
-        raise argparse.ArgumentTypeError(f'expected a number above 0, such as 1e-4, got {text!r}')
+    if not 0 <= rate < math.inf:
+        raise argparse.ArgumentTypeError(f'expected 0 or more, such as 1e-4, got {text!r}')
     return rate

@@ -44,6 +44,7 @@ class TrainRequest(Request):
     batch: int | None = None
     epochs: int | None = None
     lr: float | None = None
+    flip: bool | None = None
     amp: bool = False
     auto_scale_lr: bool = False
     resume: str | None = None  # 'auto', a checkpoint, or a run's directory
@@ -54,10 +55,10 @@ class TrainRequest(Request):
             raise UsageError('give --data FOLDER, or a config')
         if self.config and self.task:
             raise UsageError(f'--task chooses a model, and so does {self.config}. Give only one')
-        if self.lr and self.auto_scale_lr:
+        if self.lr is not None and self.auto_scale_lr:
             raise UsageError('give --lr or --auto-scale-lr, not both')
         for flag, keys in _KEYS_OF_FLAG.items():
-            if getattr(self, flag) and (same := self.cfg_options.keys() & keys):
+            if getattr(self, flag) is not None and (same := self.cfg_options.keys() & keys):
                 raise UsageError(f'give --{flag} or --cfg-options {min(same)}, not both')
 
 

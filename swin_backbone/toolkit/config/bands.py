@@ -49,7 +49,7 @@ def fit_for_training(cfg: Config, data: Data, is_new_data: bool) -> None:
         log.info(f'Images: {bands} bands of {samples.dtype}. The range {scaling} becomes 0 to 255')
         samples = scaling(samples[None])[0].astype(float).clip(-255, 510)  # hot pixels
         _drop_colour_steps(cfg)
-    later = (step['type'] for step in pipeline[1:] if type_name(step) != 'ScaleBands')
+    later = (step['type'] for step in pipeline[1:] if not _is_ours(step))
     if any(is_users(class_of(cfg, TRANSFORMS, kind)) for kind in later):
         log.info(f'The stem and the means stay, as your own steps may change the {bands} bands')
         return
@@ -71,6 +71,10 @@ def fit_for_scoring(cfg: Config, data: Data) -> None:
             raise UsageError(f'{item.path} has {bands} bands, but the model takes {taken}')
     if not scaling and not all(item.is_stock_image for item in data.items):
         _use_our_loader(cfg, {})
+
+
+def _is_ours(step: Any) -> bool:
+    return type_name(step) == 'ScaleBands' or str(step['type']).startswith(SCOPE)
 
 
 def _check_alike(items: list[Item], compare_depth: bool) -> Item:

@@ -14,7 +14,8 @@ from ..data.annotations import Annotations
 from ..data.labels import Data
 from ..recipes.settings import Settings
 from ..request import ScoreRequest, TrainRequest
-from . import bands, caps, checks, datasets, recipe, schedule, scoring
+from . import bands, caps, checks, datasets, recipe, schedule, scoring, shrinking
+from .flips import set_flips
 from .load import scope_of
 from .overrides import merge_options, warn_of_replaced
 from .size import set_size
@@ -48,19 +49,23 @@ def edit_for_training(
         set_size(cfg, chosen.size)
     if chosen.batch:
         cfg.train_dataloader.batch_size = chosen.batch
-    if chosen.lr:
+    if chosen.lr is not None:
         schedule.set_lr(cfg, chosen.lr)
     if settings:
         recipe.apply_settings(cfg, settings, weights.head_width(cfg) if weights else None)
         if settings.detections:
             caps.set_recipe_caps(cfg, settings.detections)
         merge_options(cfg, request.cfg_options)  # they win over what was chosen
+    if chosen.flip is not None:
+        set_flips(cfg, chosen.flip)
     _set_optimizer_flags(cfg, request)
 
     with scope_of(cfg):
         if data:
             _fit_to_data(cfg, data, annotations, ('train', 'val', 'test'))
             checks.count_skipped(cfg, data, is_filtered=annotations is None)
+            if annotations:
+                shrinking.count_too_fine(cfg, data)
             checks.check_batch(cfg, len(data.measured))
             if fits_images:
                 bands.fit_for_training(cfg, data, is_new_data=annotations is not None)

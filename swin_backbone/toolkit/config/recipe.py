@@ -27,11 +27,16 @@ def apply_settings(cfg: Config, settings: Settings, trained_width: int | None) -
     else:
         model.data_preprocessor.pad_size_divisor = 2 ** (stages + 1)
         _set_detector(model, channels, heads, settings.anchors)
+        if settings.is_slender:  # a thin object between two rows of anchors overlaps little
+            model.train_cfg.rpn.assigner.min_pos_iou = 0.01
 
     set_crops(cfg, settings.crop, doubles=settings.size is None)
     for step in steps_of(cfg, 'RandomCrop'):
         if 'allow_negative_crop' in step:
             step.allow_negative_crop = settings.keeps_empty_crops
+    for step in steps_of(cfg, 'FilterAnnotations'):
+        if settings.thin < 2 * max(step.min_gt_bbox_wh):  # objects would pass for a crop's slivers
+            step.min_gt_bbox_wh = (0, 0)
     set_steps(cfg, settings.steps, budget.validations)
     cfg.default_hooks.checkpoint.interval = 1000 if budget.is_gpu else 200
     for split in ('train', 'val', 'test'):  # a processor's cores are busy with the model

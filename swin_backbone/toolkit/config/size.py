@@ -19,10 +19,7 @@ _STRIDE = 32  # a detector's padded batch must be a multiple of it
 
 def set_size(cfg: Config, size: int) -> None:
     """Set the length of the longer side. Other scales, crops and padding change in proportion."""
-    hooks = dicts_in(cfg.get('custom_hooks'))
-    training = _pipelines(cfg, 'train') + [
-        hook['switch_pipeline'] for hook in hooks if 'switch_pipeline' in hook
-    ]
+    training = training_pipelines(cfg)
     testing = _pipelines(cfg, 'val') + _pipelines(cfg, 'test')
     # Training's scales vary around the tested one, or else the nearest of them stands for it.
     tested, trained = max(_sides(testing), default=math.inf), _sides(training) or [size]
@@ -50,6 +47,13 @@ def set_crops(cfg: Config, crop: int, doubles: bool) -> None:
         elif doubles and type_name(step) in _RESIZES:
             step.clear()
             step.update(type='Resize', scale_factor=2.0, keep_ratio=True)
+
+
+def training_pipelines(cfg: Config) -> list[list[Any]]:
+    """Return the pipelines of the training data, and those that a hook switches to."""
+    hooks = dicts_in(cfg.get('custom_hooks'))
+    later = [hook['switch_pipeline'] for hook in hooks if 'switch_pipeline' in hook]
+    return _pipelines(cfg, 'train') + later
 
 
 def _pipelines(cfg: Config, split: str) -> list[list[Any]]:

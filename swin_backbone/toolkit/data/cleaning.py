@@ -95,6 +95,8 @@ def _keep(shape: Shape, item: Item, classes: set[str], notes: Notes, bare: Notes
         return False
     shape.area = shape.area if 0 < shape.area < math.inf else w * h
     notes.add(CROWDS, item.path, shape.is_crowd)
+    if shape.outline and not outlines.area(shape.outline, item.size):
+        shape.outline, fault = None, 'covers no pixel'
     if not shape.outline:
         bare.add(f'their outline {fault}', item.path)
     return True

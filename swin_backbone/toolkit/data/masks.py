@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -96,9 +96,15 @@ def label_map(data: Data, item: Item) -> np.ndarray:
     return labels
 
 
-def sample_maps(data: Data, count: int) -> list[np.ndarray]:
-    """Return up to `count` label maps, spread evenly over the first split."""
-    return [label_map(data, item) for item in data.measured[:: -(-len(data.measured) // count)]]
+def sample_maps(data: Data, count: int) -> Iterator[np.ndarray]:
+    """Return up to `count` label maps, spread evenly, and one for each class that they lack."""
+    items = data.measured[:: -(-len(data.measured) // count)]
+    seen = {name for item in items for name in classes_in(data, item)}
+    for item in data.measured:
+        if not (names := classes_in(data, item)) <= seen:
+            items.append(item)
+            seen |= names
+    return (label_map(data, item) for item in items)
 
 
 def _number_colours(data: Data, classes: Sequence[str]) -> Sequence[str]:

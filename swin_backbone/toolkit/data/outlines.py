@@ -73,6 +73,10 @@ def bounds(outline: Outline, size: Size) -> tuple[float, ...]:
     return tuple(_coco().toBbox(_rle(outline, size)).tolist())
 
 
+def area(outline: Outline, size: Size) -> int:
+    return int(_coco().area(_rle(outline, size)))
+
+
 def decode(outline: Outline, size: Size) -> np.ndarray:
     return _coco().decode(_rle(outline, size)).view(bool)
 

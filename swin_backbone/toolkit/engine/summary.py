@@ -16,6 +16,10 @@ _MODELS = dict(
     instances="Mask R-CNN, for each object's outline",
     semantic="UPerNet, for each pixel's class",
 )
+_MIRRORING = {
+    True: 'half of the training images, left to right',
+    False: 'none. If a mirrored object keeps its class, --flip may raise the scores',
+}
 _LEAST_VISIBLE = 8  # pixels: two tokens of the first stage
 
 
@@ -34,12 +38,14 @@ def announce(cfg: Config, data: Data, settings: Settings) -> None:
         Model=_MODELS[data.task] + (f' (the labels also allow {others})' if others else ''),
         Weights=cfg.get('load_from') or initial or 'random',
         Images=size + (f'; trained on crops of {settings.crop} px' if settings.is_cropped else ''),
+        Mirroring=_MIRRORING[settings.flip],
         Layers=f'{len(model.backbone.out_indices)} stages of Swin; heads {width} wide',
     )
     if 'rpn_head' in model:
         anchors = model.rpn_head.anchor_generator
         sizes = [scale * stride for scale in anchors.scales for stride in anchors.strides]
-        shape = f'up to {max(anchors.ratios):g} times as long as wide'
+        most = max(max(anchors.ratios), round(1 / min(anchors.ratios), 1))
+        shape = f'up to {most:.3g} times as long as wide'
         lines['Anchors'] = f'{min(sizes):.0f} to {max(sizes):.0f} px, {shape}'
         lines['Detections'] = f'at most {model.test_cfg.rcnn.max_per_img} in an image'
     warm_up, epochs = cfg.param_scheduler[0], steps / settings.steps_per_epoch

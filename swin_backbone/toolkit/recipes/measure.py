@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..data.labels import Data
+from ..data import outlines
+from ..data.labels import Data, Item, Shape
 from ..data.masks import IGNORED, sample_maps
+from ..data.tree import grouped
 
 _MEASURED_MASKS = 64
+_MEASURED_OBJECTS = 500  # of each class, for their shapes
 
 
 @dataclass(frozen=True)
@@ -26,13 +29,36 @@ class Measures:
     elongation: float = 1.0  # the longer side over the shorter; one in twenty has more
     most_objects: int = 0  # in one image
     empty_images: int = 0
+    kinds: int = 1  # the classes, without a segmenter's background
+    # Each of these is that of the class in which it is most extreme, however rare that class is.
+    thin: float = 1.0  # the width across an object; one in twenty has less
+    reach: float = 0.0  # its box's longer side; one in twenty has more
+    flat: float = 1.0  # its box's width over its height, likewise
+    tall: float = 1.0  # and the height over the width
 
 
 def measure(data: Data) -> Measures:
     """Return the measures of the training split."""
     if data.task == 'semantic':
-        return measure_regions(data.image_sizes, sample_maps(data, _MEASURED_MASKS))
-    return measure_boxes(data.image_sizes, data.object_sizes, data.object_images)
+        found = measure_regions(data.image_sizes, sample_maps(data, _MEASURED_MASKS))
+        return replace(found, kinds=len(data.classes) - 1)
+    found = measure_boxes(data.image_sizes, data.object_sizes, data.object_images)
+    objects = ((s.name, (s, i)) for i in data.measured for s in i.shapes if not s.is_crowd)
+    extremes = []
+    for pairs in grouped(objects).values():
+        sample = pairs[:: -(-len(pairs) // _MEASURED_OBJECTS)]
+        extremes.append(np.percentile([_extent(*pair, data.task) for pair in sample], 95, axis=0))
+    fineness, reach, flat, tall = np.max(extremes, 0).tolist()
+    return replace(
+        found, kinds=len(data.classes), thin=1 / fineness, reach=reach, flat=flat, tall=tall
+    )
+
+
+def _extent(shape: Shape, item: Item, task: str) -> tuple[float, ...]:
+    """Return 1 / thin, reach, flat and tall of one object. A slanting crack has a wide box."""
+    (*_, w, h), side = shape.box or (), max(item.size)
+    area = outlines.area(shape.outline, item.size) if task == 'instances' else w * h
+    return side * max(w, h) / area, min(max(w, h) / side, 1), w / h, h / w
 
 
 def measure_boxes(images: np.ndarray, boxes: np.ndarray, owners: np.ndarray) -> Measures:
@@ -50,18 +76,19 @@ def measure_boxes(images: np.ndarray, boxes: np.ndarray, owners: np.ndarray) -> 
 
 def measure_regions(images: np.ndarray, masks: Iterable[np.ndarray]) -> Measures:
     """Measure label maps, which have no objects. A class's size is 4 area / outline."""
-    areas, outlines = np.zeros(256), np.zeros(256)
+    areas, edges = np.zeros(256), np.zeros(256)
     for mask in masks:
         side = max(mask.shape)
         areas += np.bincount(mask.ravel(), minlength=256) / side**2
         for one, other in ((mask[1:], mask[:-1]), (mask[:, 1:], mask[:, :-1])):
             at_edges = np.concatenate([one[one != other], other[one != other]])
-            outlines += np.bincount(at_edges, minlength=256) / side
-    outlines[IGNORED] = 0
-    sizes = np.sort(4 * areas[outlines > 0] / outlines[outlines > 0]).tolist() or [1.0]
+            edges += np.bincount(at_edges, minlength=256) / side
+    edges[IGNORED] = 0
+    sizes = np.sort(4 * areas[edges > 0] / edges[edges > 0]).tolist() or [1.0]
     # Large regions dominate that mean, so the small ones are taken to be half of it.
     small, large = sizes[len(sizes) // 10] / 2, sizes[(len(sizes) - 1) // 2]
-    return Measures(**_of_images(images), small=min(small, 1), large=min(large, 1))
+    thin = min(sizes[0] / 2, 1)  # a line's size is twice its width
+    return Measures(**_of_images(images), small=min(small, 1), large=min(large, 1), thin=thin)
 
 
 def _of_images(sizes: np.ndarray) -> dict[str, int]:

@@ -12,6 +12,7 @@ from .measure import Measures
 
 LARGEST_SIZE = 2048
 USUAL_CAP = 100  # mmdet's on detections, and COCO's on those that count for mAP
+_MOST_ELONGATION = 5  # that the usual three shapes of anchor serve
 _BYTES_PER_PIXEL = 6000  # of a training step on a GPU, with room to spare
 
 
@@ -84,6 +85,9 @@ class Settings:
     keeps_empty_crops: bool
     small: float  # objects' sizes, in pixels after resizing
     large: float
+    thin: float
+    is_slender: bool  # whether objects need more than the usual anchors
+    flip: bool
     stages: int
     anchors: dict[str, list[float]]
     detections: int | None  # the most in one image. None for a segmenter
@@ -105,6 +109,7 @@ def choose_settings(
     # Multiples of 112 fill the windows of three stages without padding.
     least, most = budget.crops
     crop = min(max(112 * math.ceil(2 * large / 112), least), most)
+    crop = max(crop, 112 * math.ceil(data.reach * long / 112))  # or a scratch is never seen whole
     area = min(crop, long) * min(crop, short)
     is_cropped = area <= long * short / 2  # a smaller saving is not worth cutting objects for
     if not is_cropped:
@@ -117,7 +122,7 @@ def choose_settings(
     per_epoch = math.ceil(data.images / (batch * ranks))
     steps = request.cfg_options.get('train_cfg.max_iters') or (request.epochs or 0) * per_epoch
     # The last stage has half the weights, and only large objects need its view.
-    stages = 4 if budget.is_gpu or large > 128 else 3
+    stages = 4 if budget.is_gpu or large > 128 or data.reach * long > 256 else 3
     return Settings(
         budget=budget,
         size=size,
@@ -127,13 +132,17 @@ def choose_settings(
         keeps_empty_crops=data.empty_images > 0 or not is_cropped,
         small=small,
         large=large,
+        thin=data.thin * long,
+        is_slender=max(data.flat, data.tall) > _MOST_ELONGATION,
+        # The mirror image of one class may be another, as with left and right.
+        flip=data.kinds == 1 if request.flip is None else request.flip,
         stages=stages,
-        anchors=_anchors(small, large, data.elongation, stages),
+        anchors=_anchors(small, large, data, stages),
         detections=None if task == 'semantic' else detection_cap(data.most_objects),
         batch=batch,
         steps=steps or max(50 * round(pixels / (area * batch * ranks) / 50), 300),
         steps_per_epoch=per_epoch,
-        lr=request.lr or budget.lr,
+        lr=budget.lr if request.lr is None else request.lr,
     )
 
 
@@ -144,6 +153,7 @@ def detection_cap(most_objects: int) -> int:
 
 def _size(data: Measures, budget: Budget) -> int | None:
     wanted = min(budget.small_object / data.small, budget.crops[1] / 1.5 / data.large)
+    wanted = max(wanted, budget.small_object / 4 / data.thin)
     # Doubling keeps outlines exact. Other enlargements move them by a fraction of a pixel.
     if wanted >= 1.5 * data.long_side and 2 * data.longest_side <= LARGEST_SIZE:
         return None
@@ -151,13 +161,20 @@ def _size(data: Measures, budget: Budget) -> int | None:
     return 32 * math.ceil(size / 32)
 
 
-def _anchors(small: float, large: float, elongation: float, stages: int) -> dict[str, list[float]]:
+def _anchors(small: float, large: float, data: Measures, stages: int) -> dict[str, list[float]]:
     """Return two sizes to an octave, from small objects up, on the levels that large ones need."""
     least = min(max(4 * round(small / 4), 12), 48)
     levels = min(max(round(math.log2(large / least) + 1), stages), 6)
-    ratio = min(max(round(2 * elongation) / 2, 1.5), 5)
+    ratio = min(max(round(2 * data.elongation) / 2, 1.5), _MOST_ELONGATION)
+    flat, tall = (_ladder(ratio, most) for most in (data.flat, data.tall))
     return dict(
         strides=[4 * 2**level for level in range(levels)],
         scales=[round(least / 4, 1), round(least / 4 * 2**0.5, 1)],
-        ratios=[round(1 / ratio, 2), 1.0, round(ratio, 2)],
+        ratios=[*(float(f'{1 / x:.2g}') for x in reversed(flat)), 1.0, *tall],
     )
+
+
+def _ladder(first: float, most: float) -> list[float]:
+    """Return elongations from `first` to that of slender objects, each at most thrice the last."""
+    rungs = math.ceil(math.log(most / first, 3)) if most > _MOST_ELONGATION else 0
+    return [round(first * (most / first) ** (i / max(rungs, 1)), 2) for i in range(rungs + 1)]

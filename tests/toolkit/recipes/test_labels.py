@@ -1,0 +1,116 @@
+"""What the recipes' real pipelines do to labels."""
+
+import json
+
+import cv2
+import numpy as np
+import pytest
+import torch
+from mmdet.structures.mask import BitmapMasks
+from mmengine.registry import TASK_UTILS
+from mmengine.structures import InstanceData
+
+from swin_backbone.toolkit.config.flips import is_flipped, set_flips
+from swin_backbone.toolkit.data import outlines
+from swin_backbone.toolkit.data.lazy_masks import LazyMasks
+
+from ..data.samples import corners, dataset_of
+from .configs import fitted_to, load
+
+
+def write_coco(root, size, images, outlined=False):
+    """`images` holds a list of (class, box) for each image."""
+    root.mkdir(exist_ok=True)
+    names = sorted({name for objects in images for name, _ in objects})
+    content = dict(categories=[dict(id=n, name=n) for n in names], images=[], annotations=[])
+    for number, objects in enumerate(images):
+        cv2.imwrite(str(root / f'{number}.png'), np.full((*size[::-1], 3), number, np.uint8))
+        content['images'].append(dict(id=number, file_name=f'{number}.png'))
+        for name, box in objects:
+            outline = dict(segmentation=[sum(corners(*box), [])]) if outlined else {}
+            content['annotations'].append(
+                dict(image_id=number, category_id=name, bbox=box, **outline)
+            )
+    (root / 'train.json').write_text(json.dumps(content))
+    return root
+
+
+@pytest.mark.parametrize(
+    'task, flags, flips',
+    [
+        ('boxes', {}, False),
+        ('boxes', dict(flip=True), True),
+        ('boxes', dict(classes=['bar']), True),
+        ('instances', dict(classes=['bar'], flip=False), False),
+        ('semantic', {}, False),
+        ('semantic', dict(classes=['bar']), True),
+    ],
+)
+def test_only_one_class_of_object_is_mirrored_unasked(task, flags, flips, tmp_path):
+    objects = [('bar', [2, 2, 30, 12]), ('square', [30, 20, 20, 20])]
+    root = write_coco(tmp_path / 'data', (64, 48), [objects] * 5, outlined=True)
+    cfg, _ = fitted_to(root, tmp_path, task=task, **flags)
+    np.random.seed(0)
+    samples = [dataset[0]['data_samples'] for dataset in [dataset_of(cfg, 'train')] * 12]
+    assert any(sample.get('flip') for sample in samples) == flips
+
+
+def test_any_config_takes_the_flag():
+    cfg = load('mmdet::yolox/yolox_s_8xb8-300e_coco')
+    set_flips(cfg, False)
+    assert not is_flipped(cfg.train_dataloader)
+    set_flips(cfg, True)
+    assert cfg.train_dataloader.dataset.pipeline[-2].type == 'RandomFlip'
+    assert not is_flipped(cfg.train_dataloader.dataset.dataset)
+
+
+@pytest.mark.parametrize('task', ['boxes', 'instances'])
+@pytest.mark.parametrize('others', [0, 25], ids=['alone', 'rare'])
+def test_scratches_reach_the_model_and_have_anchors(task, others, tmp_path):
+    blobs = [('blob', [40 * i, 560, 150, 150]) for i in range(others)]
+    images = [[('scratch', [300, 200 + 41 * i, 700, 3]), *blobs] for i in range(5)]
+    root = write_coco(tmp_path / 'data', (1280, 720), images, outlined=True)
+    cfg, data = fitted_to(root, tmp_path, task=task)
+    assert not data.notes.counts
+    dataset = dataset_of(cfg, 'train')
+    generator = TASK_UTILS.build(cfg.model.rpn_head.anchor_generator)
+    assigner = TASK_UTILS.build(cfg.model.train_cfg.rpn.assigner)
+    np.random.seed(0)
+    for sample in (dataset[i]['data_samples'] for i in range(len(dataset))):
+        found = sample.gt_instances[sample.gt_instances.labels == data.classes.index('scratch')]
+        found.bboxes = found.bboxes.tensor
+        ((width, height),) = found.bboxes[:, 2:] - found.bboxes[:, :2]
+        assert width > 550 and height >= 2
+        assert task == 'boxes' or found.masks.areas[0] > 1100
+        sizes = [[-(-side // s) for side in sample.img_shape] for s, _ in generator.strides]
+        anchors = torch.cat(generator.grid_priors(sizes, device='cpu'))
+        anchors = anchors[(anchors[:, 1] + anchors[:, 3] - 2 * found.bboxes[0, 1]).abs() < 64]
+        assigned = assigner.assign(InstanceData(priors=anchors), found)
+        assert assigned.max_overlaps[assigned.gt_inds == 1].max() > 0.15
+
+
+def test_a_thin_class_of_pixels_is_not_shrunk_away(tmp_path):
+    objects = [('blob', [0, 0, 600, 600]), ('scratch', [300, 650, 700, 3])]
+    root = write_coco(tmp_path / 'data', (1280, 720), [objects] * 5, outlined=True)
+    cfg, data = fitted_to(root, tmp_path, task='semantic')
+    assert cfg.test_pipeline[1].scale == (1280, 1280) and not data.notes.counts
+    _, data = fitted_to(root, tmp_path, task='semantic', size=64)
+    assert [count for reason, count in data.notes.counts.items() if 'vanish' in reason] == [4]
+
+
+def test_lazy_masks_are_mmdets_where_images_are_doubled():
+    random, size = np.random.default_rng(0), (50, 40)
+    polygons = [[random.uniform(-5, 55, 10).tolist()] for _ in range(8)]
+    bitmaps = np.array([outlines.decode(polygon, size) for polygon in polygons], np.uint8)
+    both = LazyMasks(polygons, size, 40, 50), BitmapMasks(bitmaps, 40, 50)
+    for change in (
+        lambda masks: masks.rescale((100, 80))[np.array([5, 1])].crop(np.array([13, 7, 120, 60])),
+        lambda masks: masks[2:4].flip(),
+        lambda masks: masks.cat([masks[0], masks.resize((40, 50))]),
+    ):
+        assert np.array_equal(*(change(masks).masks for masks in both))
+
+
+def test_no_mask_vanishes_when_it_is_shrunk():
+    lines = [[sum(corners(10, y, 200, 1), [])] for y in range(20)]
+    assert set(LazyMasks(lines, (400, 40), 40, 400).rescale(0.1).areas) == {20}
