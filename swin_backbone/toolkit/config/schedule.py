@@ -22,9 +22,9 @@ _MOMENTS = ('val_begin', 'dynamic_intervals', 'switch_epoch', 'num_last_epochs')
 def set_lr(cfg: Config, lr: float) -> None:
     """Set the learning rate. Rates that a scheduler states, such as its floor, follow."""
     optimizer = cfg.get('optim_wrapper', {}).get('optimizer') or {}
-    if not optimizer.get('lr'):
+    if optimizer.get('lr') is None:
         raise UsageError(f'--lr needs optim_wrapper.optimizer.lr in {cfg.filename}')
-    factor, optimizer['lr'] = lr / optimizer['lr'], lr
+    factor, optimizer['lr'] = lr / (optimizer['lr'] or math.inf), lr
     for scheduler in _schedulers(cfg):
         for key in ('eta_min', 'eta_max'):
             if scheduler.get(key) and _is_of_lr(scheduler):

@@ -109,7 +109,8 @@ def choose_settings(
     # Multiples of 112 fill the windows of three stages without padding.
     least, most = budget.crops
     crop = min(max(112 * math.ceil(2 * large / 112), least), most)
-    crop = max(crop, 112 * math.ceil(data.reach * long / 112))  # or a scratch is never seen whole
+    whole = 112 * math.ceil(data.reach * long / 112)  # or a scratch is never seen whole
+    crop = max(crop, min(whole, GPU.crops[1]))
     area = min(crop, long) * min(crop, short)
     is_cropped = area <= long * short / 2  # a smaller saving is not worth cutting objects for
     if not is_cropped:

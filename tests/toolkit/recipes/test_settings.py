@@ -46,6 +46,11 @@ def test_the_size_follows_the_objects():
     assert aerial.size == LARGEST_SIZE and aerial.is_cropped
 
 
+def test_a_long_object_widens_the_crop_within_bounds():
+    crops = [chosen('boxes', replace(AERIAL, reach=x), CPU).crop for x in (0.05, 0.3, 1)]
+    assert crops == [224, 672, 1120]
+
+
 def test_the_schedule_follows_the_data_and_the_device():
     def steps(images, device=CPU, **options):
         return chosen('boxes', replace(PHOTOGRAPHS, images=images), device, **options).steps
