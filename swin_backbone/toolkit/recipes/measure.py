@@ -47,7 +47,8 @@ def measure(data: Data) -> Measures:
     extremes = []
     for pairs in grouped(objects).values():
         sample = pairs[:: -(-len(pairs) // _MEASURED_OBJECTS)]
-        extremes.append(np.percentile([_extent(*pair, data.task) for pair in sample], 95, axis=0))
+        extents = [_extent(shape, item, data.task) for shape, item in sample]
+        extremes.append(np.percentile(extents, 95, axis=0))
     fineness, reach, flat, tall = np.max(extremes, 0).tolist()
     return replace(
         found, kinds=len(data.classes), thin=1 / fineness, reach=reach, flat=flat, tall=tall
