@@ -21,7 +21,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add('checkpoint', metavar='CHECKPOINT', help="default: the run's best").required = False
     add('images', nargs='+', metavar='IMAGE', help='files, or folders of them').required = False
     add('--out-dir', type=path, default='work_dirs/predictions', help='where the results go')
-    add('--score-thr', type=float, default=0.3, help='keep the objects that score above this')
+    add(
+        '--score-thr',
+        type=float,
+        help='keep the objects that score above this (default: what validation chose, or else 0.3)',
+    )
     add(
         '--tile',
         type=_tile,
@@ -29,8 +33,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help='cut larger images into tiles of this size, such as 512 or 640x480; 0 for none '
         '(default: the size of the training images, for an image over twice that size)',
     )
-    add('--coco', action='store_true', help="also write the objects in COCO's results format")
-    add('--coco-ids', type=path, metavar='JSON', help='as --coco, with the ids of this COCO file')
+    add('--coco', action='store_true', help="also write COCO's results, and a COCO data set")
+    add('--coco-ids', type=path, metavar='JSON', help="write COCO's results, with this file's ids")
     add('--features', action='store_true', help="also draw the backbone's feature maps")
     add_device(parser)
     add_cfg_options(parser)
@@ -41,7 +45,7 @@ def run(args: argparse.Namespace) -> None:
     from ..toolkit.prediction import Predictor
     from ..toolkit.prediction.folder import find_images, write_predictions
 
-    if not 0 <= args.score_thr <= 1:
+    if args.score_thr is not None and not 0 <= args.score_thr <= 1:
         raise UsageError(f'--score-thr must be from 0 to 1, got {args.score_thr:g}')
     checkpoint, paths = _checkpoint_and_images(args)
     images = find_images(paths)

@@ -18,7 +18,7 @@ from .engine.jobs import run_scoring
 from .engine.ranks import join_ranks
 from .engine.terminal import quiet_terminal
 from .request import ScoreRequest
-from .runs.checkpoints import classes_of
+from .runs.checkpoints import classes_of, score_thr_of
 from .runs.directory import RunDirectory
 from .runs.opening import open_trained
 from .runs.outputs import check_outputs
@@ -36,10 +36,15 @@ def score(request: ScoreRequest) -> dict[str, float]:
                 if request.out and not is_segmenter(cfg):
                     check_outputs([request.out], [cfg.filename, checkpoint])
                 is_matched = request.data and not reads_classes_as_text(cfg)
-                trained = classes_of(load(checkpoint)) if is_matched else ()
+                content = load(checkpoint) if is_matched or request.show or request.show_dir else {}
+                trained, threshold = (
+                    classes_of(content) if is_matched else (),
+                    score_thr_of(content),
+                )
+                del content  # the Runner loads its own
                 data = read_for_config(cfg, 'test', request.data, request.classes, trained)
                 annotations = write_annotations(data, scratch) if data and request.data else None
-                edit_for_scoring(cfg, request, checkpoint, data, annotations)
+                edit_for_scoring(cfg, request, checkpoint, data, annotations, threshold)
                 place_job(cfg, _folder_for_log(request, cfg), ranks.launcher)
                 if data:
                     report(data)

@@ -10,6 +10,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+MOST_ROWS = 100  # of classes, on the terminal
+
 
 def table_text(
     header: Sequence[object],

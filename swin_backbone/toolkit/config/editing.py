@@ -84,8 +84,9 @@ def edit_for_scoring(
     checkpoint: str | None,
     data: Data | None,
     annotations: Annotations | None = None,
+    score_thr: float | None = None,
 ) -> None:
-    """Make `cfg` the config that `test` runs."""
+    """Make `cfg` the config that `test` runs. Pictures show the objects above `score_thr`."""
     cfg.load_from, cfg.resume = checkpoint, False
     if data:
         with scope_of(cfg):
@@ -95,7 +96,7 @@ def edit_for_scoring(
     if request.out:
         scoring.save_predictions(cfg, request.out)
     if request.show or request.show_dir:
-        scoring.draw_predictions(cfg, request)
+        scoring.draw_predictions(cfg, request, score_thr)
     if request.tta:
         scoring.augment(cfg)
 

@@ -9,7 +9,7 @@ from mmengine.config import Config
 
 from ...errors import UsageError
 from ..request import ScoreRequest
-from .tree import is_segmenter, leaf_datasets, type_name
+from .tree import is_segmenter, leaf_datasets, steps_of, type_name
 
 
 def save_predictions(cfg: Config, out: Path) -> None:
@@ -23,8 +23,8 @@ def save_predictions(cfg: Config, out: Path) -> None:
         raise UsageError(f'--out must be a .pkl file for a detector, got {out}')
 
 
-def draw_predictions(cfg: Config, request: ScoreRequest) -> None:
-    """Turn on the toolbox's hook that shows or saves a picture of each prediction."""
+def draw_predictions(cfg: Config, request: ScoreRequest, score_thr: float | None) -> None:
+    """Turn on the toolbox's hook that shows or saves a picture of labels and prediction."""
     steps = leaf_datasets(cfg.test_dataloader.dataset)[0].get('pipeline', ())
     if any(type_name(step) == 'ScaleBands' and 'low' in step for step in steps):
         raise UsageError(
@@ -34,12 +34,25 @@ def draw_predictions(cfg: Config, request: ScoreRequest) -> None:
     kind = 'SegVisualizationHook' if is_segmenter(cfg) else 'DetVisualizationHook'
     hook = cfg.setdefault('default_hooks', {}).get('visualization') or dict(type=kind)
     hook.update(draw=True, show=request.show, wait_time=request.wait_time)
+    if not is_segmenter(cfg):
+        hook.update(dict(score_thr=hook.get('score_thr', score_thr)) if score_thr else {})
+        _load_labels(cfg)
     if request.show_dir and is_segmenter(cfg):
         hook.setdefault('interval', 1)
         cfg.visualizer['save_dir'] = str(request.show_dir)
     elif request.show_dir:
         hook['test_out_dir'] = str(request.show_dir)
     cfg.default_hooks['visualization'] = hook
+
+
+def _load_labels(cfg: Config) -> None:
+    """Load a detector's labels for the picture: last, so that they keep the image's own size."""
+    has_masks = any(step.get('with_mask') for step in steps_of(cfg, 'LoadAnnotations'))
+    for dataset in leaf_datasets(cfg.test_dataloader.dataset):
+        steps = dataset.get('pipeline') or []
+        if steps and not any(type_name(step).endswith('Annotations') for step in steps):
+            loading = dict(type='LoadAnnotations', with_mask=has_masks)
+            dataset['pipeline'] = [*steps[:-1], loading, steps[-1]]
 
 
 def augment(cfg: Config) -> None:

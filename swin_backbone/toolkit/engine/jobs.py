@@ -19,6 +19,7 @@ from ..runs.claim import Claim
 from ..runs.resume import Plan
 from .guards import PicturesGuard, WholeModelGuard
 from .hooks import CurvesHook
+from .mistakes import MistakesHook
 from .progress import ProgressHook
 from .ranks import Ranks
 from .resuming import ResumeHook
@@ -52,11 +53,13 @@ def run_scoring(cfg: Config, picture_folders: list[Path]) -> dict[str, float]:
     """Score the config's checkpoint, and return its metrics."""
     other_name = f'{Path(cfg.filename).stem}-tested.py'  # under which another Runner may save it
     runner = _build_runner(cfg, other_name if 'runner_type' in cfg else cfg.filename)
+    mistakes = MistakesHook()
     with closing(ProgressHook()) as progress:
-        for hook in (WholeModelGuard(), PicturesGuard(picture_folders), progress):
+        for hook in (WholeModelGuard(), PicturesGuard(picture_folders), mistakes, progress):
             runner.register_hook(hook, 'LOWEST')
         metrics = runner.test()
     summarise_scoring(runner, metrics)
+    mistakes.report(runner)
     return metrics
 
 

@@ -14,14 +14,15 @@ from mmengine.runner import Runner
 
 from ... import log
 from ...openmmlab.loaders import load
+from ..prediction.matching import THRESHOLDS, Pairs, best_threshold
 from ..runs.checkpoints import damage
 from ..runs.directory import BEST
-from ..tables import table_text
+from ..tables import MOST_ROWS, table_text
+from .mistakes import Labels, from_all_ranks
 from .terminal import routine
 
 # The endings of the scores that rank checkpoints, in order of preference. Higher is better.
 _RANKING = ('PQ', 'segm_mAP', 'bbox_mAP', 'mIoU', 'mDice', 'mFscore', 'mAP', 'AP')
-_MOST_ROWS = 100
 
 
 class QuietEvaluator(Evaluator):
@@ -38,8 +39,8 @@ def class_tables(evaluator: Evaluator) -> list[str]:
     for columns in filter(None, (getattr(m, 'by_class', None) for m in evaluator.metrics)):
         names = list(next(iter(columns.values())))
         rows = [[name, *(f'{values[name]:.4g}' for values in columns.values())] for name in names]
-        tables.append(table_text(['class', *columns], rows[:_MOST_ROWS]))
-        tables += ['The other classes are in the log'] if rows[_MOST_ROWS:] else []
+        tables.append(table_text(['class', *columns], rows[:MOST_ROWS]))
+        tables += ['The other classes are in the log'] if rows[MOST_ROWS:] else []
     return tables
 
 
@@ -58,11 +59,15 @@ def in_words(scores: dict[str, float]) -> str:
 
 
 class ScoresHook(Hook):
-    """Says what each validation found, and leaves the weights of the best in `best.pth`."""
+    """Says what each validation found, and leaves the weights of the best in `best.pth`.
+
+    A detector's file also holds the score threshold that suited those weights.
+    """
 
     def __init__(self) -> None:
-        self.best: dict[str, Any] | None = None  # step, name, scores, tables
+        self.best: dict[str, Any] | None = None  # step, name, scores, tables, score_thr
         self.last: dict[str, Any] | None = None
+        self.pairs: dict[int, Pairs] = {}
 
     def before_train(self, runner: Runner) -> None:
         file = Path(runner.work_dir, BEST)
@@ -72,13 +77,22 @@ class ScoresHook(Hook):
             else:
                 self.best = load(file).get('meta', {}).get('validation')
 
+    def before_val(self, runner: Runner) -> None:
+        self.labels, self.pairs = Labels(runner.val_dataloader.dataset), {}
+
+    def after_val_iter(self, runner: Runner, outputs: Any = (), **_: Any) -> None:
+        for index, sample in self.labels.indexed(outputs):
+            if pairs := self.labels.pairs(index, sample, THRESHOLDS[0]):
+                self.pairs[index] = pairs
+
     def after_val_epoch(self, runner: Runner, metrics: dict[str, float] | None = None) -> None:
         scores = main_scores(metrics)
         history = runner.message_hub.get_info('score_history', [])  # so it survives a resume
         runner.message_hub.update_info('score_history', [*history, (runner.iter, scores)])
         log.info(f'Validation at step {runner.iter}: {in_words(scores)}')
         tables = class_tables(runner.val_loop.evaluator)
-        self.last = dict(step=runner.iter, scores=scores, tables=tables)
+        threshold = best_threshold(from_all_ranks(self.pairs).values())
+        self.last = dict(step=runner.iter, scores=scores, tables=tables, score_thr=threshold)
 
         saver = next((hook for hook in runner.hooks if isinstance(hook, CheckpointHook)), None)
         name, sign = _ranking(saver, metrics or {})

@@ -71,6 +71,8 @@ def summarise_training(runner: Runner, scores: ScoresHook) -> None:
         kind = 'Best' if scores.best else 'Last'
         lines += [f'{kind} validation, at step {found["step"]}: {in_words(found["scores"])}']
         lines += found['tables']
+    if threshold := (scores.best or {}).get('score_thr'):
+        lines += [f'Predictions will keep scores above {threshold:g}, which gave the best F1 there']
     weights = run.path / BEST if scores.best else next(iter(run.checkpoints()), None)
     files = dict(Weights=weights, Curves=run.path / CURVES, Log=runner.logger.log_file)
     lines += [f'{name + ":":9}{shell_path(file)}' for name, file in files.items() if file]

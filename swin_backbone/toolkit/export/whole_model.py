@@ -15,6 +15,7 @@ from ...errors import UsageError, require
 from ...files import replacing
 from ..prediction.folder import find_images
 from ..prediction.model import TrainedModel, spread
+from ..prediction.sizes import Tiling
 from ..runs.opening import open_trained
 from ..runs.outputs import check_outputs
 from ..runtimes import import_onnxruntime, in_onnxruntime, in_openvino, traced
@@ -65,13 +66,16 @@ def export_whole_model(
 
 
 def _graph(model: TrainedModel, example: np.ndarray) -> bytes:
-    """The model as ONNX, with the names of its classes in the metadata."""
+    """The model as ONNX, with what a program needs to know of it in the metadata, as JSON."""
     onnx = require('onnx', 'export')
     kind = Segmenter if model.is_segmenter else Detector
     module = kind(model.module, Preparation(model, example))
     axes = dict(image={0: 'height', 1: 'width'}, **module.outputs)
     content = onnx.load_from_string(traced(module, torch.from_numpy(example), axes))
-    onnx.helper.set_model_props(content, dict(classes=json.dumps(model.classes)))
+    trained_on = Tiling(model, None).trained_on
+    about = dict(classes=model.classes, image_size=trained_on and trained_on[0])
+    about.update({} if model.is_segmenter else dict(score_thr=model.score_thr))
+    onnx.helper.set_model_props(content, {key: json.dumps(value) for key, value in about.items()})
     return content.SerializeToString()
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import shutil
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -23,6 +24,8 @@ from .predictor import Predictor
 from .results import Prediction, encode
 
 COCO_FILE = 'results.coco.json'
+# The layout that CVAT imports. The images are copied, or a tool would find our pictures instead.
+COCO_LABELS, COCO_IMAGES = 'coco/annotations/instances_default.json', 'coco/images/default'
 
 
 def find_images(paths: Sequence[str]) -> dict[Path, Path]:
@@ -57,26 +60,31 @@ def write_predictions(
     Raises:
         UsageError: at the end, listing each image that could not be read or its results written.
     """
-    model, coco = predictor.model, coco or bool(coco_ids)
-    if coco and model.is_segmenter:
+    model, has_results = predictor.model, coco or bool(coco_ids)
+    if has_results and model.is_segmenter:
         raise UsageError("--coco lists objects, and a segmenter's labels are in NAME.mask.png")
     if out.exists() and not out.is_dir():
         raise UsageError(f'--out-dir {out} is a file')
     suffixes = ['.png', '.json', *['.mask.png'] * model.is_segmenter, *['.features.png'] * features]
     files = [out / name.with_suffix(suffix) for name in images.values() for suffix in suffixes]
-    files += [out / COCO_FILE] * coco
+    files += [out / COCO_FILE] * has_results
+    files += [out / COCO_LABELS, *(out / COCO_IMAGES / name for name in images.values())] * coco
     if twins := [file for file, count in Counter(files).items() if count > 1]:
         raise UsageError(f'the results of several images would collide in {some(twins)}')
     for image, name in images.items():
         if image.parent.resolve() == (out / name).parent.resolve():
             raise UsageError(f'the output folder {out} holds {image}, which would be overwritten')
     check_outputs(files, [*images, model.cfg.filename, model.checkpoint, *filter(None, [coco_ids])])
-    results = CocoResults(images, model.classes, coco_ids) if coco else None
+    results = CocoResults(images, model.classes, coco_ids) if has_results else None
 
     failures = []
     for image, name in tqdm(images.items(), 'Predicting', leave=False, disable=None):
         try:
-            objects = _write_results(predictor, image, out / name, features)
+            found, objects = _write_results(predictor, image, out / name, features)
+            if results and coco:
+                with replacing(out / COCO_IMAGES / name) as partial:
+                    shutil.copyfile(image, partial)
+                results.add_labels(image, name.as_posix(), found)
             if results:
                 results.add(image, name.as_posix(), objects)
         except UsageError as error:
@@ -85,6 +93,8 @@ def write_predictions(
             failures.append(f'the results of {image} cannot be written: {error}')
     if results:
         _save(results.results, out / COCO_FILE)
+    if results and coco:
+        _save(results.dataset(), out / COCO_LABELS)
     if done := len(images) - len(failures):
         print(f'Wrote the results for {done} image{"s" * (done > 1)} to {out}')
     if failures:
@@ -92,8 +102,10 @@ def write_predictions(
         raise UsageError(f'{len(failures)} of {len(images)} images were left out:{listed}')
 
 
-def _write_results(predictor: Predictor, image: Path, target: Path, features: bool) -> list[dict]:
-    """Write one image's files, each with its own suffix on `target`. Return the objects found."""
+def _write_results(
+    predictor: Predictor, image: Path, target: Path, features: bool
+) -> tuple[Prediction, list[dict]]:
+    """Write an image's files, with their suffixes on `target`. Return its objects in both forms."""
     model = predictor.model
     pixels = model.read(image)
     if len(tiles := predictor.tiling(pixels.shape[:2])) > 1:
@@ -112,7 +124,7 @@ def _write_results(predictor: Predictor, image: Path, target: Path, features: bo
         segments = [dict(label=label, name=found.classes[label], pixels=n) for label, n in counts]
         listed = dict(mask=mask.name, segments=segments)
     _save(dict(image=str(image), **listed), target.with_suffix('.json'))
-    return listed.get('objects', [])
+    return found, listed.get('objects', [])
 
 
 def _objects(found: Prediction) -> Iterator[dict]:

@@ -30,7 +30,7 @@ from ..config.load import scope_of
 from ..config.reader import ImageReader, picture
 from ..config.tree import is_segmenter, leaf_datasets, type_name
 from ..data.images import with_bands
-from ..runs.checkpoints import classes_of, require_whole_model
+from ..runs.checkpoints import classes_of, require_whole_model, score_thr_of
 
 _LABEL_STEPS = ('LoadAnnotations', 'LoadPanopticAnnotations', 'FilterAnnotations')
 _VIDEOS = ('.mp4', '.m4v', '.mov', '.avi', '.mkv', '.webm', '.mpg', '.mpeg', '.wmv', '.flv', '.ts')
@@ -63,6 +63,7 @@ class TrainedModel:
             require_whole_model(self.module, content, checkpoint)
             load_into(self.module, content)
             self.classes = _classes(content, dataset, self.module, checkpoint)
+        self.score_thr = score_thr_of(content)
         self.module.to(device).eval()
         # Our reader gives BGR. A loader of the user's is taken to, if the model swaps its bands.
         preprocessing = model.get('data_preprocessor') or {}

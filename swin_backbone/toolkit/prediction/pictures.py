@@ -40,7 +40,7 @@ def draw(pixels: np.ndarray, found: Prediction) -> Image.Image:
         elif (patch := found.masks.patches[i]).pixels.size:
             _outline(canvas, patch.pixels, shades[i], line, (int(patch.left), int(patch.top)))
 
-    tags = _Tags(Image.fromarray(canvas), found.classes)
+    tags = Tags(Image.fromarray(canvas), found.classes)
     if len(found.classes) > 1 and min(found.shape) >= 10 * tags.size:
         for label, amount in legend.items():
             tags.add(label, f'({amount})', colour(label))
@@ -89,7 +89,7 @@ def _outline(canvas: np.ndarray, mask: np.ndarray, shade: Colour, line: int, at:
     cv2.drawContours(canvas, contours, -1, shade, line, offset=at)
 
 
-class _Tags:
+class Tags:
     """Writes class names on a picture, on their colours, and never one over another."""
 
     def __init__(self, picture: Image.Image, classes: Sequence[str]) -> None:

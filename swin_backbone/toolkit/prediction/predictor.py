@@ -34,7 +34,8 @@ class Predictor:
         run: A run's directory, or a config file.
         checkpoint: By default the run's best, or else its last.
         device: By default CUDA, if there is any.
-        score_thr: Objects that score no more than this are left out.
+        score_thr: Objects that score no more than this are left out. By default, the threshold
+            that validation chose for these weights, or else 0.3.
         tile: A side, or (width, height), of the tiles to cut every larger image into; 0 for none.
             By default, an image over twice the size of the training images is cut to their size.
         batch_size: How many images or tiles of one size go through the model together.
@@ -48,26 +49,26 @@ class Predictor:
         checkpoint: str | os.PathLike[str] | None = None,
         *,
         device: str | torch.device | None = None,
-        score_thr: float = 0.3,
+        score_thr: float | None = None,
         tile: int | tuple[int, int] | None = None,
         batch_size: int | None = None,
         cfg_options: dict[str, Any] | None = None,
     ) -> None:
-        if not 0 <= score_thr <= 1:
+        if score_thr is not None and not 0 <= score_thr <= 1:
             raise UsageError(f'score_thr must be from 0 to 1, got {score_thr:g}')
         if batch_size is not None and batch_size < 1:
             raise UsageError(f'batch_size must be at least 1, got {batch_size}')
         device = choose_device(device)
         self.model = TrainedModel(*open_trained(run, checkpoint, cfg_options), device)
         self.classes, self.tiling = self.model.classes, Tiling(self.model, tile)
-        self._threshold = score_thr
+        self.score_thr = self.model.score_thr if score_thr is None else score_thr
         self._batch_size = batch_size or (1 if device.type == 'cpu' else GPU_BATCH)
 
         module = self.model.module
         limits = getattr(getattr(module, 'roi_head', module), 'test_cfg', None) or {}
         self._most_objects = limits.get('max_per_img')
         if hasattr(module, 'roi_head') and 'score_thr' in limits:  # spares the mask head the rest
-            limits['score_thr'] = max(limits['score_thr'], score_thr)
+            limits['score_thr'] = max(limits['score_thr'], self.score_thr)
 
     def __call__(self, images: Picture | Iterable[Picture]) -> Any:
         """A `Prediction` for one image. A list of them for several, or for (N, H, W, bands)."""
@@ -100,8 +101,8 @@ class Predictor:
         for shape, alike in itertools.groupby(pieces, lambda pixels: pixels.shape[:2]):
             for batch in _chunks(alike, self._batch_size):
                 for sample in self.model.samples(batch):
-                    found = from_sample(sample, self.classes, shape, self._threshold)
-                    if self._threshold and len(found.scores) == self._most_objects:
+                    found = from_sample(sample, self.classes, shape, self.score_thr)
+                    if self.score_thr and len(found.scores) == self._most_objects:
                         log.once(
                             logging.WARNING,
                             f'An image has {self._most_objects} objects, the most that max_per_img '

@@ -51,8 +51,8 @@ class Tiling:
         is_recorded = 'image_sizes' in self.model.cfg
         if not is_recorded and side <= (self.resized_to or UNKNOWN_TILE[0]):
             return None  # without a look at the data set
-        if self._trained_on:
-            usual, largest = self._trained_on
+        if self.trained_on:
+            usual, largest = self.trained_on
             if side <= max(FAR_LARGER * max(usual), largest):
                 return None
             short, long = sorted(max(length, SMALLEST_TILE) for length in usual)
@@ -69,7 +69,7 @@ class Tiling:
         return None
 
     @functools.cached_property
-    def _trained_on(self) -> tuple[Size, int] | None:
+    def trained_on(self) -> tuple[Size, int] | None:
         """The usual size of a training image, and the longest side of any."""
         if recorded := self.model.cfg.get('image_sizes'):
             return tuple(recorded['median']), max(recorded['largest'])

@@ -16,6 +16,8 @@ from ..config.tree import classes_in
 from ..config.weights import tensors_of
 from ..data.folders import some
 
+USUAL_SCORE_THR = 0.3
+
 
 def damage(file: str | Path) -> str | None:
     """Return what is wrong with a file, by the checksums that torch writes and never compares."""
@@ -84,6 +86,12 @@ def classes_of(checkpoint: dict) -> list[str]:
     """Return the classes that a checkpoint was trained on, if it names them."""
     meta = checkpoint.get('meta') or {}
     return classes_in({k.lower(): v for k, v in (meta.get('dataset_meta') or meta).items()})
+
+
+def score_thr_of(checkpoint: dict) -> float:
+    """Return the score threshold that validation chose for these weights, or else the usual one."""
+    validation = (checkpoint.get('meta') or {}).get('validation')
+    return (isinstance(validation, dict) and validation.get('score_thr')) or USUAL_SCORE_THR
 
 
 def require_same_classes(metainfo: dict | None, checkpoint: dict, source: str) -> None:

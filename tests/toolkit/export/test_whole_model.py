@@ -47,7 +47,7 @@ def assert_follows(runtime, predictor, images=IMAGES):
             assert (found['label_map'] == right.label_map).mean() >= 0.999
             compared += right.label_map.any()
             continue
-        count = (found['scores'] > 0.3).sum()
+        count = (found['scores'] > predictor.score_thr).sum()
         assert np.array_equal(found['labels'][:count], right.labels)
         np.testing.assert_allclose(found['boxes'][:count], right.boxes, atol=0.01)
         np.testing.assert_allclose(found['scores'][:count], right.scores, atol=1e-4)
@@ -65,11 +65,13 @@ def test_the_file_answers_as_the_run_does_at_any_size(kind, runtime, runs):
     assert_follows(runtime(exported(runs, kind)), Predictor(getattr(runs, kind)))
 
 
-def test_the_file_is_standard_and_names_its_classes(runs):
+def test_the_file_is_standard_and_describes_itself(runs):
     content = onnx.load(exported(runs, 'detector'))
     onnx.checker.check_model(content)
     assert {node.domain for node in content.graph.node} == {''}
-    assert {p.key: json.loads(p.value) for p in content.metadata_props} == dict(classes=CLASSES)
+    about = {p.key: json.loads(p.value) for p in content.metadata_props}
+    threshold = Predictor(runs.detector).score_thr
+    assert about == dict(classes=CLASSES, image_size=[64, 48], score_thr=threshold)
 
 
 BOXES_ALONE = """

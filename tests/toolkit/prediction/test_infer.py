@@ -11,7 +11,11 @@ from pycocotools.cocoeval import COCOeval
 from pycocotools.mask import decode
 
 from swin_backbone import checkpoint
-from swin_backbone.toolkit.prediction import Predictor
+from swin_backbone.toolkit.data import outlines
+from swin_backbone.toolkit.data.source import read_data
+from swin_backbone.toolkit.prediction import Prediction, Predictor
+from swin_backbone.toolkit.prediction.coco import CocoResults
+from swin_backbone.toolkit.prediction.results import Masks, Patch
 from swin_backbone.toolkit.runs.opening import open_trained
 
 from ...docs.pages import commands
@@ -87,6 +91,37 @@ def test_coco_ids_count_from_one_or_must_be_in_the_file(runs, work):
         (i + 1, f'{100 + i}.png') for i in range(4)
     }
     assert {(r['category_id'], r['category_name']) for r in results} == {(1, 'disc'), (2, 'bar')}
+
+
+def test_the_coco_data_set_is_read_back_as_what_was_found(runs, work, tmp_path):
+    photos = shutil.copytree(runs.images, tmp_path / 'photos/day 1').parent
+    Image.new('RGB', SIZE).save(photos / 'empty.png')
+    command('infer', runs.detector, photos, '--out-dir', work, '--coco')
+    moved = (work / 'coco').rename(tmp_path / 'moved')
+    data, predictor = read_data(moved), Predictor(runs.detector)
+    assert (data.task, data.classes, len(data.items)) == ('instances', CLASSES, 5)
+    for item in data.items:
+        original = photos / item.path.relative_to(moved / 'images/default')
+        found = predictor(original)
+        assert item.path.read_bytes() == original.read_bytes()
+        assert [shape.name for shape in item.shapes] == found.names
+        for shape, (x1, y1, x2, y2), mask in zip(item.shapes, found.boxes, found.masks):
+            assert shape.box == pytest.approx((x1, y1, x2 - x1, y2 - y1), abs=0.01)
+            read_back = outlines.decode(shape.outline, SIZE)
+            assert (read_back & mask).sum() > 0.9 * (read_back | mask).sum()
+
+
+def test_outlines_are_polygons_unless_they_have_a_hole():
+    masks = np.zeros((2, 20, 30), bool)
+    masks[:, 3:12, 5:15], masks[0, 15:, 25:], masks[1, 5:9, 7:10] = True, True, False
+    found = Prediction(('a',), (20, 30), np.ones((2, 4)), np.ones(2), np.zeros(2, int))
+    found.masks, results = Masks([*map(Patch.of, masks)], (20, 30)), CocoResults('x', 'a', None)
+    results.add_labels('x', 'x.png', found)
+    truth = COCO()
+    truth.dataset = results.dataset()
+    truth.createIndex()
+    assert [type(label['segmentation']) for label in truth.anns.values()] == [list, dict]
+    assert np.array_equal([*map(truth.annToMask, truth.anns.values())], masks)
 
 
 def test_names_stay_text(runs, save, work):
