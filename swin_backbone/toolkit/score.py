@@ -37,10 +37,8 @@ def score(request: ScoreRequest) -> dict[str, float]:
                     check_outputs([request.out], [cfg.filename, checkpoint])
                 is_matched = request.data and not reads_classes_as_text(cfg)
                 content = load(checkpoint) if is_matched or request.show or request.show_dir else {}
-                trained, threshold = (
-                    classes_of(content) if is_matched else (),
-                    score_thr_of(content),
-                )
+                trained = classes_of(content) if is_matched else ()
+                threshold = score_thr_of(content)
                 del content  # the Runner loads its own
                 data = read_for_config(cfg, 'test', request.data, request.classes, trained)
                 annotations = write_annotations(data, scratch) if data and request.data else None

@@ -84,7 +84,7 @@ def edit_for_scoring(
     checkpoint: str | None,
     data: Data | None,
     annotations: Annotations | None = None,
-    score_thr: float | None = None,
+    score_thr: float = scoring.USUAL_SCORE_THR,
 ) -> None:
     """Make `cfg` the config that `test` runs. Pictures show the objects above `score_thr`."""
     cfg.load_from, cfg.resume = checkpoint, False

@@ -11,6 +11,8 @@ from ...errors import UsageError
 from ..request import ScoreRequest
 from .tree import is_segmenter, leaf_datasets, steps_of, type_name
 
+USUAL_SCORE_THR = 0.3  # mmdet's, for weights whose validation chose none
+
 
 def save_predictions(cfg: Config, out: Path) -> None:
     """Save them in `out`: a detector's as one pickle, a segmenter's as a folder of PNGs."""
@@ -23,7 +25,7 @@ def save_predictions(cfg: Config, out: Path) -> None:
         raise UsageError(f'--out must be a .pkl file for a detector, got {out}')
 
 
-def draw_predictions(cfg: Config, request: ScoreRequest, score_thr: float | None) -> None:
+def draw_predictions(cfg: Config, request: ScoreRequest, score_thr: float) -> None:
     """Turn on the toolbox's hook that shows or saves a picture of labels and prediction."""
     steps = leaf_datasets(cfg.test_dataloader.dataset)[0].get('pipeline', ())
     if any(type_name(step) == 'ScaleBands' and 'low' in step for step in steps):
@@ -35,7 +37,7 @@ def draw_predictions(cfg: Config, request: ScoreRequest, score_thr: float | None
     hook = cfg.setdefault('default_hooks', {}).get('visualization') or dict(type=kind)
     hook.update(draw=True, show=request.show, wait_time=request.wait_time)
     if not is_segmenter(cfg):
-        hook.update(dict(score_thr=hook.get('score_thr', score_thr)) if score_thr else {})
+        hook.setdefault('score_thr', score_thr)
         _load_labels(cfg)
     if request.show_dir and is_segmenter(cfg):
         hook.setdefault('interval', 1)

@@ -12,7 +12,7 @@ import numpy as np
 from mmengine.dist import all_gather_object, is_main_process
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
-from mmengine.structures import BaseDataElement
+from mmengine.structures import BaseDataElement, InstanceData
 
 from ... import log
 from ...files import replacing
@@ -49,11 +49,17 @@ class Labels:
                 yield self.indices[sample.img_path], sample
 
     def pairs(self, index: int, sample: BaseDataElement, threshold: float) -> Pairs | None:
-        """The objects above `threshold`, matched with the labels. None if it is no detector's."""
+        """The objects above `threshold`, matched with the labels. None without plain boxes."""
         if 'pred_instances' not in sample:
             return None
-        found = from_sample(sample, self.classes, sample.ori_shape, threshold)
-        return pair(self.dataset.get_data_info(index).get('instances', ()), found)
+        instances = self.dataset.get_data_info(index).get('instances', ())
+        if any(len(one.get('bbox', ())) != 4 or 'bbox_label' not in one for one in instances):
+            return None
+        objects = sample.pred_instances
+        if 'bboxes' in objects and objects.bboxes.any():  # then masks need not leave the device
+            objects = InstanceData(**{key: objects[key] for key in ('bboxes', 'scores', 'labels')})
+        found = BaseDataElement(pred_instances=objects)
+        return pair(instances, from_sample(found, self.classes, sample.ori_shape, threshold))
 
 
 def from_all_ranks(by_image: dict[int, Any]) -> dict[int, Any]:
@@ -148,7 +154,7 @@ class MistakesHook(Hook):
                 panels += [(f'{name}: {wrong} wrong', worst.objects(pixels, marks, shape, classes))]
             else:
                 titles = f'{name}: labelled', 'found', f'{wrong:.1%} wrong'
-                panels += zip(titles, worst.segments(pixels, *marks, classes))
+                panels += zip(titles, worst.segments(pixels, marks[0], marks[1], classes))
         with routine(), replacing(file) as partial:  # matplotlib warns of letters that it lacks
             worst.sheet(panels, self.has_objects).savefig(partial)
 

@@ -70,6 +70,6 @@ def sheet(panels: Sequence[tuple[str, Image.Image]], has_objects: bool) -> Figur
         axes.imshow(panel)
         axes.set_title(title.encode(errors='replace').decode(), parse_math=False)
     if has_objects:
-        keys = [Patch(color=np.divide(rgb, 255), label=name) for name, rgb in COLOURS.items()]
+        keys = [Patch(color=f'#{bytes(rgb).hex()}', label=name) for name, rgb in COLOURS.items()]
         figure.legend(handles=keys, loc='outside upper center', ncols=len(keys), fontsize='large')
     return figure

@@ -12,11 +12,10 @@ from torch import nn
 from ... import log
 from ...errors import CheckpointError
 from ...model import Swin
+from ..config.scoring import USUAL_SCORE_THR
 from ..config.tree import classes_in
 from ..config.weights import tensors_of
 from ..data.folders import some
-
-USUAL_SCORE_THR = 0.3
 
 
 def damage(file: str | Path) -> str | None:

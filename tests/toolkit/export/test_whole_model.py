@@ -24,7 +24,15 @@ from swin_backbone.toolkit.runtimes import in_onnxruntime, in_openvino
 from ...docs.pages import blocks, commands
 from ...helpers import ROOT, command, python, randomise, refusal
 from ...openmmlab.models import build, narrow
-from ..prediction.scenes import CLASSES, iou, scene, snapshot, with_one_logit, worst_recall
+from ..prediction.scenes import (
+    CLASSES,
+    boxes_of,
+    iou,
+    scene,
+    snapshot,
+    with_one_logit,
+    worst_recall,
+)
 
 IMAGES = [scene(100)[0], scene(1, (101, 37))[0], scene(2, (45, 90))[0]]
 IMAGES += [np.full((20, 30, 3), 30, np.uint8), np.zeros((1, 1, 3), np.uint8)]  # no objects
@@ -272,10 +280,20 @@ def test_the_manuals_commands(runs, tmp_path, monkeypatch):
 def test_the_manuals_programs_run_without_us(runs, tmp_path):
     shutil.copy(exported(runs, 'detector'), tmp_path / 'cells.onnx')
     Image.fromarray(IMAGES[0]).save(tmp_path / 'a.jpg', quality=95)
+    pixels, numbers, labels = scene(7, (250, 190))
+    Image.fromarray(pixels).save(tmp_path / 'mosaic.jpg', quality=95)
     absent = ['swin_backbone', 'torch', 'mmengine', 'openvino.tools.ovc']  # the last sends reports
     start = f'import sys; sys.modules.update(dict.fromkeys({absent}))\n'
-    report = "print(sorted(classes[i] for i in found['labels'][found['scores'] > 0.3]))\n"
-    program = start + ''.join(block + report for block in blocks('export.md')[:2])
+    kept = "found['labels'][found['scores'] > about['score_thr']]"
+    report, (*whole, tiled) = (
+        f'print(sorted(classes[i] for i in {kept}))\n',
+        blocks('export.md')[:3],
+    )
+    program = start + ''.join(block + report for block in whole) + tiled
+    program += 'print(json.dumps([[classes.index(n), *box.tolist()] for n, _, box in objects]))'
     lines = python('-c', program, cwd=tmp_path, env=dict(ORT_DISABLE_TELEMETRY=1)).splitlines()
     right = Predictor(runs.detector)(tmp_path / 'a.jpg').names
     assert right and lines.count(str(sorted(right))) == 2
+    objects = np.array(json.loads(lines[-1]), np.float32)
+    is_same = (iou(boxes_of(numbers), objects[:, 1:]) > 0.5) & (labels[:, None] == objects[:, 0])
+    assert len(labels) > 40 and is_same.any(1).mean() >= 0.95 and len(objects) <= 1.05 * len(labels)

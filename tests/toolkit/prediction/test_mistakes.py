@@ -97,6 +97,7 @@ def test_the_threshold_goes_with_the_weights(runs, save, work):
     assert Predictor(runs.detector, save(content)).score_thr == 0.3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize('value, stays', [(2.0, True), (0.0, False)], ids=['worse', 'better'])
 def test_after_a_resume_the_threshold_is_still_that_of_the_best(value, stays, runs, work, capsys):
     shutil.copytree(runs.detector, work)
@@ -115,6 +116,7 @@ def mislabelled(runs, tmp_path):
     root, content = tmp_path / 'data', json.loads((runs.data / 'val.json').read_text())
     shutil.copytree(runs.images, root / 'images/val')
     content['images'] = content['images'][:3]
+    (root / 'images/val/103.png').unlink()
     labels = [x for x in content['annotations'] if x['image_id'] < 103]
     gone, renamed, *_ = (x for x in labels if x['image_id'] == 101)
     right = np.diag([*np.bincount([x['category_id'] - 10 for x in labels]), 0])
