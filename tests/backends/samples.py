@@ -95,11 +95,11 @@ def any_windows(draw, sides, windows):
 
 
 @st.composite
-def any_sample(draw, sides=30, windows=9, least_head=3):
+def any_sample(draw, sides=30, windows=9):
     """A function that makes an input and a step."""
     batch, rules = draw(st.integers(1, 3)), draw(any_windows(sides, windows))
     height, width = rules.extent[-2:]
-    shape = (batch, rules, draw(st.integers(1, 3)), draw(st.integers(least_head, 40)))
+    shape = (batch, rules, draw(st.integers(1, 3)), draw(st.integers(3, 40)))
     flags = [draw(st.booleans()) for _ in range(3)]
     kept = draw(st.none() | st.lists(st.booleans(), min_size=3, max_size=3))
     wide, channels = draw(st.integers(3, 130)), (batch, height, width, shape[3])

@@ -5,6 +5,7 @@ import torch
 from hypothesis import HealthCheck, given, settings
 
 from swin_backbone.backends import Windows
+from swin_backbone.backends.geometry import volume
 
 from ..helpers import assert_steps_close, penalty_step, small, step
 from ..model.test_wrapping import wrap
@@ -35,26 +36,32 @@ def square(height, width, window, shift, **rules):
         (2, square(2, 9, 7, 3, shifts_first=True), 1, 16),
         (1, Windows((3, 11), (3, 5), (0, 2), masked=-2.0), 2, 16),
         (1, square(6, 7, 5, 2, masked=-torch.inf), 1, 16),
+        (1, square(6, 7, 9, 4, masked=-torch.inf), 1, 30),  # some tiles of keys are masked whole
+        (1, Windows((3, 7), (3, 4), (0, 2), table_size=(5, 5)), 2, 122),
+        (1, square(5, 8, 7, 3), 1, 128),
         (2, Windows((3, 5, 4), (2, 3, 3), (1, 1, 2)), 2, 8),
         (1, Windows((2, 5, 3), (2, 4, 3), (0, 2, 0), table_size=(4, 4, 4)), 1, 10),
         pytest.param(
             1, Windows((8, 7, 6), (7, 7, 6), (3, 0, 0), table_size=(7,) * 3), 1, 16, marks=slow
         ),
+        pytest.param(1, Windows((9, 7, 5), (8, 7, 7), (4, 0, 3)), 1, 32, marks=slow),
         pytest.param(1, square(17, 5, 16, 8), 2, 32, marks=slow),
         pytest.param(1, square(20, 9, 24, 12), 1, 32, marks=slow),
     ],
     ids=lambda value: str(tuple(value)) if isinstance(value, tuple) else None,
 )
 def test_attention(backend, batch, windows, heads, head, cosine, dtype):
-    if backend.is_interpreted and dtype == torch.float32 and windows.size[0] > 12:
+    if backend.is_interpreted and dtype == torch.float32 and volume(windows.size) > 144:
         pytest.skip('thousands of tiles take the interpreter minutes')
     has_bias = windows.size != (8, 8)
     backend.check(*samples.attention(batch, windows, heads, head, cosine, has_bias), dtype)
 
 
-@pytest.mark.parametrize('window', [4, 5])
-def test_attention_on_windows_that_are_cut_already(backend, window):
-    backend.check(*samples.attention(2, square(7, 9, window, 2), 2, 16, is_cut=True))
+@pytest.mark.parametrize(
+    'windows', [square(7, 9, 4, 2), square(7, 9, 6, 2), Windows((3, 2, 4), (2, 2, 3), (1, 0, 1))]
+)
+def test_attention_on_windows_that_are_cut_already(backend, windows):
+    backend.check(*samples.attention(2, windows, 2, 16, is_cut=True))
 
 
 def test_the_mask_is_minus_100_and_not_minus_infinity(backend):
@@ -113,7 +120,7 @@ def test_random_steps(backend):
         deadline=None,
         suppress_health_check=list(HealthCheck),
     )
-    @given(samples.any_sample(least_head=16 if backend.name == 'triton' else 3, **small_ones))
+    @given(samples.any_sample(**small_ones))
     def check(sample):
         torch.manual_seed(0)
         backend.check(*sample[0](*sample[1:]))

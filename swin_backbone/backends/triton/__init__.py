@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from ..geometry import volume
 from ..interface import Case
 
 KERNELS: dict[type, Any] = {}
@@ -24,12 +25,14 @@ def limit(case: Case) -> str | None:
             return 'the kernels need compute capability 8.0 or later'
     if case.dtype not in (torch.float16, torch.bfloat16, torch.float32):
         return f'the kernels do not cover {case.dtype}'
-    if len(case.window) != 2 or case.table_size:
-        return 'the kernels cover whole windows with two axes'
-    if max(case.window) > 24:
-        return f'the kernels cover windows up to 24, not {max(case.window)}'
-    if case.heads and not 16 <= case.width // case.heads <= 64:
-        return f'the kernels cover heads 16 to 64 wide, not {case.width // case.heads}'
+    if len(case.window) > 3:
+        return f'the kernels cover windows with up to three axes, not {len(case.window)}'
+    if (side := max(case.window + (case.table_size or ()))) > 24:
+        return f'the kernels cover windows up to 24, not {side}'
+    if volume(case.window) > 1024:
+        return f'the kernels cover windows of up to 1024 tokens, not {volume(case.window)}'
+    if case.heads and case.width // case.heads > 128:
+        return f'the kernels cover heads up to 128 wide, not {case.width // case.heads}'
     if case.width > 8192:
         return f'the kernels cover tokens up to 8192 wide, not {case.width}'
     return None

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-from functools import cache
-from typing import Any
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
 
 import torch
 import triton
 from torch import Tensor
 
 from ...torch_internals import allows_tf32
-from ..geometry import Pair, Windows, ceil_div, grid, table_rows
+from ..geometry import Sides, Windows, ceil_div, grid, padded_extent, table_rows, volume
 from ..interface import Saved
 from ..steps import Attention
-from . import tiled_kernels, window_kernels
+from . import positions, tiled_kernels, window_kernels
 from .launch import Launcher, shares, small_operand
 
 _BIAS_SUMS = 2**25  # values: for windows of several tiles, each group sums a whole dense bias
+# For a mask of minus infinity. A tile of keys may be masked whole, and infinity less itself is NaN.
+_LOWEST_MASK = -1e30
+_SIDES = ('DEEP', 'DOWN', 'ACROSS')
 
 
 def forward(qkv: Tensor, step: Attention, dtype: torch.dtype, saves: bool) -> tuple[Tensor, Saved]:
@@ -26,7 +29,7 @@ def forward(qkv: Tensor, step: Attention, dtype: torch.dtype, saves: bool) -> tu
     log_sums = qkv.new_empty((*qkv.shape[:-1], job.heads), dtype=torch.float32)
     inputs = job.inputs(planes=1)
     job.run(job.programs.forward, job.groups(warps=64), *inputs, out, log_sums)
-    return out, (log_sums, out if job.programs.tiles > 1 else None)
+    return out, (log_sums, None if job.programs.is_whole else out)
 
 
 def backward(
@@ -36,8 +39,8 @@ def backward(
     programs, heads, channels = job.programs, job.heads, qkv.shape[-1]
     grad_qkv, inputs = torch.empty_like(job.qkv), job.inputs(planes=2)
     dense = heads * programs.side**2
-    if programs.tiles == 1:
-        groups, start = job.groups(warps=32), channels + heads
+    if programs.is_whole:
+        groups, start = job.groups(warps=8), channels + heads
         sums = log_sums.new_empty((groups, start + dense))
         job.run(programs.backward, groups, *inputs, log_sums, grad, grad_qkv, sums)
         grad_bias = sums = sums.sum(0)
@@ -51,8 +54,7 @@ def backward(
         grad_bias, sums = bias_sums.sum(0), sums.sum(0)
 
     grad_table = log_sums.new_empty(step.table.shape)
-    offsets_down = 2 * step.windows.size[0] - 1
-    programs.table_backward(offsets_down * heads, (grad_bias, grad_table), start, heads)
+    programs.table_backward(programs.table_lines * heads, (grad_bias, grad_table), start, heads)
     grad_temperature = None if step.temperature is None else sums[channels : channels + heads]
     grad_padding = None if step.padding is None else sums[:channels]
     return grad_qkv, Attention(grad_table, grad_temperature, grad_padding, *step[3:])  # type: ignore[arg-type]
@@ -62,30 +64,64 @@ def backward(
 class Programs:
     """The launchers for one shape of window and head. Tiles and warps go by register count."""
 
-    def __init__(self, size: Pair, head: int, is_16_bit: bool, cosine: bool, tf32: bool) -> None:
-        tokens = size[0] * size[1]
+    def __init__(
+        self, size: Sides, table_size: Sides, head: int, is_16_bit: bool, cosine: bool, tf32: bool
+    ) -> None:
+        tokens, lanes = volume(size), max(triton.next_power_of_2(head), 16)
         # Backward just fits a 64x64 tile into the registers: for a whole window, in 16 bits.
-        largest = 64 if tokens <= 64 and is_16_bit else 32 if is_16_bit or tf32 else 16
+        fits_64 = tokens <= 64 and is_16_bit and lanes <= 64
+        largest = 64 if fits_64 and len(size) < 3 else 32 if is_16_bit or tf32 else 16
         tile = min(largest, max(16, triton.next_power_of_2(tokens)))
         self.tiles = ceil_div(tokens, tile)
-        self.side = self.tiles * tile
+        self.is_whole = self.tiles == 1 and len(size) < 3
+        self.side = tokens if self.is_whole else self.tiles * tile  # of the bias's sums
         self.warps = tile // 16  # a warp takes 16 rows; more would repeat each other's work
-        window = dict(DOWN=size[0], ACROSS=size[1])
-        constants: dict[str, Any] = dict(window, TILE=tile, num_warps=self.warps, num_stages=1)
-        if self.tiles > 1:
-            constants['TILES'] = self.tiles
-            self.prepare = Launcher(tiled_kernels.prepare, **constants)
-        constants.update(HEAD=head, LANES=triton.next_power_of_2(head), COSINE=cosine)
-        constants['PRECISION'] = 'tf32' if tf32 else 'tf32x3'
-        if self.tiles > 1:
-            self.forward = Launcher(tiled_kernels.forward, **constants)
-            self.backward = Launcher(tiled_kernels.query_backward, **constants)
-            self.key_backward = Launcher(tiled_kernels.key_backward, **constants)
+
+        table = dict(zip(_SIDES, _in_3d(table_size, 1)))
+        constants: dict[str, Any] = dict(zip(_SIDES, _in_3d(size, 1)))
+        constants.update({f'TABLE_{name}': side for name, side in table.items()})
+        constants.update(TOKENS=tokens, TILE=tile, TILES=self.tiles, HEAD=head, LANES=lanes)
+        constants.update(COSINE=cosine, PRECISION='tf32' if tf32 else 'tf32x3')
+
+        def launcher(kernel: Any) -> Launcher:
+            own = {name: constants[name] for name in kernel.arg_names if name in constants}
+            return Launcher(kernel, **own, num_warps=self.warps, num_stages=1)
+
+        if self.is_whole:
+            self.forward = launcher(window_kernels.forward)
+            self.backward = launcher(window_kernels.backward)
         else:
-            self.forward = Launcher(window_kernels.forward, **constants)
-            self.backward = Launcher(window_kernels.backward, **constants)
-        sizes = dict(window, SIDE=self.side, BLOCK=triton.next_power_of_2(size[1]))
-        self.table_backward = Launcher(window_kernels.table_backward, **sizes)
+            self.prepare = launcher(tiled_kernels.prepare)
+            self.forward = launcher(tiled_kernels.forward)
+            self.backward = launcher(tiled_kernels.query_backward)
+            self.key_backward = launcher(tiled_kernels.key_backward)
+        sizes = dict(TOKENS=tokens, SIDE=self.side, BLOCK=triton.next_power_of_2(table_size[-1]))
+        self.table_backward = Launcher(positions.table_backward, **table, **sizes)
+        self.table_rows = table_rows(table_size)
+        self.table_lines = self.table_rows // (2 * table_size[-1] - 1)
+
+
+class _Layout(NamedTuple):
+    """A map's geometry, as the kernels take it."""
+
+    axes: Sides  # for z, y and x in turn, the five numbers that `positions.ALONG_Z` names
+    seams: Sides  # how many windows lie along each of the three
+    area: int  # an image's tokens
+    in_image: int  # and its windows
+
+
+@lru_cache(maxsize=64)
+def _layout(windows: Windows, is_cut: bool) -> _Layout:
+    # Windows that are cut already are as many small images, with only their seams in common.
+    cut = Windows(windows.size, windows.size, (0,) * len(windows.size)) if is_cut else windows
+    periods = cut.extent if cut.shifts_first else padded_extent(cut)
+    rolls = [shift % period for shift, period in zip(cut.shift, periods)]
+    axes = _in_3d(tuple(zip(cut.extent, grid(cut), periods, rolls, windows.shift)), (1, 1, 1, 0, 0))
+    return _Layout(sum(axes, ()), _in_3d(grid(windows), 1), volume(cut.extent), volume(grid(cut)))
+
+
+def _in_3d(axes: tuple[Any, ...], absent: Any) -> tuple[Any, ...]:
+    return (absent,) * (3 - len(axes)) + axes
 
 
 class _Job:
@@ -94,32 +130,30 @@ class _Job:
     def __init__(self, qkv: Tensor, step: Attention) -> None:
         self.qkv, self.step, windows = qkv, step, step.windows
         (offsets, self.heads), channels = step.table.shape, qkv.shape[-1]
-        size, self.seams = windows.size, grid(windows)
-        # Windows that are cut already are as many small images, with only their seams in common.
-        layout = Windows(size, size, (0, 0)) if step.is_cut else windows
-        (height, width), (rows, columns), (down, across) = layout.extent, grid(layout), layout.shift
-        period = (height, width) if layout.shifts_first else (rows * size[0], columns * size[1])
-        self.map = (height, width, rows, columns, *period, down % period[0], across % period[1])
-        self.area, self.in_image = height * width, rows * columns
-        images, rest = divmod(qkv.numel(), self.area * channels)
-        if rest or channels % (3 * self.heads) or offsets != table_rows(windows.size):
-            raise ValueError(f'{qkv.shape} and a table of {step.table.shape} do not fit {windows}')
-        self.windows = images * self.in_image
+        self.layout = _layout(windows, step.is_cut)
+        images, rest = divmod(qkv.numel(), self.layout.area * channels)
+        self.windows = images * self.layout.in_image
         is_16_bit, cosine = qkv.dtype is not torch.float32, step.temperature is not None
         head, tf32 = channels // (3 * self.heads), not is_16_bit and allows_tf32()
-        self.programs = Programs(windows.size, head, is_16_bit, cosine, tf32)
+        table_size = windows.table_size or windows.size
+        self.programs = Programs(windows.size, table_size, head, is_16_bit, cosine, tf32)
+        fits_table = offsets == self.programs.table_rows and volume(windows.size) <= volume(
+            table_size
+        )
+        if rest or channels % (3 * self.heads) or not fits_table:
+            raise ValueError(f'{qkv.shape} and a table of {step.table.shape} do not fit {windows}')
 
     def inputs(self, planes: int) -> tuple[Tensor, ...]:
         table, temperature, padding = small_operand(self.step.table), *self.step[1:3]
         padding = table.new_zeros(self.qkv.shape[-1]) if padding is None else small_operand(padding)
         temperature = table if temperature is None else small_operand(temperature)  # never read
-        if self.programs.tiles == 1:
+        if self.programs.is_whole:
             return self.qkv, padding, table, temperature
         tiles, side = planes * self.heads * self.programs.tiles**2, self.programs.side
         dense = table.new_empty((planes, self.heads, side, side), dtype=torch.int32)
-        places = dense.new_empty((self.in_image, side))
-        numbers = (*self.map, *self.step.windows.shift, self.heads, tiles)
-        self.programs.prepare(tiles + self.in_image, (table, dense, places), *numbers)
+        places = dense.new_empty((self.layout.in_image, side))
+        numbers = (*self.layout.axes, self.heads, tiles)
+        self.programs.prepare(tiles + self.layout.in_image, (table, dense, places), *numbers)
         return self.qkv, padding, temperature, dense, places
 
     def groups(self, warps: int) -> int:
@@ -128,8 +162,8 @@ class _Job:
         return shares(self.windows, each, warps // self.programs.warps, self.qkv.device)
 
     def run(self, launcher: Launcher, groups: int, *tensors: Tensor) -> None:
-        tiles = self.programs.tiles
-        scalars = (float(self.step.scale), float(self.step.windows.masked))
-        sizes = (*self.map, *self.step.windows.shift) if tiles == 1 else (self.area, self.in_image)
-        numbers = (*scalars, *sizes, *self.seams, self.heads, self.windows, groups)
-        launcher(groups * tiles * self.heads, tensors, *numbers)
+        (axes, seams, area, in_image), step = self.layout, self.step
+        scalars = (float(step.scale), max(float(step.windows.masked), _LOWEST_MASK))
+        sizes = (*axes[5:], *seams[1:]) if self.programs.is_whole else (area, in_image, *seams)
+        numbers = (*scalars, *sizes, self.heads, self.windows, groups)
+        launcher(groups * self.programs.tiles * self.heads, tensors, *numbers)

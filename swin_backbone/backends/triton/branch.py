@@ -17,25 +17,26 @@ _NARROW = 256
 
 def forward(x: Tensor, step: Branch, dtype: torch.dtype, saves: bool) -> tuple[Tensor, Saved]:
     x, norm, (w1, b1, w2, b2) = x.contiguous(), step.norm, _cast([*step.first, *step.second], dtype)
-    y = x.view(-1, x.shape[3]).to(dtype) if norm.is_after else rows.norm(x, norm, dtype)
+    y = x.view(-1, x.shape[-1]).to(dtype) if norm.is_after else rows.norm(x, norm, dtype)
     hidden: Any = torch.nn.functional.linear(y, w1, b1)
     attended = log_sums = None
     if step.attention is not None:
-        hidden = hidden.view(*x.shape[:3], -1)
+        hidden = hidden.view(*x.shape[:-1], -1)
         core = step.attention._replace(padding=step.first.bias)
         attended, (log_sums, _) = attention.forward(hidden, core, dtype, saves)
         y = attended
-    elif saves and dtype is torch.float32 and x.shape[3] > _NARROW:
-        y = torch.nn.functional.gelu(hidden).view(*x.shape[:3], -1)
+    elif saves and dtype is torch.float32 and x.shape[-1] > _NARROW:
+        y = torch.nn.functional.gelu(hidden).view(*x.shape[:-1], -1)
     else:  # on tensor cores, one more product is a small price for a third of a block's memory
-        y, hidden = torch.ops.aten.gelu_(hidden).view(*x.shape[:3], -1), None
+        y, hidden = torch.ops.aten.gelu_(hidden).view(*x.shape[:-1], -1), None
     y = unnormed = torch.nn.functional.linear(y, w2, b2)
     if norm.is_after:
         y = rows.norm(y, norm, normed_dtype(norm, x, dtype)).view(x.shape)
     if step.drop is None:
         out = x + y
     else:
-        out = torch.addcmul(x, y, step.drop.kept.view(-1, 1, 1, 1), value=step.drop.scale)
+        kept = step.drop.kept.view(-1, *[1] * (x.dim() - 1))
+        out = torch.addcmul(x, y, kept, value=step.drop.scale)
     return out, (w1, b1, w2, hidden, attended, log_sums, unnormed if norm.is_after else None)
 
 

@@ -1,7 +1,7 @@
 """The kernels against the reference, on the user's device, before a model first relies on them.
 
-Inputs have the model's own widths and heads. They hold two images of several rows and columns of
-windows, padded and shifted, and the work is shared out so that every program loops.
+Inputs have the model's own widths and heads. They hold two maps with several windows along each
+axis, padded and shifted, and the work is shared out so that every program loops.
 
 A kernel is compiled anew for each mix of dtypes, and autocast makes many. So the kernels of a norm
 are checked within a whole step, which launches them as the model's step will.
@@ -20,7 +20,7 @@ from torch import Tensor
 
 from ...torch_internals import allows_tf32
 from .. import reference
-from ..geometry import Pair, Windows, table_rows
+from ..geometry import Sides, Windows, table_rows
 from ..interface import Case
 from ..portable.patches import PatchKernel
 from ..reference.attention import attend
@@ -50,8 +50,8 @@ def check(case: Case) -> None:
     def check_all() -> None:
         with forced_shares(2):
             if case.heads:
-                shape = (case.window, case.heads, case.width // case.heads, case.is_cosine)
-                _attention(device, dtype, case.allows_tf32, *shape)
+                shape = (case.window, case.table_size, case.heads, case.width // case.heads)
+                _attention(device, dtype, case.allows_tf32, *shape, case.is_cosine)
             if case.kind is Branch and not case.heads:
                 _gelu(device, dtype, case.inner)
             if case.kind in (Branch, Patches) and case.norm_is_after is not None:
@@ -69,16 +69,18 @@ def _attention(
     device: torch.device,
     dtype: torch.dtype,
     tf32: bool,
-    size: Pair,
+    size: Sides,
+    table_size: Sides | None,
     heads: int,
     head: int,
     cosine: bool,
 ) -> None:
-    height, width = 2 * size[0] - (size[0] > 1), 3 * size[1] - (size[1] > 1)
-    windows = Windows((height, width), size, (size[0] // 2, size[1] // 2))
-    shapes = [(2, height, width, 3, heads, head), (table_rows(size), heads), (heads,)]
+    counts = [2] * (len(size) - 1) + [3]
+    extent = tuple(count * side - (side > 1) for count, side in zip(counts, size))
+    windows = Windows(extent, size, tuple(side // 2 for side in size), table_size=table_size)
+    shapes = [(2, *extent, 3, heads, head), (table_rows(table_size or size), heads), (heads,)]
     qkv, table, temperature, padding, grad = _random(
-        dtype, *shapes, (3, heads, head), (2, height, width, heads, head)
+        dtype, *shapes, (3, heads, head), (2, *extent, heads, head)
     )
     temperature = temperature.abs() + 2
 
@@ -88,7 +90,7 @@ def _attention(
         )
 
     on_device = step(*(x.to(device) for x in (table, temperature, padding)))
-    inputs, grad_out = qkv.flatten(3).to(device), grad.flatten(3).to(device)
+    inputs, grad_out = qkv.flatten(-3).to(device), grad.flatten(-2).to(device)
     for _ in range(1 + (device.type == 'cuda')):  # a kernel's first launch takes another way
         out, saved = attention.forward(inputs, on_device, dtype, True)
         grad_qkv, grads = attention.backward(grad_out, inputs, on_device, dtype, saved, True)
@@ -98,7 +100,7 @@ def _attention(
     for i in range(heads):  # one at a time, or large windows would take gigabytes
         one = slice(i, i + 1)
         expected = _expected(
-            lambda x, *rest: attend(x.flatten(3), step(*rest)),
+            lambda x, *rest: attend(x.flatten(-3), step(*rest)),
             [qkv[..., one, :], table[:, one], temperature[one], padding[:, one]],
             grad[..., i, :],
         )

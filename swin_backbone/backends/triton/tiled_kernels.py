@@ -1,4 +1,4 @@
-"""Attention for windows of several tiles.
+"""Attention for windows of several tiles, or of three axes.
 
 `prepare` does all the addressing once: it lists each window's tokens and lays the bias out
 densely, so that the inner loops only read on. A program owns one head and one tile of positions,
@@ -8,31 +8,29 @@ and visits every `groups`-th window. There are no atomics, so the same input giv
 import triton
 import triton.language as tl
 
+from .positions import ALONG_X, ALONG_Y, ALONG_Z, SHARING, load_bias, locate, seams
 from .tiles import (
-    MAP,
-    SHARING,
     add_rows,
     dot,
     load,
-    load_bias,
     load_filler,
-    locate,
     logits,
-    seams,
     store,
     store_padding_sums,
     through_unit,
     unit,
 )
 
-_SIZES = ['area', 'in_image', *SHARING]
+_SIZES = ['area', 'in_image', 'seam_layers', *SHARING]
 
 
-@triton.jit(do_not_specialize=[*MAP, 'shift_y', 'shift_x', 'heads', 'bias_programs'])
+@triton.jit(do_not_specialize=[*ALONG_Z, *ALONG_Y, *ALONG_X, 'heads', 'bias_programs'])
 def prepare(
-    table, dense, places, height, width, rows, columns, period_y, period_x, roll_y, roll_x,
-    shift_y, shift_x, heads, bias_programs,
-    DOWN: tl.constexpr, ACROSS: tl.constexpr, TILE: tl.constexpr, TILES: tl.constexpr,
+    table, dense, places, depth, layers, period_z, roll_z, shift_z,
+    height, rows, period_y, roll_y, shift_y, width, columns, period_x, roll_x, shift_x,
+    heads, bias_programs, DEEP: tl.constexpr, DOWN: tl.constexpr, ACROSS: tl.constexpr,
+    TABLE_DEEP: tl.constexpr, TABLE_DOWN: tl.constexpr, TABLE_ACROSS: tl.constexpr,
+    TILE: tl.constexpr, TILES: tl.constexpr,
 ):  # fmt: skip
     """The first programs fill `dense`, and the others `places`.
 
@@ -47,15 +45,18 @@ def prepare(
         plane = program // (TILES * TILES)
         queries = tl.where(plane < heads, down, across)
         keys = tl.where(plane < heads, across, down)
-        bias = load_bias(table, queries, keys, plane % heads, heads, shift_y, shift_x, DOWN, ACROSS)
+        bias = load_bias(
+            table, queries, keys, plane % heads, heads, shift_z, shift_y, shift_x,
+            DEEP, DOWN, ACROSS, TABLE_DEEP, TABLE_DOWN, TABLE_ACROSS,
+        )  # fmt: skip
         tl.store(dense + program * TILE * TILE + within[:, None] * TILE + within[None, :], bias)
     else:
         window = program - bias_programs
         for tile in range(TILES):
             own = tile * TILE + within
             tokens, real = locate(
-                window, own, height, width, rows, columns, period_y, period_x, roll_y, roll_x,
-                DOWN, ACROSS,
+                window, own, depth, layers, period_z, roll_z, height, rows, period_y, roll_y,
+                width, columns, period_x, roll_x, DEEP, DOWN, ACROSS,
             )  # fmt: skip
             tl.store(places + window * TILES * TILE + own, tl.where(real, tokens.to(tl.int32), -1))
 
@@ -80,8 +81,8 @@ def _window(places, window, area, in_image, TILE: tl.constexpr, TILES: tl.conste
 @triton.jit(do_not_specialize=_SIZES)
 def forward(
     qkv, padding, temperature, dense, places, out, log_sums,
-    scale, masked, area, in_image, seam_rows, seam_columns, heads, windows, groups,
-    DOWN: tl.constexpr, ACROSS: tl.constexpr, HEAD: tl.constexpr, LANES: tl.constexpr,
+    scale, masked, area, in_image, seam_layers, seam_rows, seam_columns, heads, windows, groups,
+    DEEP: tl.constexpr, TOKENS: tl.constexpr, HEAD: tl.constexpr, LANES: tl.constexpr,
     TILE: tl.constexpr, TILES: tl.constexpr, COSINE: tl.constexpr, PRECISION: tl.constexpr,
 ):  # fmt: skip
     """Softmax is computed online, over the tiles of keys."""
@@ -94,7 +95,7 @@ def forward(
 
     for window in range(group, windows, groups):
         first, listed = _window(places, window, area, in_image, TILE, TILES)
-        edges = seams(window, seam_rows, seam_columns)
+        edges = seams(window, seam_layers, seam_rows, seam_columns, DEEP)
         image = qkv + first * 3 * channels + head * HEAD
         queries = tl.load(listed + own * TILE)
         q = unit(load(image, queries, queries >= 0, 3 * channels, 0.0, HEAD, LANES), COSINE)
@@ -122,8 +123,8 @@ def forward(
 def query_backward(
     qkv, padding, temperature, dense, places, out, log_sums, grad,
     grad_qkv, expected, sums, bias_sums,
-    scale, masked, area, in_image, seam_rows, seam_columns, heads, windows, groups,
-    DOWN: tl.constexpr, ACROSS: tl.constexpr, HEAD: tl.constexpr, LANES: tl.constexpr,
+    scale, masked, area, in_image, seam_layers, seam_rows, seam_columns, heads, windows, groups,
+    DEEP: tl.constexpr, TOKENS: tl.constexpr, HEAD: tl.constexpr, LANES: tl.constexpr,
     TILE: tl.constexpr, TILES: tl.constexpr, COSINE: tl.constexpr, PRECISION: tl.constexpr,
 ):  # fmt: skip
     """The gradients of a tile's queries, of its rows of the bias, and of the temperature.
@@ -144,7 +145,7 @@ def query_backward(
 
     for window in range(group, windows, groups):
         first, listed = _window(places, window, area, in_image, TILE, TILES)
-        edges = seams(window, seam_rows, seam_columns)
+        edges = seams(window, seam_layers, seam_rows, seam_columns, DEEP)
         image = qkv + first * 3 * channels + head * HEAD
         queries = tl.load(listed + own * TILE)
         real = queries >= 0
@@ -183,8 +184,8 @@ def query_backward(
 @triton.jit(do_not_specialize=_SIZES)
 def key_backward(
     qkv, padding, temperature, dense, places, log_sums, grad, expected, grad_qkv, sums,
-    scale, masked, area, in_image, seam_rows, seam_columns, heads, windows, groups,
-    DOWN: tl.constexpr, ACROSS: tl.constexpr, HEAD: tl.constexpr, LANES: tl.constexpr,
+    scale, masked, area, in_image, seam_layers, seam_rows, seam_columns, heads, windows, groups,
+    DEEP: tl.constexpr, TOKENS: tl.constexpr, HEAD: tl.constexpr, LANES: tl.constexpr,
     TILE: tl.constexpr, TILES: tl.constexpr, COSINE: tl.constexpr, PRECISION: tl.constexpr,
 ):  # fmt: skip
     """The gradients of a tile's keys and values. Logits are by key and query, so none is turned."""
@@ -200,7 +201,7 @@ def key_backward(
 
     for window in range(group, windows, groups):
         first, listed = _window(places, window, area, in_image, TILE, TILES)
-        edges = seams(window, seam_rows, seam_columns)
+        edges = seams(window, seam_layers, seam_rows, seam_columns, DEEP)
         image = qkv + first * 3 * channels + head * HEAD
         image_grad = grad + first * channels + head * HEAD
         keys = tl.load(listed + own * TILE)
@@ -226,7 +227,7 @@ def key_backward(
             grad_logits = weights * (dot(v, tl.trans(grad_out), PRECISION) - mean[None, :])
             grad_k += dot(grad_logits, q, PRECISION)
 
-        is_padding = ~real & (own * TILE + tl.arange(0, TILE) < DOWN * ACROSS)
+        is_padding = ~real & (own * TILE + tl.arange(0, TILE) < TOKENS)
         store(grad_qkv + 2 * channels, grad_v, first + keys, real, 3 * channels, HEAD, LANES)
         padded_v = add_rows(padded_v, grad_v, is_padding)
         grad_k *= scale

@@ -1,6 +1,5 @@
 """The steps that the attention kernels share, on a tile of one window's tokens for one head.
 
-A position counts tokens within a window, row by row; a token counts them in the flat map.
 Logits are in units of ln 2, so that an exponential is one instruction.
 """
 
@@ -11,34 +10,6 @@ from ..reference import attention as reference
 
 MIN_SQUARED_NORM = tl.constexpr(reference.MIN_SQUARED_NORM)
 LOG2_E = tl.constexpr(1.4426950408889634)
-# Triton would otherwise compile anew whenever one of these is 1 or a multiple of 16.
-MAP = ['height', 'width', 'rows', 'columns', 'period_y', 'period_x', 'roll_y', 'roll_x']
-SHARING = ['seam_rows', 'seam_columns', 'heads', 'windows', 'groups']
-
-
-@triton.jit
-def locate(
-    window, positions, height, width, rows, columns, period_y, period_x, roll_y, roll_x,
-    DOWN: tl.constexpr, ACROSS: tl.constexpr,
-):  # fmt: skip
-    """Pad, shift and partition, as arithmetic: each position's token, and whether it is real.
-
-    The roll wraps around at `period`: the padded length, or the real one if the roll comes first.
-    """
-    y = window // columns % rows * DOWN + positions // ACROSS
-    x = window % columns * ACROSS + positions % ACROSS
-    real = (positions < DOWN * ACROSS) & (y < period_y) & (x < period_x)
-    y = tl.where(y + roll_y >= period_y, y + roll_y - period_y, y + roll_y)
-    x = tl.where(x + roll_x >= period_x, x + roll_x - period_x, x + roll_x)
-    image = tl.cast(window // (rows * columns), tl.int64)
-    return (image * height + y) * width + x, real & (y < height) & (x < width)
-
-
-@triton.jit
-def seams(window, rows, columns):
-    """2 for a window in the last row, plus 1 in the last column: there the shift wraps around."""
-    in_last_row = tl.cast(window // columns % rows == rows - 1, tl.int32)
-    return 2 * in_last_row + tl.cast(window % columns == columns - 1, tl.int32)
 
 
 @triton.jit
@@ -61,32 +32,6 @@ def load_filler(padding, qkv, HEAD: tl.constexpr, LANES: tl.constexpr):
     """(1, LANES): the key or value of a padded token."""
     lanes = tl.arange(0, LANES)[None, :]
     return tl.load(padding + lanes, lanes < HEAD, other=0.0).to(qkv.dtype.element_ty)
-
-
-@triton.jit
-def load_bias(
-    table, queries, keys, head, heads, shift_y, shift_x, DOWN: tl.constexpr, ACROSS: tl.constexpr
-):
-    """For positions that broadcast, the bias as the bits of fp32. Keys beyond the last get -1e30.
-
-    The two lowest bits say which `seams` would lie between query and key. That moves a bias by
-    under 4e-7 of itself, and the mask then costs no registers of its own.
-    """
-    last: tl.constexpr = DOWN * ACROSS - 1
-    query, query_side = _offset_and_side(tl.minimum(queries, last), shift_y, shift_x, DOWN, ACROSS)
-    key, key_side = _offset_and_side(tl.minimum(keys, last), shift_y, shift_x, DOWN, ACROSS)
-    query += (2 * DOWN - 1) * (2 * ACROSS - 1) // 2
-    bias = tl.load(table + ((query * heads + head) - key * heads)) * LOG2_E
-    bits = tl.where(keys <= last, bias, -1e30).to(tl.int32, bitcast=True)
-    return bits & -4 | query_side ^ key_side
-
-
-@triton.jit
-def _offset_and_side(positions, shift_y, shift_x, DOWN: tl.constexpr, ACROSS: tl.constexpr):
-    y = positions // ACROSS
-    x = positions % ACROSS
-    side = 2 * (y + shift_y >= DOWN).to(tl.int32) + (x + shift_x >= ACROSS).to(tl.int32)
-    return y * (2 * ACROSS - 1) + x, side
 
 
 @triton.jit

@@ -1,4 +1,4 @@
-"""Attention for windows that fit one tile, straight on the (B, H, W, 3C) map.
+"""Attention for an image's windows that fit one tile, straight on the (B, H, W, 3C) map.
 
 A program owns one head, and visits every `groups`-th window. Sums over windows stay in its
 registers and are added up afterwards in a fixed order: there are no atomics, so the same input
@@ -8,29 +8,17 @@ gives the same bits.
 import triton
 import triton.language as tl
 
-from .tiles import (
-    MAP,
-    SHARING,
-    dot,
-    load,
-    load_bias,
-    load_filler,
-    locate,
-    logits,
-    seams,
-    store,
-    store_padding_sums,
-    through_unit,
-    unit,
-)
+from .positions import ALONG_X, ALONG_Y, SHARING, load_bias, locate, seams
+from .tiles import dot, load, load_filler, logits, store, store_padding_sums, through_unit, unit
 
 
-@triton.jit(do_not_specialize=[*MAP, 'shift_y', 'shift_x', *SHARING])
+@triton.jit(do_not_specialize=[*ALONG_Y, *ALONG_X, *SHARING])
 def forward(
     qkv, padding, table, temperature, out, log_sums,
-    scale, masked, height, width, rows, columns, period_y, period_x, roll_y, roll_x,
-    shift_y, shift_x, seam_rows, seam_columns, heads, windows, groups,
-    DOWN: tl.constexpr, ACROSS: tl.constexpr, HEAD: tl.constexpr, LANES: tl.constexpr,
+    scale, masked, height, rows, period_y, roll_y, shift_y,
+    width, columns, period_x, roll_x, shift_x, seam_rows, seam_columns, heads, windows, groups,
+    DOWN: tl.constexpr, ACROSS: tl.constexpr, TABLE_DOWN: tl.constexpr, TABLE_ACROSS: tl.constexpr,
+    HEAD: tl.constexpr, LANES: tl.constexpr,
     TILE: tl.constexpr, COSINE: tl.constexpr, PRECISION: tl.constexpr,
 ):  # fmt: skip
     head = tl.program_id(0) % heads
@@ -38,17 +26,20 @@ def forward(
     channels = heads * HEAD
     if COSINE:
         scale = tl.load(temperature + head)
-    bias = load_bias(table, own[:, None], own[None, :], head, heads, shift_y, shift_x, DOWN, ACROSS)
+    bias = load_bias(
+        table, own[:, None], own[None, :], head, heads, 0, shift_y, shift_x,
+        1, DOWN, ACROSS, 1, TABLE_DOWN, TABLE_ACROSS,
+    )  # fmt: skip
     qkv += head * HEAD
     padding += head * HEAD
 
     for window in range(tl.program_id(0) // heads, windows, groups):
         tokens, real = locate(
-            window, own, height, width, rows, columns, period_y, period_x, roll_y, roll_x,
-            DOWN, ACROSS,
+            window, own, 1, 1, 1, 0, height, rows, period_y, roll_y,
+            width, columns, period_x, roll_x, 1, DOWN, ACROSS,
         )  # fmt: skip
         q, k, v = _load_qkv(qkv, padding, tokens, real, channels, HEAD, LANES)
-        edges = seams(window, seam_rows, seam_columns)
+        edges = seams(window, 1, seam_rows, seam_columns, 1)
         scores = logits(unit(q, COSINE), unit(k, COSINE), bias, edges, scale, masked, PRECISION)
         peak = tl.max(scores, 1)
         weights = tl.exp2(scores - peak[:, None])
@@ -67,42 +58,47 @@ def _load_qkv(qkv, padding, tokens, real, channels, HEAD: tl.constexpr, LANES: t
     return q, k, load(qkv + 2 * channels, tokens, real, 3 * channels, filler, HEAD, LANES)
 
 
-@triton.jit(do_not_specialize=[*MAP, 'shift_y', 'shift_x', *SHARING])
+@triton.jit(do_not_specialize=[*ALONG_Y, *ALONG_X, *SHARING])
 def backward(
     qkv, padding, table, temperature, log_sums, grad, grad_qkv, sums,
-    scale, masked, height, width, rows, columns, period_y, period_x, roll_y, roll_x,
-    shift_y, shift_x, seam_rows, seam_columns, heads, windows, groups,
-    DOWN: tl.constexpr, ACROSS: tl.constexpr, HEAD: tl.constexpr, LANES: tl.constexpr,
+    scale, masked, height, rows, period_y, roll_y, shift_y,
+    width, columns, period_x, roll_x, shift_x, seam_rows, seam_columns, heads, windows, groups,
+    DOWN: tl.constexpr, ACROSS: tl.constexpr, TABLE_DOWN: tl.constexpr, TABLE_ACROSS: tl.constexpr,
+    HEAD: tl.constexpr, LANES: tl.constexpr,
     TILE: tl.constexpr, COSINE: tl.constexpr, PRECISION: tl.constexpr,
 ):  # fmt: skip
-    """One pass gives every gradient. A group's row of `sums` ends with each head's bias."""
+    """One pass gives every gradient. A group's row of `sums` ends with each head's (N, N) bias."""
     head = tl.program_id(0) % heads
     own = tl.arange(0, TILE)
     channels = heads * HEAD
     if COSINE:
         scale = tl.load(temperature + head)
-    bias = load_bias(table, own[:, None], own[None, :], head, heads, shift_y, shift_x, DOWN, ACROSS)
+    bias = load_bias(
+        table, own[:, None], own[None, :], head, heads, 0, shift_y, shift_x,
+        1, DOWN, ACROSS, 1, TABLE_DOWN, TABLE_ACROSS,
+    )  # fmt: skip
     qkv += head * HEAD
     padding += head * HEAD
     grad_qkv += head * HEAD
+    area: tl.constexpr = DOWN * ACROSS
     grad_bias = tl.zeros([TILE, TILE], tl.float32)
-    row = sums + tl.program_id(0) // heads * heads * (3 * HEAD + 1 + TILE * TILE)
+    row = sums + tl.program_id(0) // heads * heads * (3 * HEAD + 1 + area * area)
     zeros = tl.zeros([LANES], tl.float32)
     store_padding_sums(row, zeros, zeros, head, heads, HEAD, LANES)
     along_queries = tl.zeros([TILE], tl.float32)
 
     for window in range(tl.program_id(0) // heads, windows, groups):
         tokens, real = locate(
-            window, own, height, width, rows, columns, period_y, period_x, roll_y, roll_x,
-            DOWN, ACROSS,
+            window, own, 1, 1, 1, 0, height, rows, period_y, roll_y,
+            width, columns, period_x, roll_x, 1, DOWN, ACROSS,
         )  # fmt: skip
-        is_padding = ~real & (own < DOWN * ACROSS)
+        is_padding = ~real & (own < area)
         q, k, v = _load_qkv(qkv, padding, tokens, real, channels, HEAD, LANES)
         q, k = unit(q, COSINE), unit(k, COSINE)
         grad_out = load(grad + head * HEAD, tokens, real, channels, 0.0, HEAD, LANES)
         # An infinite sum gives a padded query weights of zero.
         log_sum = tl.load(log_sums + tokens * heads + head, real, other=float('inf'))
-        edges = seams(window, seam_rows, seam_columns)
+        edges = seams(window, 1, seam_rows, seam_columns, 1)
         weights = tl.exp2(logits(q, k, bias, edges, scale, masked, PRECISION) - log_sum[:, None])
         grad_weights = dot(grad_out, tl.trans(v), PRECISION)
         grad_logits = weights * (grad_weights - tl.sum(weights * grad_weights, 1)[:, None])
@@ -130,8 +126,9 @@ def backward(
         store(grad_qkv, grad_q * scale, tokens, real, 3 * channels, HEAD, LANES)
 
     tl.store(row + 3 * channels + head, tl.sum(along_queries, 0))
-    row += 3 * channels + heads + head * TILE * TILE
-    tl.store(row + own[:, None] * TILE + own[None, :], grad_bias)
+    row += 3 * channels + heads + head * area * area
+    queries, keys = own[:, None], own[None, :]
+    tl.store(row + queries * area + keys, grad_bias, (queries < area) & (keys < area))
 
 
 @triton.jit
@@ -143,24 +140,3 @@ def _add_rows(total, values, chosen, HEAD: tl.constexpr, LANES: tl.constexpr):
         so_far = tl.load(total + lanes, lanes < HEAD, other=0.0)
         so_far += tl.sum(tl.where(chosen[:, None], values, 0.0), 0)
         tl.store(total + lanes, so_far, lanes < HEAD)
-
-
-@triton.jit(do_not_specialize=['heads', 'start'])
-def table_backward(
-    sums, grad_table, start, heads,
-    DOWN: tl.constexpr, ACROSS: tl.constexpr, SIDE: tl.constexpr, BLOCK: tl.constexpr,
-):  # fmt: skip
-    """(heads, SIDE, SIDE) from `start` -> the table's row for each (dy, dx), over its queries."""
-    head = tl.program_id(0) % heads
-    dy = tl.program_id(0) // heads - (DOWN - 1)
-    columns = tl.arange(0, 2 * BLOCK)[:, None]
-    total = tl.zeros([2 * BLOCK, BLOCK], tl.float32)
-    x = tl.arange(0, BLOCK)[None, :]
-    key_x = x - (columns - (ACROSS - 1))
-    inside = (x < ACROSS) & (key_x >= 0) & (key_x < ACROSS)
-    for y in range(tl.maximum(dy, 0), DOWN + tl.minimum(dy, 0)):
-        offsets = (head * SIDE + y * ACROSS + x) * SIDE + (y - dy) * ACROSS + key_x
-        total += tl.load(sums + start + offsets, inside, other=0.0)
-    dx = tl.arange(0, 2 * BLOCK)
-    rows = tl.program_id(0) // heads * (2 * ACROSS - 1) + dx
-    tl.store(grad_table + rows * heads + head, tl.sum(total, 1), dx < 2 * ACROSS - 1)

@@ -1,9 +1,9 @@
 """Compiles the kernels for a GPU that is not there, through the real launchers.
 
-    python -m tests.backends.triton.offline 90 bfloat16:7:32:v1 float32:12:64:v2
+    python -m tests.backends.triton.offline 90 bfloat16:7:32:v1 float32:8x7x7:64:v2
 
 prints, as JSON, each compiled kernel's registers, spilled bytes, shared memory and inner loops.
-The dtype `tf32` is fp32 with TF32 allowed.
+The dtype `tf32` is fp32 with TF32 allowed. The window `6x6x6/7x7x7` has shrunk from the second.
 """
 
 import json
@@ -17,6 +17,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from swin_backbone.backends import Attention, Branch, DropPath, Linear, Norm, Windows
+from swin_backbone.backends.geometry import table_rows
 from swin_backbone.backends.triton import branch, launch
 
 
@@ -78,11 +79,14 @@ def resources(kernel):
 def launch_all(case, size, heads, shifted):
     dtype, window, head, version = case.split(':')
     torch.backends.cuda.matmul.allow_tf32 = dtype == 'tf32'
-    dtype, window, head = getattr(torch, dtype.replace('tf', 'float')), int(window), int(head)
-    width, shift, is_v2 = heads * head, window // 2 * shifted, version == 'v2'
-    x, vector = torch.zeros(*size, width), torch.zeros(width)
-    windows = Windows(tuple(size[1:]), (window, window), (shift, shift), shifts_first=heads == 6)
-    table, temperature = torch.zeros((2 * window - 1) ** 2, heads), torch.zeros(heads)
+    dtype, head, is_v2 = getattr(torch, dtype.replace('tf', 'float')), int(head), version == 'v2'
+    sides = [tuple(map(int, text.split('x'))) for text in window.split('/')]
+    sides = [own * 2 if len(own) == 1 else own for own in sides]
+    width, extent = heads * head, (*size[1:], size[0])[: len(sides[0])]
+    x, vector = torch.zeros(size[0], *extent, width), torch.zeros(width)
+    shift = tuple(side // 2 * shifted for side in sides[0])
+    windows = Windows(extent, sides[0], shift, shifts_first=heads == 6, table_size=sides[-1])
+    table, temperature = torch.zeros(table_rows(sides[-1]), heads), torch.zeros(heads)
     drop = DropPath(torch.ones(size[0], dtype=dtype), 1.1) if shifted else None
     attention = Attention(table, temperature if is_v2 else None, None, 0.1, windows)
     for inner, core in ((3 * width, attention), (4 * width, None)):
@@ -93,35 +97,30 @@ def launch_all(case, size, heads, shifted):
         branch.backward(out, x, step, dtype, saved, True)
 
 
-def is_of_another_width(kernel, others):
-    def width(kernel):
-        names = kernel.src.fn.arg_names
-        return kernel.src.constants[(names.index('WIDTH'),)] if 'WIDTH' in names else None
-
-    return width(kernel) not in map(width, others)
-
-
 def main(capability, *cases):
     triton.runtime.driver.set_active(AbsentGpu(int(capability)))
-    compiled = {}
+    compiled, widths = {}, set()
 
     def compile_only(launcher, programs, *arguments):
-        binary = launcher.kernel.warmup(*arguments, grid=(programs,), **launcher.constants)
-        compiled[binary.hash] = binary
+        # The row kernels are compiled for each width, which the other numbers of heads change.
+        width = launcher.kernel, launcher.constants.get('WIDTH')
+        if is_first or width in widths:
+            widths.add(width)
+            binary = launcher.kernel.warmup(*arguments, grid=(programs,), **launcher.constants)
+            compiled[binary.hash] = binary
 
     launch.Launcher.compile_and_run = compile_only
     results = {}
     for case in cases:
         compiled.clear()
+        widths.clear()
+        is_first = True
         launch_all(case, (2, 20, 25), 3, shifted=True)
-        first = list(compiled.values())
+        first, is_first = list(compiled.values()), False
         for size, heads in [((1, 1, 1), 1), ((16, 16, 16), 16), ((3, 17, 1), 6), ((1, 16, 1), 3)]:
             launch_all(case, size, heads, shifted=False)
-        # The row kernels are compiled for each width, which the other numbers of heads change.
-        later = [
-            k for k in compiled.values() if k not in first and not is_of_another_width(k, first)
-        ]
-        results[case] = dict(kernels=[*map(resources, first)], for_other_sizes=len(later))
+        later = len(compiled) - len(first)
+        results[case] = dict(kernels=[*map(resources, first)], for_other_sizes=later)
     print(json.dumps(results))
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from ...helpers import ROOT, python
 
-SHARED_MEMORY = {80: 163 * 1024, 86: 99 * 1024, 89: 99 * 1024, 90: 227 * 1024}  # for one block
+SHARED_KIB = {80: 163, 86: 99, 89: 99, 90: 227, 100: 227, 120: 99}  # for one block
 RELEASED = ['bfloat16:7:32:v1', 'float16:12:32:v1', 'bfloat16:8:32:v2']
 FP32 = ['float32:7:32:v1', 'tf32:7:32:v1', 'float32:12:32:v1']
 CAPABILITIES = [90, *(pytest.param(c, marks=pytest.mark.slow) for c in (80, 86, 89))]
@@ -15,6 +15,11 @@ EXTREME = [
     'float16:24:64:v2',
     'bfloat16:8:64:v2',
     'float16:2:20:v1',
+    'float32:8x7x7:128:v2',
+    'tf32:8:122:v1',
+    'float16:8:128:v2',
+    'bfloat16:6x6x6/7x7x7:8:v1',
+    'float16:8:10:v1',
 ]
 
 
@@ -27,7 +32,7 @@ def compile_and_check(capability, cases):
         assert result['for_other_sizes'] == 0, case
         assert len(result['kernels']) >= 6
         for kernel in result['kernels']:
-            assert kernel['shared'] <= SHARED_MEMORY[capability] and not kernel['atomics'], (
+            assert kernel['shared'] <= SHARED_KIB[capability] * 1024 and not kernel['atomics'], (
                 case,
                 kernel,
             )

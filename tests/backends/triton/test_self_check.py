@@ -22,6 +22,7 @@ from swin_backbone.backends.triton import attention, branch, launch, rows, self_
 DEVICE = torch.device('cuda' if torch.cuda.is_available() else 'cpu')
 ONE_TILE = Case(Attention, DEVICE, torch.float32, torch.float32, 32, 0, None, 2, (4, 4))
 TILED = ONE_TILE._replace(width=16, heads=1, window=(5, 5))
+VOLUME = TILED._replace(width=10, window=(2, 2, 3), table_size=(3, 3, 3))
 MLP = Case(Branch, DEVICE, torch.float32, torch.float32, 32, 128, False)
 
 
@@ -45,7 +46,7 @@ def spoil(tmp_path, monkeypatch):
 
     def spoil(name, right, wrong):
         package = attention.__package__
-        for module in ('tiles', 'window_kernels', 'tiled_kernels', 'row_kernels'):
+        for module in ('tiles', 'positions', 'window_kernels', 'tiled_kernels', 'row_kernels'):
             source = Path(sys.modules[f'{package}.{module}'].__file__).read_text()
             assert module != name or right in source
             file = tmp_path / f'{module}.py'
@@ -53,14 +54,16 @@ def spoil(tmp_path, monkeypatch):
             spec = importlib.util.spec_from_file_location(f'{package}.{module}', file)
             monkeypatch.setitem(sys.modules, spec.name, importlib.util.module_from_spec(spec))
             spec.loader.exec_module(sys.modules[spec.name])
-        monkeypatch.setattr(attention, 'window_kernels', sys.modules[f'{package}.window_kernels'])
-        monkeypatch.setattr(attention, 'tiled_kernels', sys.modules[f'{package}.tiled_kernels'])
+        for module in ('positions', 'window_kernels', 'tiled_kernels'):
+            monkeypatch.setattr(attention, module, sys.modules[f'{package}.{module}'])
         monkeypatch.setattr(rows, 'kernels', sys.modules[f'{package}.row_kernels'])
 
     return spoil
 
 
-@pytest.mark.parametrize('case', [ONE_TILE, TILED, MLP], ids=['one tile', 'tiled', 'mlp'])
+@pytest.mark.parametrize(
+    'case', [ONE_TILE, TILED, VOLUME, MLP], ids=['one tile', 'tiled', 'volume', 'mlp']
+)
 def test_an_unchanged_copy_of_the_kernels_passes(case, spoil):
     spoil('tiles', 'import triton', 'import triton')
     assert selection.select('triton', case) == 'triton'
@@ -70,9 +73,11 @@ def test_an_unchanged_copy_of_the_kernels_passes(case, spoil):
     'case, name, right, wrong',
     [
         (ONE_TILE, 'window_kernels', 'grad_bias += grad_logits', 'grad_bias = grad_logits'),
-        (ONE_TILE, 'tiles', 'window % columns == columns - 1', 'window >= 0'),
-        (ONE_TILE, 'tiles', 'window // columns % rows == rows - 1', 'window >= 0'),
-        (ONE_TILE, 'tiles', '(image * height + y)', '(image * 0 + y)'),
+        (ONE_TILE, 'positions', 'window % columns == columns - 1', 'window >= 0'),
+        (ONE_TILE, 'positions', 'window // columns % rows == rows - 1', 'window >= 0'),
+        (ONE_TILE, 'positions', 'layer // layers', 'layer // layers * 0'),
+        (VOLUME, 'positions', '% layers == layers - 1', '>= 0'),
+        (VOLUME, 'positions', ' & (key < TOKENS)', ' & (key < TOKENS - 1)'),
         (ONE_TILE, 'window_kernels', 'so_far += tl.sum', 'so_far = tl.sum'),
         (ONE_TILE, 'window_kernels', '    padding += head * HEAD\n', ''),
         (
@@ -205,8 +210,9 @@ def test_another_ranks_fall_back_is_an_error_that_names_it(monkeypatch, log):
     'change, reason',
     [
         (dict(window=(25, 25)), 'windows up to 24'),
-        (dict(heads=4), '16 to 64'),
-        (dict(width=256), '16 to 64'),
+        (dict(window=(11, 11, 11)), '1024 tokens'),
+        (dict(window=(2, 2, 2, 2)), 'three axes'),
+        (dict(width=258), 'up to 128 wide'),
         (dict(dtype=torch.float64), 'float64'),
     ],
 )
