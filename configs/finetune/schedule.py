@@ -12,4 +12,5 @@ param_scheduler = [
     dict(type='LinearLR', start_factor=0.02, by_epoch=False, end=100),
     dict(type='CosineAnnealingLR', by_epoch=False),
 ]
+mixed_precision = 'gpu'  # bf16 or fp16 on a GPU, and fp32 on a CPU
 randomness = dict(seed=0)

@@ -45,6 +45,7 @@ val_dataloader = test_dataloader = dict(
 )
 val_evaluator = test_evaluator = dict(type='IoUMetric')
 
+env_cfg = dict(cudnn_benchmark=False)  # it would time the convolutions anew for each size of image
 default_hooks = dict(
     logger=dict(type='LoggerHook', interval=50, log_metric_by_epoch=False),
     checkpoint=dict(type='CheckpointHook', by_epoch=False, interval=200, max_keep_ckpts=2),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 
 from ..errors import require
-from .options import add_cfg_options, add_device, path
+from .options import add_amp, add_cfg_options, add_device, path
 
 EXAMPLE = 'swin-backbone demo --work-dir first-run'
 
@@ -13,6 +13,7 @@ EXAMPLE = 'swin-backbone demo --work-dir first-run'
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument('--work-dir', type=path, default='work_dirs/demo', help='for all its files')
     add_device(parser)
+    add_amp(parser)
     add_cfg_options(parser)
 
 
@@ -20,4 +21,4 @@ def run(args: argparse.Namespace) -> None:
     require('mmdet.models', 'The demo')
     from ..toolkit.demo import run_demo
 
-    run_demo(args.work_dir, device=args.device, cfg_options=args.cfg_options or {})
+    run_demo(args.work_dir, device=args.device, amp=args.amp, cfg_options=args.cfg_options or {})

@@ -70,6 +70,15 @@ def add_device(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_amp(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        '--amp',
+        action=argparse.BooleanOptionalAction,
+        help='mixed precision: bf16, or fp16 on an older GPU '
+        "(default: the config's; a recipe mixes on a GPU)",
+    )
+
+
 def add_job_options(parser: argparse.ArgumentParser, work_dir: str) -> None:
     """Add the flags that `train` and `test` share. `work_dir` is that flag's help."""
     parser.add_argument('--work-dir', help=work_dir)
@@ -81,6 +90,7 @@ def add_job_options(parser: argparse.ArgumentParser, work_dir: str) -> None:
     )
     add_cfg_options(parser)
     add_device(parser)
+    add_amp(parser)
     parser.add_argument('--verbose', action='store_true', help="show mmengine's whole log")
     parser.add_argument(
         '--launcher',

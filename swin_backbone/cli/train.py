@@ -43,7 +43,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="mirror half of the training images (default: the config's, or else only if there "
         'is one class of object)',
     )
-    parser.add_argument('--amp', action='store_true', help='mixed precision, on a GPU')
     parser.add_argument(
         '--auto-scale-lr', action='store_true', help='scale the learning rate to the total batch'
     )

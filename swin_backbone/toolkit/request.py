@@ -28,12 +28,15 @@ class Request:
     cfg_options: Mapping[str, Any] = field(default_factory=dict)
     work_dir: str | None = None
     device: str | None = None
+    amp: bool | None = None
     launcher: str | None = None
     verbose: bool = False
 
     def __post_init__(self) -> None:
         if self.classes and self.data is None:
             raise UsageError('--classes needs --data')
+        if self.amp is not None and 'mixed_precision' in self.cfg_options:
+            raise UsageError('give --amp, --no-amp or --cfg-options mixed_precision, and only one')
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,6 @@ class TrainRequest(Request):
     epochs: int | None = None
     lr: float | None = None
     flip: bool | None = None
-    amp: bool = False
     auto_scale_lr: bool = False
     resume: str | None = None  # 'auto', a checkpoint, or a run's directory
 

@@ -63,11 +63,8 @@ def in_a_scratch_folder(tmp_path, monkeypatch):
         (['--auto-scale-lr', '--cfg-options', 'auto_scale_lr=None'], 'base_batch_size'),
         (['--launcher', 'pytorch'], 'dist_train.sh'),
         (['--classes', 'a'], '--classes needs --data'),
-        pytest.param(
-            ['--amp'],
-            '--amp',
-            marks=pytest.mark.skipif(torch.cuda.is_available(), reason='works here'),
-        ),
+        (['--no-amp', '--cfg-options', 'mixed_precision=fp16'], 'only one'),
+        (['--cfg-options', 'mixed_precision=fp8'], "or 'fp16', got 'fp8'"),
     ],
 )
 def test_train_names_what_is_wrong(options, message, data, tmp_path):

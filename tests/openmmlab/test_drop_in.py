@@ -86,36 +86,42 @@ def tiny_bert(tmp_path_factory, monkeypatch):
     return str(folder)
 
 
-@pytest.mark.parametrize(
-    'name',
-    [
-        'mmdet/swin/mask-rcnn_swin-t-p4-w7_fpn_1x_coco',
-        'mmdet/swin/retinanet_swin-t-p4-w7_fpn_1x_coco',
-        'mmseg/swin/swin-tiny-patch4-window7-in1k-pre_upernet_8xb2-160k_ade20k-512x512',
-        slow('mmdet/dino/dino-5scale_swin-l_8xb2-12e_coco'),
-        slow('mmdet/ddq/ddq-detr-4scale_swinl_8xb2-30e_coco'),
-        slow('mmdet/dyhead/atss_swin-l-p4-w12_fpn_dyhead_ms-2x_coco'),
-        slow('mmdet/mask2former/mask2former_swin-t-p4-w7-224_8xb2-lsj-50e_coco'),
-        slow('mmdet/maskformer/maskformer_swin-l-p4-w12_64xb1-ms-300e_coco'),
-        slow('mmdet/rtmdet/rtmdet_l_swin_b_4xb32-100e_coco'),
-        slow('mmdet/rtmdet/rtmdet_l_swin_b_p6_4xb16-100e_coco'),
-        slow('mmdet/v3det/cascade_rcnn_swinb_fpn_8x4_sample1e-3_mstrain_v3det_2x'),
-        slow('mmdet/v3det/faster_rcnn_swinb_fpn_8x4_sample1e-3_mstrain_v3det_2x'),
-        slow('mmdet/v3det/fcos_swinb_fpn_8x4_sample1e-3_mstrain_v3det_2x'),
-        slow('mmdet/v3det/deformable-detr-refine-twostage_swin_16xb2_sample1e-3_v3det_50e'),
-        slow('mmdet/grounding_dino/grounding_dino_swin-t_finetune_16xb2_1x_coco'),
-        slow('mmdet/glip/glip_atss_swin-t_a_fpn_dyhead_16xb2_ms-2x_funtune_coco'),
-        slow('mmdet/mask2former_vis/mask2former_swin-l-p4-w12-384-in21k_8xb2-8e_youtubevis2021'),
-        slow('mmseg/knet/knet-s3_swin-t_upernet_8xb2-adamw-80k_ade20k-512x512'),
-        slow('mmseg/maskformer/maskformer_swin-t_upernet_8xb2-160k_ade20k-512x512'),
-        slow('mmseg/mask2former/mask2former_swin-t_8xb2-160k_ade20k-512x512'),
-    ],
-)
-def test_a_step_has_stocks_loss_and_optimizer_groups(name, request):
+FAMILIES = [
+    'mmdet/swin/mask-rcnn_swin-t-p4-w7_fpn_1x_coco',
+    'mmdet/swin/retinanet_swin-t-p4-w7_fpn_1x_coco',
+    'mmseg/swin/swin-tiny-patch4-window7-in1k-pre_upernet_8xb2-160k_ade20k-512x512',
+    slow('mmdet/dino/dino-5scale_swin-l_8xb2-12e_coco'),
+    slow('mmdet/ddq/ddq-detr-4scale_swinl_8xb2-30e_coco'),
+    slow('mmdet/dyhead/atss_swin-l-p4-w12_fpn_dyhead_ms-2x_coco'),
+    slow('mmdet/mask2former/mask2former_swin-t-p4-w7-224_8xb2-lsj-50e_coco'),
+    slow('mmdet/maskformer/maskformer_swin-l-p4-w12_64xb1-ms-300e_coco'),
+    slow('mmdet/rtmdet/rtmdet_l_swin_b_4xb32-100e_coco'),
+    slow('mmdet/rtmdet/rtmdet_l_swin_b_p6_4xb16-100e_coco'),
+    slow('mmdet/v3det/cascade_rcnn_swinb_fpn_8x4_sample1e-3_mstrain_v3det_2x'),
+    slow('mmdet/v3det/faster_rcnn_swinb_fpn_8x4_sample1e-3_mstrain_v3det_2x'),
+    slow('mmdet/v3det/fcos_swinb_fpn_8x4_sample1e-3_mstrain_v3det_2x'),
+    slow('mmdet/v3det/deformable-detr-refine-twostage_swin_16xb2_sample1e-3_v3det_50e'),
+    slow('mmdet/grounding_dino/grounding_dino_swin-t_finetune_16xb2_1x_coco'),
+    slow('mmdet/glip/glip_atss_swin-t_a_fpn_dyhead_16xb2_ms-2x_funtune_coco'),
+    slow('mmdet/mask2former_vis/mask2former_swin-l-p4-w12-384-in21k_8xb2-8e_youtubevis2021'),
+    slow('mmseg/knet/knet-s3_swin-t_upernet_8xb2-adamw-80k_ade20k-512x512'),
+    slow('mmseg/maskformer/maskformer_swin-t_upernet_8xb2-160k_ade20k-512x512'),
+    slow('mmseg/mask2former/mask2former_swin-t_8xb2-160k_ade20k-512x512'),
+]
+
+
+def family(name, request):
+    """The narrowed config of one of `FAMILIES`."""
     toolbox, _, path = name.partition('/')
     cfg = narrow(Config.fromfile(SHIPPED[toolbox] / f'{path}.py', import_custom_modules=False))
     if 'language_model' in cfg.model:
         cfg.model.language_model.name = request.getfixturevalue('tiny_bert')
+    return cfg
+
+
+@pytest.mark.parametrize('name', FAMILIES)
+def test_a_step_has_stocks_loss_and_optimizer_groups(name, request):
+    cfg = family(name, request)
     switched = copy.deepcopy(cfg)
     switched.model.backbone.type = 'swin_backbone.SwinBackbone'
     cfg.model.backbone.type = 'mmdet.SwinTransformer'

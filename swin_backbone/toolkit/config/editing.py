@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 from mmengine.config import Config
-from mmengine.device import get_device
 
 from ...errors import UsageError
 from ..data.annotations import Annotations
@@ -18,8 +17,9 @@ from . import bands, caps, checks, datasets, recipe, schedule, scoring, shrinkin
 from .flips import set_flips
 from .load import scope_of
 from .overrides import merge_options, warn_of_replaced
+from .precision import set_precision
 from .size import set_size
-from .tree import is_segmenter, leaf_datasets, swin_part, type_name
+from .tree import is_segmenter, leaf_datasets, swin_part
 from .weights import Weights, match_backbone, set_weights
 
 
@@ -58,7 +58,9 @@ def edit_for_training(
         merge_options(cfg, request.cfg_options)  # they win over what was chosen
     if chosen.flip is not None:
         set_flips(cfg, chosen.flip)
-    _set_optimizer_flags(cfg, request)
+    set_precision(cfg, request.amp)
+    if request.auto_scale_lr:
+        _scale_lr(cfg)
 
     with scope_of(cfg):
         if data:
@@ -88,6 +90,7 @@ def edit_for_scoring(
 ) -> None:
     """Make `cfg` the config that `test` runs. Pictures show the objects above `score_thr`."""
     cfg.load_from, cfg.resume = checkpoint, False
+    set_precision(cfg, request.amp)
     if data:
         with scope_of(cfg):
             _fit_to_data(cfg, data, annotations, ('test',))
@@ -126,18 +129,10 @@ def _fit_to_data(
     caps.fit_caps(cfg, data, present, may_change=annotations is not None)
 
 
-def _set_optimizer_flags(cfg: Config, request: TrainRequest) -> None:
-    if request.amp:
-        cfg.optim_wrapper.type = 'AmpOptimWrapper'
-        cfg.optim_wrapper.setdefault('loss_scale', 'dynamic')
-    if get_device() == 'cpu' and type_name(cfg.optim_wrapper) == 'AmpOptimWrapper':
-        raise UsageError("--amp, or optim_wrapper.type='AmpOptimWrapper', needs a GPU")
-    if request.auto_scale_lr:
-        if 'base_batch_size' not in (cfg.get('auto_scale_lr') or {}):
-            raise UsageError(
-                f'--auto-scale-lr needs auto_scale_lr.base_batch_size in {cfg.filename}'
-            )
-        cfg.auto_scale_lr.enable = True
+def _scale_lr(cfg: Config) -> None:
+    if 'base_batch_size' not in (cfg.get('auto_scale_lr') or {}):
+        raise UsageError(f'--auto-scale-lr needs auto_scale_lr.base_batch_size in {cfg.filename}')
+    cfg.auto_scale_lr.enable = True
 
 
 def _record_sizes(cfg: Config, sizes: np.ndarray) -> None:

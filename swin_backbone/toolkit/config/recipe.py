@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import torch
 from mmengine.config import Config, ConfigDict
-from mmengine.utils import digit_version
 
 from ..recipes.settings import NARROW, WIDE, Heads, Settings
 from .schedule import set_steps
@@ -41,8 +39,8 @@ def apply_settings(cfg: Config, settings: Settings, trained_width: int | None) -
     cfg.default_hooks.checkpoint.interval = 1000 if budget.is_gpu else 200
     for split in ('train', 'val', 'test'):  # a processor's cores are busy with the model
         cfg[f'{split}_dataloader'].num_workers = 4 if budget.is_gpu else 0
-    if not budget.is_gpu and digit_version(torch.__version__) >= digit_version('2.4'):
-        cfg.optim_wrapper.optimizer.fused = True
+        if budget.is_gpu:
+            cfg[f'{split}_dataloader'].pin_memory = True
 
 
 def _set_detector(

@@ -17,6 +17,7 @@ from ..config.load import require_toolbox
 from ..config.text import ExactConfig
 from ..runs.claim import Claim
 from ..runs.resume import Plan
+from .divergence import FiniteLossHook
 from .guards import PicturesGuard, WholeModelGuard
 from .hooks import CurvesHook
 from .mistakes import MistakesHook
@@ -39,6 +40,7 @@ def run_training(plan: Plan, ranks: Ranks, claim: Claim | None) -> Runner:
     # Another Runner than ours saves its config as it is built, so the run must start before.
     runner = _build_runner(cfg, start.start() if 'runner_type' in cfg else cfg.filename)
     runner.register_hook(start, 'HIGHEST')
+    runner.register_hook(FiniteLossHook(), 'NORMAL')  # before a checkpoint is saved
     with closing(ProgressHook()) as progress, closing(StopHook()) as stop:
         resuming = [ResumeHook(plan.resumed, plan.has_new_schedule)] if plan.resumed else []
         for hook in (scores, CurvesHook(), progress, stop, *resuming):

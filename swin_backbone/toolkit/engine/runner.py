@@ -22,9 +22,13 @@ from ...files import replacing
 from ..config.tree import class_of, dicts_in, is_users, leaf_datasets, type_name
 from ..runs.checkpoints import warn_of_fresh_weights
 from ..runs.directory import STOPPED, RunDirectory
+from .autocast import mix_precision
 from .children import shield_workers
+from .divergence import require_finite_weights
 from .hooks import SafeCheckpointHook, SameStatisticsHook
 from .loops import ResumedEpochLoop, ResumedIterLoop
+from .optimizer import merge_steps
+from .precision import choose_dtype, wrapper_for
 from .scores import QuietEvaluator
 from .terminal import quieten, routine
 
@@ -50,14 +54,18 @@ class SwinRunner(Runner):
         return [hook for hook in self.hooks if isinstance(hook, CheckpointHook)]
 
     def build_model(self, model: Any) -> nn.Module:
+        self.mixed_dtype = choose_dtype(self.cfg)
         try:
-            return super().build_model(model)
+            built = super().build_model(model)
         except (TypeError, ValueError, KeyError) as error:
             place = traceback.extract_tb(error.__traceback__)[-1]
             raise UsageError(
                 f'the model of {self.cfg.filename} cannot be built: {error} '
                 f'({Path(place.filename).name}, line {place.lineno})'
             ) from error
+        if self.mixed_dtype:
+            mix_precision(built, get_device(), self.mixed_dtype)
+        return built
 
     def wrap_model(self, model_wrapper_cfg: Any, model: nn.Module) -> nn.Module:
         if not self.distributed or get_device() != 'cpu':
@@ -73,12 +81,15 @@ class SwinRunner(Runner):
         return MMDistributedDataParallel(module=revert_sync_batchnorm(model), **options)
 
     def build_optim_wrapper(self, optim_wrapper: Any) -> Any:
+        if isinstance(optim_wrapper, dict):
+            optim_wrapper = wrapper_for(self.cfg, optim_wrapper, self.mixed_dtype)
         with routine():  # it warns of each frozen parameter
             built = super().build_optim_wrapper(optim_wrapper)
         # With a paramwise_cfg, mmengine's groups are ConfigDicts, on which torch.compile fails.
         for wrapper in built.values() if isinstance(built, OptimWrapperDict) else [built]:
             groups = wrapper.optimizer.param_groups
             groups[:] = map(dict, groups)
+            merge_steps(wrapper.optimizer)
         return built
 
     def build_logger(self, *args: Any, **kwargs: Any) -> Any:
@@ -140,12 +151,7 @@ class SwinRunner(Runner):
     @master_only
     @routine(prints=False)  # it uses a class that mmengine has deprecated
     def save_checkpoint(self, out_dir: str, filename: str, *args: Any, **kwargs: Any) -> None:
-        statistics = (x for name, x in self.model.named_buffers() if '.running_' in name)
-        if not all(x.isfinite().all() for x in (*self.model.parameters(), *statistics)):
-            raise UsageError(
-                f'training has diverged: some weights are NaN or infinite, so {filename} is not '
-                'written. Lower the learning rate, or set clip_grad'
-            )
+        require_finite_weights(self.model, filename)
         if '://' in out_dir:  # an object store replaces whole files by itself
             return super().save_checkpoint(out_dir, filename, *args, **kwargs)
         path = Path(out_dir, filename)

@@ -19,6 +19,7 @@ _FIXED = ('optim_wrapper.optimizer', 'optim_wrapper.paramwise_cfg', 'optim_wrapp
 _FIXED_ENDINGS = ('.num_classes', 'auto_scale_lr.enable', 'randomness.seed')
 _SCHEDULE = ('param_scheduler', 'train_cfg.max_iters', 'train_cfg.max_epochs')
 _OF_THE_START = ('work_dir', 'load_from', 'resume', 'launcher', 'custom_imports', 'image_sizes')
+_OF_SPEED = ('optimizer.fused', 'optimizer.foreach', 'cudnn_benchmark', 'pin_memory')
 _MOST_LINES = 12
 
 
@@ -71,7 +72,8 @@ def _changes(cfg: Config, meta: dict[str, Any]) -> dict[str, str]:
         key: f'{key} was {then.get(key, "not set"):.80}, and is now {now.get(key, "not set"):.80}'
         for key in sorted({*then, *now}, key=lambda key: (not key.startswith('train_cfg'), key))
         if then.get(key, 'None') != now.get(key, 'None')
-        and not (key.startswith(_OF_THE_START) or '.init_cfg' in key or key.endswith('.pretrained'))
+        and not (key.startswith(_OF_THE_START) or '.init_cfg' in key)
+        and not key.endswith(('.pretrained', *_OF_SPEED))
     }
 
 

@@ -140,6 +140,11 @@ def test_outlines_alone_serve_a_segmenter(folder):
     assert fitted(folder, 'semantic').test_pipeline == from_masks.test_pipeline
 
 
+def test_upernet_for_a_gpu_suits_images_of_changing_sizes(folder):
+    cfg = fitted(folder, 'semantic', device=GPU)
+    assert cfg.env_cfg.cudnn_benchmark is False and cfg.train_dataloader.pin_memory
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize('task', ['instances', 'semantic'])
 def test_the_model_for_a_gpu_computes_a_loss(task, folder, weights):

@@ -66,6 +66,38 @@ class Spoil(Hook):
             runner.model.decode_head.convs[0].bn.running_var[0] = torch.nan
 
 
+class NanLoss(Hook):
+    """Makes the logits NaN at these steps."""
+
+    def __init__(self, steps):
+        self.steps = steps
+
+    def before_train(self, runner):
+        runner.model.decode_head.conv_seg.register_forward_hook(
+            lambda layer, inputs, out: out * torch.nan if runner.iter in self.steps else out
+        )
+
+
+class Types(Hook):
+    """Notes the type in which the classifier computes, in training, validation and test."""
+
+    seen = {}
+
+    def before_run(self, runner):
+        def note(layer, inputs, out):
+            self.seen['train' if layer.training else self.phase] = out.dtype
+
+        getattr(runner.model, 'module', runner.model).decode_head.conv_seg.register_forward_hook(
+            note
+        )
+
+    def before_val(self, runner):
+        self.phase = 'val'
+
+    def before_test(self, runner):
+        self.phase = 'test'
+
+
 class Signal(Hook):
     """Signals a rank during a step or a validation, and its workers too, as Slurm would."""
 

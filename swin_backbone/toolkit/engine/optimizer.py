@@ -1,0 +1,76 @@
+"""An optimizer's step in a few operations, however many parameter groups it has.
+
+With a `paramwise_cfg`, mmengine makes a group for each parameter, and torch launches its kernels
+for each group. Here equal groups are merged only while the step runs. So schedulers, hooks, logs
+and checkpoints see stock's groups, and a group that one of them changes is simply no longer equal.
+"""
+
+from __future__ import annotations
+
+from types import MethodType
+from typing import Any
+
+import torch
+from torch import nn
+from torch.optim import SGD, Adam, AdamW, Optimizer
+
+# These update each parameter by itself and keep nothing in its group. A subclass might not.
+_MERGEABLE = (SGD, Adam, AdamW)
+_HAS_FUSED_ADAM = torch.__version__ >= '2.4'  # for a CPU too
+
+
+def merge_steps(optimizer: Optimizer) -> None:
+    """Make each step merge equal groups, and fuse Adam's. Other optimizers are left alone."""
+    if type(optimizer) in _MERGEABLE and 'step' not in vars(optimizer):
+        optimizer.step = MethodType(_merged_step, optimizer)  # type: ignore[method-assign]
+        optimizer.register_load_state_dict_post_hook(_lay_out_state)
+
+
+@torch.compiler.disable  # which would trace an update of each parameter
+def _merged_step(optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:
+    stocks, optimizer.param_groups = optimizer.param_groups, _merged_groups(optimizer)
+    try:
+        return type(optimizer).step(optimizer, *args, **kwargs)
+    finally:
+        optimizer.param_groups = stocks
+
+
+def _merged_groups(optimizer: Optimizer) -> list[dict[str, Any]]:
+    merged: dict[tuple, dict[str, Any]] = {}
+    for group in optimizer.param_groups:
+        settings = map(group.get, optimizer.defaults)
+        key = tuple(tuple(value) if isinstance(value, list) else value for value in settings)
+        if key not in merged:
+            merged[key] = dict(group, params=[])
+        merged[key]['params'] += group['params']
+    if _should_fuse(optimizer):
+        for group in merged.values():
+            group.update(fused=True, foreach=None)
+    return list(merged.values())
+
+
+def _should_fuse(optimizer: Optimizer) -> bool:
+    """True for an Adam whose config leaves the choice open, if the kernel takes every weight."""
+    options = optimizer.defaults
+    is_open = options.get('fused') is None and options['foreach'] is None
+    if not (_HAS_FUSED_ADAM and is_open) or type(optimizer) is SGD or options['differentiable']:
+        return options.get('fused') is True
+    return all(
+        type(weight) is nn.Parameter
+        and (weight.is_cuda or weight.is_cpu)
+        and weight.is_floating_point()
+        and weight.is_contiguous()
+        for group in optimizer.param_groups
+        for weight in group['params']
+    )
+
+
+def _lay_out_state(optimizer: Optimizer) -> None:
+    """Put a loaded state as the fused kernel reads it: beside its weight, and in the same order."""
+    if _should_fuse(optimizer):
+        for weight, state in optimizer.state.items():
+            for name, value in state.items():
+                if name == 'step':  # which an unfused run keeps on the CPU
+                    state[name] = value.to(weight.device, torch.float32)
+                elif value is not None and value.stride() != weight.stride():
+                    state[name] = torch.empty_like(weight).copy_(value)
