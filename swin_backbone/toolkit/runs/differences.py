@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from mmengine.config import Config
+from mmengine.device import get_device
 
 from ... import log
 from ...errors import UsageError
@@ -68,6 +69,8 @@ def _changes(cfg: Config, meta: dict[str, Any]) -> dict[str, str]:
         then.pop('randomness.seed', None), now.pop('randomness.seed', None)
     for settings in (then, now):
         settings.setdefault('auto_scale_lr.enable', 'False')
+        if settings.get('mixed_precision') == "'gpu'" and get_device() != 'cuda':
+            del settings['mixed_precision']  # which has no effect here
     return {
         key: f'{key} was {then.get(key, "not set"):.80}, and is now {now.get(key, "not set"):.80}'
         for key in sorted({*then, *now}, key=lambda key: (not key.startswith('train_cfg'), key))
