@@ -5,7 +5,7 @@ global.
 """
 
 from .architecture import STEM
-from .arguments import arguments_of
+from .arguments import arguments_of, with_stated_windows
 from .find import Backbone, find_backbone
 from .fit import Target, fit
 from .locations import load, load_config
@@ -23,4 +23,5 @@ __all__ = [
     'load',
     'load_config',
     'usual_names',
+    'with_stated_windows',
 ]

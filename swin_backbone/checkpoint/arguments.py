@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from torch import nn
@@ -12,6 +12,7 @@ from torch import nn
 from ..errors import CheckpointError
 from .find import Backbone
 from .fit import describe_file
+from .locations import load_config
 from .resize import square_grid
 
 _ACTIVATIONS: dict[str, dict[str, Any]] = {
@@ -56,6 +57,15 @@ def arguments_of(
     return values, [name for name in needed if name not in values]
 
 
+def with_stated_windows(found: Backbone) -> Backbone:
+    """Add the windows that a V2 was trained with, if only the `config.json` beside it says."""
+    known = asdict(describe_file(found.tensors, found.source))
+    if known['version'] == 1 or None not in known['pretrained_window_sizes']:
+        return found
+    stated = _windows(load_config(found.source), known).get('pretrained_window_sizes', ())
+    return replace(found, stated_windows=stated)
+
+
 def _from_config(config: Mapping[str, Any], known: dict[str, Any], source: str) -> dict[str, Any]:
     """What tensors do not show: the activation, the norms' epsilon, and V2's windows."""
     config, values = config.get('backbone_config') or config, {}
@@ -65,8 +75,12 @@ def _from_config(config: Mapping[str, Any], known: dict[str, Any], source: str) 
         raise CheckpointError(f'{source} has hidden_act={activation!r}, which we cannot build')
     if activation != 'gelu':
         values['act_cfg'] = _ACTIVATIONS[activation]
-    if known['version'] == 1:
-        return values
+    return values if known['version'] == 1 else {**values, **_windows(config, known)}
+
+
+def _windows(config: Mapping[str, Any], known: dict[str, Any]) -> dict[str, tuple[int, ...]]:
+    """A V2's `window_size` and `pretrained_window_sizes`, if its config states them."""
+    config = config.get('backbone_config') or config
 
     def shrunk(window: int, image: Any) -> tuple[int, ...]:
         """Each stage's window in a classifier, where it is no larger than the map."""
@@ -83,5 +97,5 @@ def _from_config(config: Mapping[str, Any], known: dict[str, Any], source: str) 
         stated = config.get('pretrained_window_sizes') or [0] * len(windows)
         trained = tuple(size or window for size, window in zip(stated, windows))
     else:
-        return values
-    return dict(values, window_size=windows, pretrained_window_sizes=trained)
+        return {}
+    return dict(window_size=windows, pretrained_window_sizes=trained)

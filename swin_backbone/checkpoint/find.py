@@ -38,6 +38,7 @@ class Backbone:
     dropped: list[str]  # the file's names of all else
     pos_grid: tuple[int, int] | None  # of the position embedding, where the file shows it
     other_copies: list[str]  # prefixes of backbones outside the main weights, such as an average
+    stated_windows: tuple[int, ...] = ()  # those that V2 was trained with, by its config.json
 
 
 def find_backbone(content: Any, source: str, prefix: str | None = None) -> Backbone:

@@ -66,6 +66,12 @@ def fit(
         extra = [name for name in unused if name not in own and _must_match(name, shared)]
         faults += [f'the model lacks {name}' for name in extra]
 
+    stated, used = found.stated_windows, ours.pretrained_window_sizes
+    if stated and ours.version == 2 and stated[:shared] != used[:shared]:
+        faults.append(
+            f'by its config.json it was trained with other windows than {used}, '
+            f'and needs pretrained_window_sizes={stated}'
+        )
     if faults:
         mismatch = _explain(theirs, ours, shared, faults)
         if not (partial and fitted):
@@ -170,7 +176,9 @@ def _cautions(found: Backbone, theirs: Architecture, ours: Architecture, shared:
     if theirs.use_abs_pos_embed and not ours.use_abs_pos_embed:
         cautions.append('these weights were trained with use_abs_pos_embed=True')
     trained = theirs.pretrained_window_sizes
-    if theirs.version == ours.version == 2 and None in trained:
+    if found.stated_windows:
+        pass  # `fit` has compared them
+    elif theirs.version == ours.version == 2 and None in trained:
         cautions.append(
             'the file does not say which windows it was trained with. If they are not '
             f'{ours.pretrained_window_sizes}, give them as pretrained_window_sizes'

@@ -37,15 +37,6 @@ def _with_spaces(value: Any) -> Any:
     return value.replace('\0', ' ') if isinstance(value, str) else value
 
 
-class _Once(argparse.Action):
-    """Refuses a second value, which would silently take the place of the first."""
-
-    def __call__(self, parser: Any, namespace: Any, values: Any, option: Any = None) -> None:
-        if getattr(namespace, self.dest) not in (None, values):
-            parser.error(f'{option} is given twice, and only one can be used')
-        setattr(namespace, self.dest, values)
-
-
 class _Classes(argparse.Action):
     """Takes `a b`, `a,b` and `a, b` for the same two names."""
 
@@ -83,7 +74,10 @@ def add_job_options(parser: argparse.ArgumentParser, work_dir: str) -> None:
     """Add the flags that `train` and `test` share. `work_dir` is that flag's help."""
     parser.add_argument('--work-dir', help=work_dir)
     parser.add_argument(
-        '--data', type=path, action=_Once, help='a folder of labelled images, or one COCO file'
+        '--data',
+        type=path,
+        action='append',
+        help='a folder of labelled images, or one COCO file. Repeat it to merge several',
     )
     parser.add_argument(
         '--classes', nargs='+', action=_Classes, metavar='NAME', help='the classes to use of --data'

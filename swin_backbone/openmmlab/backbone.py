@@ -88,7 +88,7 @@ class SwinBackbone(Swin, BaseModule):
             return super().init_weights()
         location = cfg['checkpoint']
         found = checkpoint.find_backbone(loaders.load(location), str(location), cfg.get('prefix'))
-        loading.load_backbone(self, found)
+        loading.load_backbone(self, checkpoint.with_stated_windows(found))
 
     def _first_weights(self) -> None:
         """Draw none: stock draws none before `init_weights`, and one seed must serve both."""

@@ -24,7 +24,7 @@ def run_demo(work_dir: Path, **flags: Any) -> None:
     print('Fetching the micrograph', flush=True)
     micrograph.write_dataset(work_dir / 'data')
     config = str(shipped_configs() / 'demo/mask-rcnn_micrograph.py')
-    runner = train(TrainRequest(config, work_dir / 'data', work_dir=str(work_dir), **flags))
+    runner = train(TrainRequest(config, [work_dir / 'data'], work_dir=str(work_dir), **flags))
 
     scores = runner.message_hub.get_info('score_history')[-1][1]
     _draw(runner, work_dir / 'predictions.png')

@@ -23,7 +23,7 @@ class Request:
     """The fields that training and scoring share. None leaves a choice to us or to the config."""
 
     config: str | None = None  # a file, or a run's directory
-    data: Path | None = None
+    data: Sequence[Path] = ()
     classes: Sequence[str] = ()
     cfg_options: Mapping[str, Any] = field(default_factory=dict)
     work_dir: str | None = None
@@ -33,7 +33,7 @@ class Request:
     verbose: bool = False
 
     def __post_init__(self) -> None:
-        if self.classes and self.data is None:
+        if self.classes and not self.data:
             raise UsageError('--classes needs --data')
         if self.amp is not None and 'mixed_precision' in self.cfg_options:
             raise UsageError('give --amp, --no-amp or --cfg-options mixed_precision, and only one')

@@ -12,13 +12,14 @@ from ..openmmlab.loaders import load
 from .config.editing import edit_for_scoring, place_job
 from .config.source import read_for_config
 from .config.tree import is_segmenter, reads_classes_as_text
+from .config.weights import classes_of
 from .data.annotations import write_annotations
 from .data.table import report
 from .engine.jobs import run_scoring
 from .engine.ranks import join_ranks
 from .engine.terminal import quiet_terminal
 from .request import ScoreRequest
-from .runs.checkpoints import classes_of, score_thr_of
+from .runs.checkpoints import score_thr_of
 from .runs.directory import RunDirectory
 from .runs.opening import open_trained
 from .runs.outputs import check_outputs

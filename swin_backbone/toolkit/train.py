@@ -8,6 +8,7 @@ from pathlib import Path
 from mmengine.runner import Runner
 
 from ..files import cache_folder, scratch_folder
+from .config.continuing import settings_to_keep
 from .config.editing import edit_for_training, place_job
 from .config.load import recipe_file
 from .config.source import read_for_config
@@ -23,7 +24,7 @@ from .recipes.settings import budget_for, choose_settings
 from .request import TrainRequest
 from .runs.claim import Claim
 from .runs.directory import RunDirectory
-from .runs.opening import load_config, open_weights
+from .runs.opening import config_to_resume, load_config, open_weights
 from .runs.resume import find_resumption, make_plan
 
 
@@ -41,34 +42,41 @@ def train(request: TrainRequest) -> Runner:
         claim = plan = None
         with ranks.waiting_for_first(), scratch_folder() as scratch:
             if ranks.is_first:
-                # 2. Read the data. Without a config, its labels choose the recipe.
+                # 2. Read the data, with a continued run's classes. Labels choose the recipe.
+                weights = open_weights(request.weights) if request.weights else None
+                known = weights.known if weights else None
                 if cfg is not None:
-                    data = read_for_config(cfg, 'train', request.data, request.classes)
+                    data = read_for_config(cfg, 'train', request.data, request.classes, known=known)
                     name = Path(cfg.filename).stem
                 else:
-                    assert request.data  # or the request would have been refused
-                    cache = cache_folder('images')
-                    data = read_data(request.data, request.classes, request.task, cache=cache)
+                    asked = request.data, request.classes, request.task
+                    data = read_data(*asked, known=known, cache=cache_folder('images'))
                     cfg = load_config(recipe_file(data.task), request.cfg_options)
-                    name = f'{request.data.resolve().stem}_{Path(cfg.filename).stem}'
+                    folders = '+'.join(path.resolve().stem for path in request.data[:3])
+                    name = f'{folders}_{Path(cfg.filename).stem}'
                 annotations = write_annotations(data, scratch) if data and request.data else None
 
-                # 3. Choose the settings: a recipe's, the directory, and what to start from.
+                # 3. Choose the settings: a recipe's, the directory, and what to resume.
                 settings = None
                 if data and not request.config:
                     measures, budget = measure(data), budget_for(ranks.device)
-                    settings = choose_settings(data.task, measures, budget, request, ranks.count)
-                weights = open_weights(request.weights) if request.weights else None
+                    kept = settings_to_keep(cfg, weights, data) if weights else None
+                    settings = choose_settings(
+                        data.task, measures, budget, request, ranks.count, kept
+                    )
                 run = RunDirectory(request.work_dir or cfg.get('work_dir') or f'work_dirs/{name}')
                 resumed = find_resumption(run, cfg, request.resume, ranks.have_restarted)
 
                 # 4. Edit the config, and say what will be trained.
                 fits_images = resumed is None or resumed.fits_images
-                edit_for_training(cfg, request, data, annotations, settings, weights, fits_images)
+                begun = config_to_resume(resumed.file, cfg) if resumed and settings else None
+                edit_for_training(
+                    cfg, request, data, annotations, settings, weights, fits_images, begun
+                )
                 place_job(cfg, run.path, ranks.launcher)
                 if data:
                     report(data)
-                if data and settings:
+                if data and settings and not begun:
                     announce(cfg, data, settings)
 
                 # 5. Claim the directory. What it holds is set aside only at the first step.

@@ -59,6 +59,19 @@ def test_v2_at_another_window_says_how_to_keep_its_bias(save, log):
     assert all(map(torch.equal, ours.buffers(), small(version=2, window_size=12).buffers()))
 
 
+def test_v2_stops_where_its_config_json_states_other_windows(tmp_path, log):
+    transformers = pytest.importorskip('transformers')
+    sizes = dict(
+        embed_dim=SMALL['embed_dims'], depths=SMALL['depths'], num_heads=SMALL['num_heads']
+    )
+    config = transformers.Swinv2Config(window_size=16, image_size=256, **sizes)
+    transformers.Swinv2Model(config).save_pretrained(tmp_path)
+    with pytest.raises(CheckpointError, match=r'needs pretrained_window_sizes=\(16, 16, 16, 8\)'):
+        loaded(str(tmp_path), version=2, window_size=8)
+    loaded(str(tmp_path), version=2, window_size=8, pretrained_window_sizes=(16, 16, 16, 8))
+    assert 'caution' not in messages(log)
+
+
 @pytest.mark.parametrize('through', ['init_cfg', 'load_from'])
 @pytest.mark.parametrize(
     'theirs, advice',

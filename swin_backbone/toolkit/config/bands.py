@@ -22,16 +22,39 @@ _FOR_EIGHT_BITS = (  # these steps round, clip, or convert to a colour space
     'PhotoMetricDistortion YOLOXHSVRandomAug CLAHE AdjustGamma RGB2Gray RandomGrayscale Color '
     'Brightness Contrast Sharpness Solarize SolarizeAdd Posterize Equalize AutoContrast Invert'
 ).split()
+_SHARE_OF_ALPHA = 0.9  # of a band's values that are none or full, if it is transparency
 _FOR_THREE_BANDS = 'Mosaic CachedMosaic RandomMosaic MixUp CachedMixUp'.split()
 
 
-def fit_for_training(cfg: Config, data: Data, is_new_data: bool) -> None:
-    """Fit the loader, the scaling, the means and the stem. Plain 8-bit pictures change nothing."""
+def keep_fit(cfg: Config, earlier: Config, data: Data) -> bool:
+    """Take an earlier run's scaling and means, and return True, if the images are of its kind."""
+    scaling, first = _stated_scaling(earlier), data.items[0]
+    is_usual = is_usual_loader(leaf_datasets(cfg.train_dataloader.dataset)[0].pipeline[0])
+    taken = (swin_part(earlier) or {}).get('in_channels', 3)
+    was_deep = bool(scaling and {*scaling.low, *scaling.high} != {0, 255})
+    is_deep = is_usual and first.samples.dtype != np.uint8
+    if taken not in (first.samples.shape[1], _with_alpha(first).shape[1]) or is_deep != was_deep:
+        log.warning("The images' bands or depth are not the earlier run's, so they are fitted anew")
+        return False
+    if scaling:
+        _use_our_loader(cfg, dict(low=scaling.low, high=scaling.high))
+    then, now = (source.model.get('data_preprocessor') or {} for source in (earlier, cfg))
+    now.update({key: then[key] for key in ('mean', 'std', 'bgr_to_rgb') if key in then})
+    return True
+
+
+def fit_for_training(cfg: Config, data: Data, is_new_data: bool, is_kept: bool) -> None:
+    """Fit the loader, the scaling, the means and the stem. Plain 8-bit pictures change nothing.
+
+    What was fitted to earlier data is fitted anew, unless it `is_kept` for a run's weights.
+    """
     pipeline = leaf_datasets(cfg.train_dataloader.dataset)[0].pipeline
     has_own_loader = not is_usual_loader(pipeline[0])
+    stated = _stated_scaling(cfg)
+    is_stale = bool(stated) and is_new_data and 'image_sizes' in cfg and not is_kept
+    _restore_bands(data, len(stated.low) if stated and not is_stale else 3 if is_kept else None)
     first = _check_alike(data.items, compare_depth=not has_own_loader)
-    bands, stated = first.samples.shape[1], _stated_scaling(cfg)
-    is_stale = bool(stated) and is_new_data and 'image_sizes' in cfg  # fitted to earlier data
+    bands = first.samples.shape[1]
     is_plain = bands == 3 and first.samples.dtype == np.uint8
     if is_plain and not stated and not has_own_loader:
         if not all(item.is_stock_image for item in data.items):
@@ -66,11 +89,35 @@ def fit_for_scoring(cfg: Config, data: Data) -> None:
     if not is_usual_loader(leaf_datasets(cfg.test_dataloader.dataset)[0].pipeline[0]):
         return
     scaling = _stated_scaling(cfg)
+    _restore_bands(data, taken := len(scaling.low) if scaling else 3)
     for item in data.items:
-        if (bands := item.samples.shape[1]) != (taken := len(scaling.low) if scaling else 3):
+        if (bands := item.samples.shape[1]) != taken:
             raise UsageError(f'{item.path} has {bands} bands, but the model takes {taken}')
     if not scaling and not all(item.is_stock_image for item in data.items):
         _use_our_loader(cfg, {})
+
+
+def _restore_bands(data: Data, taken: int | None) -> None:
+    """Put back a band that was dropped as alpha, if the model takes it or else if it holds data.
+
+    tifffile, for one, declares any fourth band as alpha. Transparency is nearly all none or full.
+    """
+    if all(item.samples_with_alpha is None for item in data.items):
+        return
+    whole = [_with_alpha(item) for item in data.items]
+    if taken is None and len({(x.shape[1], x.dtype) for x in whole}) == 1:
+        last = np.concatenate([samples[:, -1] for samples in whole])
+        if np.isin(last, (0, last.max())).mean() < _SHARE_OF_ALPHA:
+            taken = whole[0].shape[1]
+    for item, samples in zip(data.items, whole):
+        if samples.shape[1] == taken:
+            item.samples = samples
+    if taken not in (2, 4):
+        log.info("The images' alpha band is dropped")
+
+
+def _with_alpha(item: Item) -> np.ndarray:
+    return item.samples if item.samples_with_alpha is None else item.samples_with_alpha
 
 
 def _is_ours(step: Any) -> bool:

@@ -13,7 +13,7 @@ from ..data.annotations import Annotations
 from ..data.labels import Data
 from ..recipes.settings import Settings
 from ..request import ScoreRequest, TrainRequest
-from . import bands, caps, checks, datasets, recipe, schedule, scoring, shrinking
+from . import bands, caps, checks, continuing, datasets, recipe, schedule, scoring, shrinking
 from .flips import set_flips
 from .load import scope_of
 from .overrides import merge_options, warn_of_replaced
@@ -31,6 +31,7 @@ def edit_for_training(
     settings: Settings | None = None,
     weights: Weights | None = None,
     fits_images: bool = True,
+    begun: Config | None = None,
 ) -> None:
     """Make `cfg` the config that the run saves.
 
@@ -39,11 +40,13 @@ def edit_for_training(
         settings: What was chosen for a recipe, with the request's flags already among them.
         weights: The file of `--weights`.
         fits_images: False for a resumed run that did not scale its images, and must not start to.
+        begun: The saved config of a recipe's run that is resumed.
     """
     if weights and settings:
         match_backbone(cfg, weights, request.cfg_options)
     if weights:
         set_weights(cfg, weights)
+    earlier = continuing.earlier_run(cfg, weights, data) if weights and data else None
     chosen = settings or request
     if chosen.size:
         set_size(cfg, chosen.size)
@@ -55,9 +58,15 @@ def edit_for_training(
         recipe.apply_settings(cfg, settings, weights.head_width(cfg) if weights else None)
         if settings.detections:
             caps.set_recipe_caps(cfg, settings.detections)
+    if earlier and settings and settings.is_continued:
+        continuing.keep_model(cfg, earlier)
+    keeps_bands = bool(earlier and data and fits_images and bands.keep_fit(cfg, earlier, data))
+    if settings and begun:
+        recipe.keep_choices(cfg, begun, request, settings.budget.validations)
+    if settings:
         merge_options(cfg, request.cfg_options)  # they win over what was chosen
-    if chosen.flip is not None:
-        set_flips(cfg, chosen.flip)
+    if (flip := request.flip if begun else chosen.flip) is not None:
+        set_flips(cfg, flip)
     set_precision(cfg, request.amp)
     if request.auto_scale_lr:
         _scale_lr(cfg)
@@ -70,9 +79,9 @@ def edit_for_training(
                 shrinking.count_too_fine(cfg, data)
             checks.check_batch(cfg, len(data.measured))
             if fits_images:
-                bands.fit_for_training(cfg, data, is_new_data=annotations is not None)
+                bands.fit_for_training(cfg, data, annotations is not None, keeps_bands)
             if annotations or 'image_sizes' not in cfg:
-                _record_sizes(cfg, data.image_sizes)
+                _record_sizes(cfg, data.image_sizes, earlier)
         if request.epochs and not settings:  # only now is an epoch's length known
             schedule.set_epochs(cfg, request.epochs)
         schedule.warn_of_long_warm_up(cfg)
@@ -126,6 +135,7 @@ def _fit_to_data(
     present = [split for split in splits if cfg.get(f'{split}_dataloader')]
     if annotations:
         datasets.point_at(cfg, data, annotations, present)
+    _record_copies(cfg, data, present if annotations else ['val'] * ('val' in data.splits))
     caps.fit_caps(cfg, data, present, may_change=annotations is not None)
 
 
@@ -135,10 +145,20 @@ def _scale_lr(cfg: Config) -> None:
     cfg.auto_scale_lr.enable = True
 
 
-def _record_sizes(cfg: Config, sizes: np.ndarray) -> None:
+def _record_sizes(cfg: Config, sizes: np.ndarray, earlier: Config | None) -> None:
     """Keep the (N, 2) sizes of the training images, from which prediction chooses its tiles."""
-    median = np.median(sizes, 0).astype(int)
-    cfg.image_sizes = dict(median=tuple(median.tolist()), largest=tuple(sizes.max(0).tolist()))
+    before = earlier.get('image_sizes', {}) if earlier else {}
+    median = before.get('median') or np.median(sizes, 0).astype(int).tolist()
+    largest = np.maximum(sizes.max(0), before.get('largest', 0)).tolist()
+    cfg.image_sizes = dict(median=tuple(median), largest=tuple(largest))
+
+
+def _record_copies(cfg: Config, data: Data, splits: list[str]) -> None:
+    """Keep how many of the scored images are copies of training ones, to say beside the score."""
+    for split in set(splits) - {'train'}:
+        count = data.copies[split if split in data.splits else 'val']
+        if count or 'copies_of_train' in cfg:
+            cfg.merge_from_dict({f'copies_of_train.{split}': count})
 
 
 def _suit_inferencers(cfg: Config) -> None:

@@ -43,7 +43,7 @@ class ImageReader:
     def load(self, path: str | Path, info: dict[str, Any] | None = None) -> np.ndarray:
         """Return the unscaled pixels. `info` is what else the data set knows of the image."""
         if self.own_loader is None:
-            return read_image(path)
+            return read_image(path, len(self.scaling.low) if self.scaling else None)
         try:
             return np.asarray(self.own_loader(dict(info or {}, img_path=str(path)))['img'])
         except Exception as error:  # the user's code

@@ -5,6 +5,8 @@ from __future__ import annotations
 from mmengine.config import Config, ConfigDict
 
 from ..recipes.settings import NARROW, WIDE, Heads, Settings
+from ..request import TrainRequest
+from .flips import is_flipped, set_flips
 from .schedule import set_steps
 from .size import set_crops
 from .tree import dicts_in, steps_of
@@ -41,6 +43,23 @@ def apply_settings(cfg: Config, settings: Settings, trained_width: int | None) -
         cfg[f'{split}_dataloader'].num_workers = 4 if budget.is_gpu else 0
         if budget.is_gpu:
             cfg[f'{split}_dataloader'].pin_memory = True
+
+
+def keep_choices(cfg: Config, begun: Config, request: TrainRequest, validations: int) -> None:
+    """Go on with the model, pipelines and length that a run was `begun` with, unless flags differ.
+
+    Another release, or another kind of device, would choose others for the same command.
+    """
+    begun.model.backbone.init_cfg = cfg.model.backbone.get('init_cfg')
+    cfg.model = begun.model
+    for key in (
+        ('train_dataloader', 'val_dataloader', 'test_dataloader') if not request.size else ()
+    ):
+        cfg[key].dataset.pipeline = begun[key].dataset.pipeline
+    if request.size and request.flip is None:
+        set_flips(cfg, is_flipped(begun.train_dataloader))
+    if not (request.epochs or request.batch or 'train_cfg.max_iters' in request.cfg_options):
+        set_steps(cfg, begun.train_cfg.max_iters, validations)
 
 
 def _set_detector(

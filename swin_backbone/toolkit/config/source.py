@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
 from mmengine.config import Config
 
 from ...errors import UsageError
 from ...files import cache_folder
+from ..data.classes import Known, renumber
 from ..data.folders import some
 from ..data.labels import Data
-from ..data.masks import IGNORED
 from ..data.source import OBJECTS, read_data
 from .load import scope_of
 from .reader import ImageReader
@@ -25,20 +24,22 @@ _IGNORED_ZERO = '(ignored)'  # the name of the value 0 under `reduce_zero_label`
 def read_for_config(
     cfg: Config,
     split: str,
-    path: Path | None,
+    paths: Sequence[Path],
     classes: Sequence[str] = (),
     trained_classes: Sequence[str] = (),
+    known: Known | None = None,
 ) -> Data | None:
-    """Return the data at `path`, or else that which the config states. None if it is unchecked.
+    """Return the data at `paths`, or else that which the config states. None if it is unchecked.
 
     Args:
         split: 'train' or 'test'.
         trained_classes: Those of the checkpoint that is scored, to which the data's are matched.
+        known: What a run that is continued has learned.
     """
     if not cfg.get(f'{split}_dataloader'):
         raise UsageError(f'the config {cfg.filename} has no {split}_dataloader')
     with scope_of(cfg):
-        if path is None:
+        if not paths:
             return read_stated(cfg, split) if cfg.get('check_data', True) else None
         leaf = only_dataset(cfg, split)
         reader = ImageReader(leaf.pipeline)
@@ -48,18 +49,20 @@ def read_for_config(
         raise UsageError(f'--classes names {some(unknown)}, but the model knows {some(usual, 20)}')
     zero = [_IGNORED_ZERO] if leaf.get('reduce_zero_label') else []
     data = read_data(
-        path,
+        paths,
         classes and [*zero, *classes],
         _task(cfg),
         usual_classes=usual and zero + usual,
+        known=known and known._replace(classes=zero + known.classes),
         own_loader=reader.own_loader and (lambda item: reader.load(item.path)),
         scoring=split == 'test',
         held_out_from=cfg.get('held_out_from'),
         may_be_binary=not zero,
         cache=cache_folder('images'),
     )
-    if split == 'test' and usual and set(data.classes) <= {*zero, *usual}:
-        _renumber(data, zero + usual)
+    can_match = data.mask_lookup is not None or set(data.classes) <= {*zero, *usual}
+    if split == 'test' and usual and can_match:
+        renumber(data, zero + usual)
     return data
 
 
@@ -69,12 +72,3 @@ def _task(cfg: Config) -> str:
     if not any(step.get('with_mask') for step in steps_of(cfg, 'LoadAnnotations')):
         return 'boxes'
     return OBJECTS if cfg.model.get('roi_head') else 'instances'
-
-
-def _renumber(data: Data, classes: list[str]) -> None:
-    """Give each class the number that its name has in `classes`."""
-    if (lookup := data.mask_lookup) is not None:
-        numbers = np.full(256, IGNORED, np.uint8)
-        numbers[: len(data.classes)] = [classes.index(name) for name in data.classes]
-        data.mask_lookup = np.where(lookup < len(data.classes), numbers[lookup], lookup)
-    data.classes = classes

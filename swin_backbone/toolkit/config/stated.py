@@ -16,6 +16,7 @@ from mmengine.registry import DATASETS
 from ...errors import UsageError
 from ...files import cache_folder
 from ..data.formats import voc
+from ..data.holdout import count_copies
 from ..data.labels import Data, Item, Notes, Shape
 from ..data.survey import survey
 from . import stated_checks as checks
@@ -38,6 +39,8 @@ def read_stated(cfg: Config, split: str) -> Data | None:
             if not leaf.get('backend_args') and '://' not in places:
                 if items := _read(cfg, leaf, split, data):
                     data.splits.setdefault(split, []).extend(items)
+    if 'train' in data.splits:
+        count_copies(data, data.splits['train'])
     return data if splits[0] in data.splits else None
 
 

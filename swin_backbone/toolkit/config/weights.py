@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from mmengine.config import Config
 
 from ... import checkpoint, log
 from ...errors import UsageError
-from .tree import dicts_in
+from ..data.classes import Known
+from .text import from_text
+from .tree import classes_in, dicts_in, is_segmenter
 
 _FIRST_HEAD_WEIGHTS = ('neck.lateral_convs.0.conv.weight', 'decode_head.bottleneck.conv.weight')
 
@@ -21,6 +24,25 @@ class Weights:
 
     location: str
     content: Any
+    is_from_directory: bool = False  # of a run
+
+    @cached_property
+    def run(self) -> Config | None:
+        """The config of the run that saved the file. None for others' models, such as COCO's."""
+        meta = self.content.get('meta') if isinstance(self.content, Mapping) else None
+        text = meta.get('cfg') if isinstance(meta, Mapping) else None
+        saved = (from_text(text) if isinstance(text, str) else None) or {}
+        is_ours = 'model' in saved and (self.is_from_directory or 'image_sizes' in saved)
+        return Config(saved) if is_ours else None
+
+    @property
+    def known(self) -> Known | None:
+        """The task and the classes of that run."""
+        if self.run is None or not (classes := classes_of(self.content)):
+            return None
+        has_masks = any('mask_head.' in key for key in tensors_of(self.content))
+        task = 'semantic' if is_segmenter(self.run) else 'instances' if has_masks else 'boxes'
+        return Known(task, classes)
 
     def heads_for(self, cfg: Config) -> list[str]:
         """Return the parts of the config's model, besides the backbone, that the file has too."""
@@ -38,6 +60,12 @@ def tensors_of(content: Any) -> dict[str, Any]:
     """Return a whole model's state_dict from a checkpoint, without DDP's prefix."""
     saved = content.get('state_dict', content) if isinstance(content, Mapping) else {}
     return {str(key).removeprefix('module.'): value for key, value in saved.items()}
+
+
+def classes_of(checkpoint: dict) -> list[str]:
+    """Return the classes that a checkpoint was trained on, if it names them."""
+    meta = checkpoint.get('meta') or {}
+    return classes_in({k.lower(): v for k, v in (meta.get('dataset_meta') or meta).items()})
 
 
 def set_weights(cfg: Config, weights: Weights) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections import Counter
 
-from ...errors import UsageError
 from .images import checksum, read_bytes
 from .labels import Data, Item
 from .masks import classes_in
@@ -30,12 +29,11 @@ def hold_out(data: Data, held_out_from: str | None) -> None:
     """Move a fifth of the photos to `val`, among them one of each class that can spare one.
 
     Copies of a photo stay together, except for a run that was begun without that: its
-    `held_out_from` lacks the '+'.
+    `held_out_from` lacks the '+'. Data that can spare none stays as it is.
     """
     ranks = [checksum(os.fsencode(f'{_SEED} {name}')) for name in names_of(data, 'train')]
-    names_digest, items = digest(data), data.splits.pop('train')
+    names_digest, items = digest(data), data.splits['train']
     photos = {i.path: i.path if names_digest == held_out_from else _photo(i) for i in items}
-    data.held_out_from = names_digest + '+' * (len(set(photos.values())) < len(photos))
     classes: dict[object, set[str]] = {}
     for _, item in sorted(zip(ranks, items), key=lambda pair: pair[0]):
         classes.setdefault(photos[item.path], set()).update(classes_in(data, item))
@@ -52,11 +50,21 @@ def hold_out(data: Data, held_out_from: str | None) -> None:
                 scored |= names
                 left.subtract(names)
     if not scored:
-        few = f'too few labelled images ({len(classes)}, without copies)'
-        raise UsageError(f'{data.path} has no val split, and {few} to spare one')
+        return
+    data.held_out_from = names_digest + '+' * (len(set(photos.values())) < len(photos))
     train, val = ([i for i in items if (photos[i.path] in chosen) == to] for to in (False, True))
+    del data.splits['train']
     data.splits = dict(train=train, val=val, **data.splits)
     data.folders['val'] = data.folders['train']
+
+
+def keep_copies_apart(data: Data, parts: list[Data]) -> None:
+    """Take out of the merged `train` the copies of what was held out from any of the parts."""
+    held = {_photo(item) for part in parts if part.held_out_from for item in part.splits['val']}
+    reason = 'images left out of train: another --data holds out a copy for val'
+    for item in data.splits['train']:
+        data.notes.add(reason, item.path, _photo(item) in held)
+    data.splits['train'] = [item for item in data.splits['train'] if _photo(item) not in held]
 
 
 def count_copies(data: Data, trained: list[Item]) -> None:
@@ -69,7 +77,8 @@ def count_copies(data: Data, trained: list[Item]) -> None:
     photos = set(map(_photo, trained))
     for name, item in scored:
         reason = f'images of {name} are in train too, so its scores will be too high'
-        data.notes.add(reason, item.path, _photo(item) in photos)
+        data.notes.add(reason, item.path, is_copy := _photo(item) in photos)
+        data.copies[name] += is_copy
 
 
 def _photo(item: Item) -> object:

@@ -6,6 +6,7 @@ import hashlib
 import io
 import math
 from pathlib import Path
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -16,13 +17,24 @@ from . import limits
 
 _TIFF_SIGNATURES = (b'II*\0', b'MM\0*', b'II+\0', b'MM\0+')
 _BAND_PHOTOMETRICS = ('MINISBLACK', 'RGB')  # the others are colour spaces, which OpenCV converts
+_ALPHAS = ((1,), (2,))  # TIFF's ExtraSamples: premultiplied, and not
 _DAMAGED = 'it is cut short, damaged, or not an image'
 _TOO_LARGE = f'it has more than {limits.PIXELS:,} pixels, the limit. Cut it into pieces'
 
 
-def read_image(path: str | Path) -> np.ndarray:
-    """Return (H, W, bands) in the file's own type, turned by its EXIF tag. Three are BGR."""
-    return decode(read_bytes(path), path)[0]
+class Decoded(NamedTuple):
+    pixels: np.ndarray
+    is_stock: bool  # whether mmcv's own loader gives the same
+    with_alpha: np.ndarray | None = None  # all bands of a TIFF whose last was dropped as alpha
+
+
+def read_image(path: str | Path, bands: int | None = None) -> np.ndarray:
+    """Return (H, W, bands) in the file's own type, turned by its EXIF tag. Three are BGR.
+
+    Alpha is dropped, unless the image has just `bands` with it.
+    """
+    pixels, _, whole = decode(read_bytes(path), path)
+    return whole if whole is not None and whole.shape[2] == bands else pixels
 
 
 def read_bytes(path: str | Path) -> bytes:
@@ -38,18 +50,18 @@ def checksum(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
 
 
-def decode(content: bytes, name: str | Path) -> tuple[np.ndarray, bool]:
-    """Return the pixels, and whether they are those that mmcv's own loader gives."""
+def decode(content: bytes, name: str | Path) -> Decoded:
+    """Return the pixels of an image file's content, or raise an error with its `name`."""
     try:
         if not content:
             raise ValueError('the file is empty')
-        if content.startswith(_TIFF_SIGNATURES) and (pixels := _tiff_bands(content)) is not None:
-            return pixels, False
+        if content.startswith(_TIFF_SIGNATURES) and (decoded := _tiff_bands(content)):
+            return decoded
         flags = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH
         pixels = cv2.imdecode(np.frombuffer(content, np.uint8), flags)
         if pixels is None or (content.startswith(b'\xff\xd8') and _is_cut_short(content, pixels)):
             raise ValueError(_DAMAGED)
-        return pixels, pixels.dtype == np.uint8
+        return Decoded(pixels, pixels.dtype == np.uint8)
     except Exception as error:  # each codec has errors of its own
         cause = _TOO_LARGE if 'CV_IO_MAX_IMAGE' in str(error) else error
         raise UsageError(f'the image {name} cannot be read: {cause}') from error
@@ -75,7 +87,7 @@ def _is_opaque(band: np.ndarray) -> bool:
     return band.dtype.kind == 'u' and band.min() == np.iinfo(band.dtype).max
 
 
-def _tiff_bands(content: bytes) -> np.ndarray | None:
+def _tiff_bands(content: bytes) -> Decoded | None:
     """Decode a TIFF. Return None for an 8-bit grey or colour one, which OpenCV reads rightly."""
     with require('tifffile', 'Reading a TIFF').TiffFile(io.BytesIO(content)) as file:
         if not file.series:
@@ -101,10 +113,13 @@ def _tiff_bands(content: bytes) -> np.ndarray | None:
             pixels = np.where(pixels == page.nodata, np.float32('nan'), pixels.astype(np.float32))
         if pixels.dtype.kind == 'f':  # the type's extremes are the usual marks for "no data"
             pixels = np.where(np.abs(pixels) > np.float64(1e30), np.nan, pixels).astype(np.float32)
-        if pixels.shape[2:] == (2,) and _is_opaque(pixels[..., 1]):
-            pixels = pixels[..., 0]
-        pixels = with_bands(_upright(pixels, page.tags.valueof('Orientation', 1)))
-    return np.ascontiguousarray(pixels[..., ::-1] if pixels.shape[2] == 3 else pixels)
+        pixels, whole = _upright(pixels, page.tags.valueof('Orientation', 1)), None
+        is_declared = tuple(page.extrasamples[-1:]) in _ALPHAS
+    if pixels.shape[2:] in ((2,), (4,)) and (is_declared or _is_opaque(pixels[..., -1])):
+        pixels, whole = pixels[..., :-1], np.ascontiguousarray(pixels)
+    pixels = with_bands(pixels)
+    pixels = np.ascontiguousarray(pixels[..., ::-1] if pixels.shape[2] == 3 else pixels)
+    return Decoded(pixels, False, whole)
 
 
 def _bands_last(pixels: np.ndarray, axes: str) -> np.ndarray:

@@ -42,6 +42,7 @@ class Item:
     # What decoding finds:
     size: tuple[int, int] = (0, 0)
     samples: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))  # (N, bands) pixels
+    samples_with_alpha: np.ndarray | None = None  # where a band was dropped from those
     checksum: str = ''  # of the file's bytes
     is_stock_image: bool = True  # whether the toolboxes' own loaders read the files rightly
     is_stock_mask: bool = True
@@ -79,7 +80,8 @@ class Data:
     task: str = 'boxes'
     other_tasks: list[str] = field(default_factory=list)
     folders: dict[str, Path] = field(default_factory=dict)  # that a split's file names start from
-    held_out_from: str | None = None  # a digest of the names from which `val` was drawn
+    held_out_from: str | None = None  # for each --data, a digest of the names that gave `val`
+    copies: Counter[str] = field(default_factory=Counter)  # of training images, in each other split
     mask_lookup: np.ndarray | None = None  # (256,) the class of each value in the masks
     colours: dict[str, str] = field(default_factory=dict)  # the class of each colour in the masks
 

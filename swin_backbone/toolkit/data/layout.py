@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -36,20 +35,10 @@ def read_labels(path: Path, classes: Sequence[str], task: str | None, any_suffix
     if len(names) > limits.ANNOTATIONS:
         raise UsageError(f'{path} has more than {limits.ANNOTATIONS:,} annotations, the limit')
     data.path, data.splits = path, {name: items for name, items in data.splits.items() if items}
-    if names:
-        _join_lookalikes(data, data.classes or sorted(set(names)), classes)
+    data.classes = data.classes or sorted(set(names))
     for name in data.splits.keys() - data.folders.keys():
         data.folders[name] = Path(os.path.commonpath({i.path.parent for i in data.splits[name]}))
     return data
-
-
-def _join_lookalikes(data: Data, names: list[str], given: Sequence[str]) -> None:
-    """Make one class of names that differ only in their spaces, or in how accents are stored."""
-    plain = {n: ' '.join(unicodedata.normalize('NFC', n).split()) for n in [*names, *given]}
-    chosen = {plain[n]: n for n in [*sorted(names, key=lambda n: n == plain[n]), *given]}
-    data.classes = list(dict.fromkeys(chosen[plain[name]] for name in names))
-    for shape in (shape for item in data.items for shape in item.shapes):
-        shape.name = chosen[plain[shape.name]]
 
 
 def _read_folder(tree: Tree, classes: Sequence[str], task: str | None) -> Data | None:

@@ -12,7 +12,7 @@ from PIL import Image, ImageOps
 from ...errors import UsageError
 from . import limits, outlines
 from .folders import some
-from .labels import Data, Item
+from .labels import Data, Item, Notes
 
 IGNORED = 255
 _MOST_UNNAMED = 20  # more values than this are shades of grey or numbers of objects
@@ -37,7 +37,7 @@ def inspect_mask(item: Item, mask: Path) -> dict[str, object]:
     )
 
 
-def name_values(data: Data, classes: Sequence[str], may_be_binary: bool = True) -> None:
+def name_values(data: Data, classes: Sequence[str], notes: Notes, may_be_binary: bool) -> None:
     """Set the data's classes, and what each value of a mask means."""
     classes = _number_colours(data, classes)
     seen = frozenset().union(*(item.mask_values for item in data.items))
@@ -62,7 +62,7 @@ def name_values(data: Data, classes: Sequence[str], may_be_binary: bool = True) 
     for item in data.items:
         check_values(item, data.classes)
         reason = 'masks have only 0 and 255. As other masks have class numbers, 255 is ignored'
-        data.notes.add(reason, item.mask, item.mask_values == {0, IGNORED})
+        notes.add(reason, item.mask, item.mask_values == {0, IGNORED})
 
 
 def check_values(item: Item, classes: Sequence[str], ignored: Collection[int] = ()) -> None:

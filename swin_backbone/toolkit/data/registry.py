@@ -14,7 +14,7 @@ import numpy as np
 from mmengine import fileio, registry
 
 from ...errors import UsageError
-from .images import decode, read_image
+from .images import decode, read_bytes
 from .scaling import Scaling, for_eight_bits
 
 SCOPE = 'swin_backbone.toolkit.data'
@@ -32,10 +32,11 @@ class LoadImage:
         key = 'img' if isinstance(source, np.ndarray) else 'img_path'
         results: Any = source if isinstance(source, dict) else {key: source}
         path, pixels = results.setdefault('img_path', None), results.get('img')
-        if pixels is None and self.backend_args:
-            pixels, _ = decode(fileio.get(path, self.backend_args), path)
-        elif pixels is None:
-            pixels = read_image(path)
+        if pixels is None:
+            content = fileio.get(path, self.backend_args) if self.backend_args else read_bytes(path)
+            pixels, _, whole = decode(content, path)
+            if whole is not None:  # only `ScaleBands` knows whether the model takes that band
+                results['img_with_alpha'] = whole.astype(np.float32) if self.to_float32 else whole
         results['img'] = pixels.astype(np.float32) if self.to_float32 else pixels
         results['img_shape'] = results['ori_shape'] = pixels.shape[:2]
         return results
@@ -49,7 +50,10 @@ class ScaleBands:
         if len(low) != len(high) or any(a >= b for a, b in zip(low, high)):
             raise UsageError(f'ScaleBands needs a low below a high for each band: {low}, {high}')
         self.scaling = Scaling(list(low), list(high)) if low else for_eight_bits
+        self.bands = len(low)
 
     def __call__(self, results: dict[str, Any]) -> dict[str, Any]:
+        if (whole := results.pop('img_with_alpha', None)) is not None:
+            results['img'] = whole if whole.shape[2] == self.bands else results['img']
         results['img'] = self.scaling(results['img'], results.get('img_path') or 'the array')
         return results

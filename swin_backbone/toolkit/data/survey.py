@@ -16,14 +16,14 @@ from tqdm.contrib.concurrent import thread_map
 from ...errors import UsageError
 from ...files import replacing
 from .folders import some
-from .images import checksum, decode, read_bytes
+from .images import Decoded, checksum, decode, read_bytes
 from .labels import Item
 from .masks import inspect_mask
 
 Loader = Callable[[Item], np.ndarray]
 _SAMPLES = 2**20  # pixels of all images together, from which the scaling is found
 _MOST_KEPT = 64  # files in the cache, each for one list of images
-_VERSION = 4  # of the cache: raise it when decoding would find something else in the same files
+_VERSION = 5  # of the cache: raise it when decoding would find something else in the same files
 
 
 def survey(
@@ -53,8 +53,9 @@ def survey(
         raise UsageError(heading + some(faults, 10, '\n  '))
     for item, (_, found) in zip(items, results):
         vars(item).update(found, size=tuple(found['size']))
-        dtype, content = found['samples']
-        item.samples = np.frombuffer(bytearray.fromhex(content), dtype).reshape(count, -1)
+        for field in found.keys() & {'samples', 'samples_with_alpha'}:
+            dtype, content = found[field]
+            vars(item)[field] = np.frombuffer(bytearray.fromhex(content), dtype).reshape(count, -1)
         item.mask_values = frozenset(item.mask_values)
     if file and known != dict(results):
         with suppress(OSError), replacing(file) as partial:
@@ -72,13 +73,14 @@ def in_parallel(work: Callable, tasks: Sequence, title: str, threads: int | None
 def _decode(item: Item, own_loader: Loader | None, positions: np.ndarray) -> dict:
     """Return the fields of the item that decoding finds, in the types of JSON."""
     content = b'' if own_loader else read_bytes(item.path)
-    if own_loader:
-        pixels, is_stock = np.atleast_3d(own_loader(item)), True
-    else:
-        pixels, is_stock = decode(content, item.path)
+    pixels, is_stock, whole = (
+        Decoded(np.atleast_3d(own_loader(item)), True) if own_loader else decode(content, item.path)
+    )
     item.size = width, height = pixels.shape[1], pixels.shape[0]
-    pixels = pixels[tuple((positions * [[height], [width]]).astype(int))]
+    places = tuple((positions * [[height], [width]]).astype(int))
     found = inspect_mask(item, item.mask) if item.mask else {}
     found['checksum'] = checksum(content) if content else ''
-    samples = pixels.dtype.str, pixels.tobytes().hex()
-    return dict(found, size=item.size, samples=samples, is_stock_image=is_stock)
+    for field, image in dict(samples=pixels, samples_with_alpha=whole).items():
+        if image is not None:
+            found[field] = image.dtype.str, image[places].tobytes().hex()
+    return dict(found, size=item.size, is_stock_image=is_stock)

@@ -17,6 +17,8 @@ from ..config.load import require_toolbox
 from ..config.text import ExactConfig
 from ..runs.claim import Claim
 from ..runs.resume import Plan
+from .continuing import ContinuingHook
+from .crowded import CrowdedMasksHook
 from .divergence import FiniteLossHook
 from .guards import PicturesGuard, WholeModelGuard
 from .hooks import CurvesHook
@@ -41,6 +43,8 @@ def run_training(plan: Plan, ranks: Ranks, claim: Claim | None) -> Runner:
     runner = _build_runner(cfg, start.start() if 'runner_type' in cfg else cfg.filename)
     runner.register_hook(start, 'HIGHEST')
     runner.register_hook(FiniteLossHook(), 'NORMAL')  # before a checkpoint is saved
+    runner.register_hook(ContinuingHook(), 'HIGHEST')  # before an average reads the checkpoint
+    runner.register_hook(CrowdedMasksHook())
     with closing(ProgressHook()) as progress, closing(StopHook()) as stop:
         resuming = [ResumeHook(plan.resumed, plan.has_new_schedule)] if plan.resumed else []
         for hook in (scores, CurvesHook(), progress, stop, *resuming):
@@ -55,6 +59,7 @@ def run_scoring(cfg: Config, picture_folders: list[Path]) -> dict[str, float]:
     """Score the config's checkpoint, and return its metrics."""
     other_name = f'{Path(cfg.filename).stem}-tested.py'  # under which another Runner may save it
     runner = _build_runner(cfg, other_name if 'runner_type' in cfg else cfg.filename)
+    runner.register_hook(CrowdedMasksHook())
     mistakes = MistakesHook()
     with closing(ProgressHook()) as progress:
         for hook in (WholeModelGuard(), PicturesGuard(picture_folders), mistakes, progress):

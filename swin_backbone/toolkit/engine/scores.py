@@ -15,9 +15,10 @@ from mmengine.runner import Runner
 from ... import log
 from ...openmmlab.loaders import load
 from ..prediction.matching import THRESHOLDS, Pairs, best_threshold
-from ..runs.checkpoints import damage
+from ..runs.checkpoints import damage, score_thr_of
 from ..runs.directory import BEST
 from ..tables import MOST_ROWS, table_text
+from .continuing import is_standing_still
 from .mistakes import Labels, from_all_ranks
 from .terminal import routine
 
@@ -68,6 +69,11 @@ class ScoresHook(Hook):
         self.best: dict[str, Any] | None = None  # step, name, scores, tables, score_thr
         self.last: dict[str, Any] | None = None
         self.pairs: dict[int, Pairs] = {}
+        self.kept_threshold: float | None = None
+
+    def after_load_checkpoint(self, runner: Runner, checkpoint: dict) -> None:
+        if is_standing_still(runner) and not runner.cfg.get('resume'):  # it predicts as before
+            self.kept_threshold = score_thr_of(checkpoint)
 
     def before_train(self, runner: Runner) -> None:
         file = Path(runner.work_dir, BEST)
@@ -91,7 +97,7 @@ class ScoresHook(Hook):
         runner.message_hub.update_info('score_history', [*history, (runner.iter, scores)])
         log.info(f'Validation at step {runner.iter}: {in_words(scores)}')
         tables = class_tables(runner.val_loop.evaluator)
-        threshold = best_threshold(from_all_ranks(self.pairs).values())
+        threshold = self.kept_threshold or best_threshold(from_all_ranks(self.pairs).values())
         self.last = dict(step=runner.iter, scores=scores, tables=tables, score_thr=threshold)
 
         saver = next((hook for hook in runner.hooks if isinstance(hook, CheckpointHook)), None)

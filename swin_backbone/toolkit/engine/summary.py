@@ -36,7 +36,8 @@ def announce(cfg: Config, data: Data, settings: Settings) -> None:
     width = model.decode_head.channels if 'decode_head' in model else model.neck.out_channels
     lines = dict(
         Model=_MODELS[data.task] + (f' (the labels also allow {others})' if others else ''),
-        Weights=cfg.get('load_from') or initial or 'random',
+        Weights=(cfg.get('load_from') or initial or 'random')
+        + ', with the settings that they depend on' * settings.is_continued,
         Images=size + (f'; trained on crops of {settings.crop} px' if settings.is_cropped else ''),
         Mirroring=_MIRRORING[settings.flip],
         Layers=f'{len(model.backbone.out_indices)} stages of Swin; heads {width} wide',
@@ -70,8 +71,8 @@ def summarise_training(runner: Runner, scores: ScoresHook) -> None:
     if found := scores.best or scores.last:
         kind = 'Best' if scores.best else 'Last'
         lines += [f'{kind} validation, at step {found["step"]}: {in_words(found["scores"])}']
-        lines += found['tables']
-    if threshold := (scores.best or {}).get('score_thr'):
+        lines += [*_copies(runner.cfg, 'val'), *found['tables']]
+    if not scores.kept_threshold and (threshold := (scores.best or {}).get('score_thr')):
         lines += [f'Predictions will keep scores above {threshold:g}, which gave the best F1 there']
     weights = run.path / BEST if scores.best else next(iter(run.checkpoints()), None)
     files = dict(Weights=weights, Curves=run.path / CURVES, Log=runner.logger.log_file)
@@ -83,10 +84,16 @@ def summarise_training(runner: Runner, scores: ScoresHook) -> None:
     log.info('\n'.join(lines))
 
 
+def _copies(cfg: Config, split: str) -> list[str]:
+    count = cfg.get('copies_of_train', {}).get(split)
+    line = f'These scores are too high: copies of training images are scored too ({count})'
+    return [line] if count else []
+
+
 def summarise_scoring(runner: Runner, metrics: dict[str, float]) -> None:
     """Give the scores, overall and for each class."""
     lines = [f'Scores of {runner.cfg.load_from}: {in_words(main_scores(metrics))}']
-    lines += class_tables(runner.test_loop.evaluator)
+    lines += [*_copies(runner.cfg, 'test'), *class_tables(runner.test_loop.evaluator)]
     if runner.logger.log_file:
         lines.append(f'Log: {shell_path(runner.logger.log_file)}')
     log.info('\n'.join(lines))

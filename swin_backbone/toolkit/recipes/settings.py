@@ -90,6 +90,7 @@ class Settings:
     flip: bool
     stages: int
     anchors: dict[str, list[float]]
+    is_continued: bool  # whether size, stages and anchors are those of an earlier run
     detections: int | None  # the most in one image. None for a segmenter
     batch: int  # in each process
     steps: int
@@ -97,11 +98,25 @@ class Settings:
     lr: float
 
 
+@dataclass(frozen=True)
+class Kept:
+    """The settings of an earlier run, on which its weights depend."""
+
+    size: int | None
+    stages: int
+    anchors: dict[str, list[float]]  # empty for a segmenter
+
+
 def choose_settings(
-    task: str, data: Measures, budget: Budget, request: TrainRequest, ranks: int = 1
+    task: str,
+    data: Measures,
+    budget: Budget,
+    request: TrainRequest,
+    ranks: int = 1,
+    kept: Kept | None = None,
 ) -> Settings:
-    """Return the settings for this data. What the request states stays, and the rest fits it."""
-    size = request.size or _size(data, budget)
+    """Return the settings for this data. What is requested or `kept` stays; the rest fits it."""
+    size = request.size or (kept.size if kept else _size(data, budget))
     long = size or 2 * data.long_side
     short = long * data.short_side / data.long_side
     small, large = data.small * long, data.large * long
@@ -137,8 +152,9 @@ def choose_settings(
         is_slender=max(data.flat, data.tall) > _MOST_ELONGATION,
         # The mirror image of one class may be another, as with left and right.
         flip=data.kinds == 1 if request.flip is None else request.flip,
-        stages=stages,
-        anchors=_anchors(small, large, data, stages),
+        stages=kept.stages if kept else stages,
+        anchors=kept.anchors if kept else _anchors(small, large, data, stages),
+        is_continued=kept is not None,
         detections=None if task == 'semantic' else detection_cap(data.most_objects),
         batch=batch,
         steps=steps or max(50 * round(pixels / (area * batch * ranks) / 50), 300),

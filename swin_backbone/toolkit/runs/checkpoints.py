@@ -14,7 +14,7 @@ from ...errors import CheckpointError
 from ...model import Swin
 from ..config.scoring import USUAL_SCORE_THR
 from ..config.tree import classes_in
-from ..config.weights import tensors_of
+from ..config.weights import classes_of, tensors_of
 from ..data.folders import some
 
 
@@ -79,12 +79,6 @@ def warn_of_fresh_weights(model: nn.Module, checkpoint: dict, source: str) -> No
     ]
     if fresh:
         log.warning(f'{source} has nothing that fits {some(fresh, 8)}. They are not loaded')
-
-
-def classes_of(checkpoint: dict) -> list[str]:
-    """Return the classes that a checkpoint was trained on, if it names them."""
-    meta = checkpoint.get('meta') or {}
-    return classes_in({k.lower(): v for k, v in (meta.get('dataset_meta') or meta).items()})
 
 
 def score_thr_of(checkpoint: dict) -> float:

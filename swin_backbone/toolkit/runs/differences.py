@@ -13,7 +13,7 @@ from ..config.overrides import settings_in
 from ..config.paths import move_paths
 from ..config.text import from_text, to_text
 from ..config.tree import leaf_datasets
-from .checkpoints import classes_of
+from ..config.weights import classes_of
 
 # The checkpoint's state would override these, or would not fit them.
 _FIXED = ('optim_wrapper.optimizer', 'optim_wrapper.paramwise_cfg', 'optim_wrapper.constructor')

@@ -40,13 +40,20 @@ def load_config(
     return cfg
 
 
+def config_to_resume(checkpoint: str, recipe: Config) -> Config | None:
+    """Return the saved config beside a checkpoint, if it was made from this recipe."""
+    saved = RunDirectory(Path(checkpoint).parent).config
+    is_same = saved and saved.stem.rstrip('-0123456789') == Path(recipe.filename).stem
+    return load_config(saved) if saved and is_same else None
+
+
 def open_weights(source: str) -> Weights:
     """Read `--weights`: a run's directory, or whatever `init_cfg` takes."""
     path = Path(source).expanduser()
-    if path.is_dir() and (saved := RunDirectory(path).config):
+    if saved := RunDirectory(path).config if path.is_dir() else None:
         path = Path(_best_or_last(saved))
     location = str(path.absolute()) if path.exists() else source
-    return Weights(location, load(location))
+    return Weights(location, load(location), is_from_directory=bool(saved))
 
 
 def open_trained(

@@ -1,6 +1,7 @@
 """The steps of `train` and `test` from the data to the edited config, without a run."""
 
 import shutil
+from pathlib import Path
 
 from swin_backbone.toolkit.config.editing import edit_for_scoring, edit_for_training
 from swin_backbone.toolkit.config.source import read_for_config
@@ -12,7 +13,8 @@ from swin_backbone.toolkit.request import ScoreRequest, TrainRequest
 def prepare(cfg, root, classes, folder, training=True, trained_classes=()):
     """Returns the annotations, which replace `folder`. Without a `root` there are none."""
     split = 'train' if training else 'test'
-    data, annotations = read_for_config(cfg, split, root, classes or (), trained_classes), None
+    roots = root if isinstance(root, list) else [Path(root)] if root else []
+    data, annotations = read_for_config(cfg, split, roots, classes or (), trained_classes), None
     if root:
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)

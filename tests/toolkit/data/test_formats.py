@@ -277,7 +277,7 @@ def test_labelmes_groups_circles_and_painted_masks(folder):
     boxes = [shape.box for shape in data.measured[0].shapes]
     assert boxes == [(0, 0, 14, 4), (30, 10, 20, 20), (2, 30, 10, 10)]
     assert data.classes == ['background', 'bar', 'disc', 'square']
-    areas = np.bincount(sample_maps(data, 1)[0].ravel())[1:]
+    areas = np.bincount(next(sample_maps(data, 1)).ravel())[1:]
     assert areas.tolist() == [32, pytest.approx(314, abs=5), 55]
     assert data.notes.counts == {"shapes left out: of the type 'point', without an area": 1}
 
@@ -456,7 +456,7 @@ def test_labelmes_background_is_a_hole_and_ignore_is_no_class(folder):
     edit(folder / 'images/train/0.json', lambda content: content['shapes'].extend(shapes))
     data = read_data(folder, task='semantic')
     assert data.classes == ['background', 'bar', 'square']
-    assert np.bincount(sample_maps(data, 1)[0].ravel())[[1, 2, 255]].tolist() == [280, 192, 20]
+    assert np.bincount(next(sample_maps(data, 1)).ravel())[[1, 2, 255]].tolist() == [280, 192, 20]
     data = read_data(folder)
     assert [shape.box for shape in data.items[0].shapes] == [(10, 8, 12, 16), BOXES['bar']]
     assert data.notes.counts == {"objects left out: of the unlisted class '__ignore__'": 1}

@@ -1,6 +1,7 @@
 """One reader for the check, training, scoring and prediction."""
 
 import os
+import shutil
 import struct
 import zlib
 
@@ -55,7 +56,9 @@ def test_a_tiff_keeps_its_bands_and_values(pixels, options, tmp_path):
     saved = np.moveaxis(pixels, 2, 0) if is_planar else pixels.squeeze()
     tifffile.imwrite(tmp_path / 'a.tif', saved, **options)
     right = {1: pixels.repeat(3, 2), 3: pixels[..., ::-1]}.get(pixels.shape[2], pixels)
-    np.testing.assert_array_equal(read_image(tmp_path / 'a.tif'), right, strict=True)
+    np.testing.assert_array_equal(
+        read_image(tmp_path / 'a.tif', right.shape[2]), right, strict=True
+    )
 
 
 @pytest.mark.parametrize('orientation', range(1, 9))
@@ -249,11 +252,41 @@ def test_a_users_own_loader_is_always_called(folder, work):
     assert not work.exists()
 
 
-def test_a_fourth_band_of_two_values_stays_though_tifffile_declares_it_as_alpha(tmp_path):
-    """Runs have been trained on such bands, and must go on getting them."""
-    pixels = noise(4, 'u1', 2) * 255
-    tifffile.imwrite(tmp_path / 'a.tif', pixels, photometric='rgb')
-    np.testing.assert_equal(read_image(tmp_path / 'a.tif'), pixels)
+def with_fourth_band(folder, band):
+    """Saves each image as a TIFF that declares alpha. Returns the last, as BGR and as saved."""
+    for number, file in enumerate(sorted(folder.glob('images/*/*'))):
+        bgr = cv2.imread(str(file))
+        saved = np.dstack([bgr[..., ::-1], band(number)]).astype(np.uint8)
+        tifffile.imwrite(file, saved, photometric='rgb', extrasamples=['unassalpha'])
+    return file, bgr, saved
+
+
+def as_read(cfg, file):
+    """The image for validation, and for prediction."""
+    steps = cfg.val_dataloader.dataset.pipeline
+    count = 1 + (steps[1].type == 'ScaleBands')
+    return dataset_of(cfg, steps=count)[1]['img'], ImageReader(steps)(file)
+
+
+@pytest.mark.parametrize('opaque', [0, 5], ids=['all', 'some'])
+def test_transparent_edges_are_dropped_wherever_an_image_comes_in(opaque, folder, work):
+    edge = np.broadcast_to(np.arange(SIZE[0]) > 9, SIZE[::-1])
+    file, bgr, _ = with_fourth_band(folder, lambda number: 255 * (edge | (number < opaque)))
+    cfg = pointed(DETECTOR, folder, CLASSES, work)
+    prepare(cfg, folder, None, work / 'scored', training=False)
+    assert cfg.model.backbone.get('in_channels', 3) == 3
+    assert all(np.array_equal(pixels, bgr) for pixels in as_read(cfg, file))
+
+
+def test_infrared_that_is_declared_as_alpha_stays_and_its_model_always_gets_it(folder, work):
+    original = shutil.copytree(folder, work / 'original')
+    with_fourth_band(folder, lambda number: noise(1, 'u1', 200) if number else noise(1, 'u1', 0))
+    cfg = pointed(DETECTOR, folder, CLASSES, work)
+    assert cfg.model.backbone.in_channels == 4
+    file, _, saved = with_fourth_band(original, lambda _: noise(1, 'u1', 2) * 255)
+    prepare(cfg, original, None, work / 'scored', training=False)
+    cfg.val_dataloader = cfg.test_dataloader
+    assert all(np.array_equal(pixels, saved) for pixels in as_read(cfg, file))
 
 
 def test_more_bands_than_the_limit_are_refused_in_a_small_image(tmp_path):

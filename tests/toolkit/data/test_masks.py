@@ -92,7 +92,7 @@ def test_black_and_white_masks_have_two_classes(white, name, mode, folder, label
     save_masks(folder, (labels > 0) * white, name, mode)
     cfg = pointed(SEGMENTER, folder, None, work)
     np.testing.assert_equal(maps_of(cfg), [labels > 0] * 2)
-    np.testing.assert_equal(sample_maps(read_data(folder, task='semantic'), 1), [labels > 0])
+    np.testing.assert_equal(list(sample_maps(read_data(folder, task='semantic'), 1)), [labels > 0])
 
 
 def test_255_beside_class_numbers_is_ignored_and_said_to_be(folder, labels, work, log):
@@ -172,7 +172,7 @@ def test_a_colour_is_one_class_everywhere(save, folder, labels, work, tmp_path):
     for _ in range(2):
         data = read_data(folder, task='semantic', cache=tmp_path / 'cache')
         assert data.classes == ['#000000', '#2a7dd1', '#fa3253']
-        np.testing.assert_equal(sample_maps(data, 8), [np.array([0, 2, 1])[labels]] * 8)
+        np.testing.assert_equal(list(sample_maps(data, 8)), [np.array([0, 2, 1])[labels]] * 8)
     with pytest.raises(UsageError, match='by colour.*labelmap.txt'):
         read_data(folder, SEGMENTS, 'semantic')
 

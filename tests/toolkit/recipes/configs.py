@@ -31,8 +31,8 @@ def _read(name):
 
 def fitted_to(root, scratch, device=CPU, **flags):
     """The config and the data that `train --data ROOT` arrives at."""
-    request = TrainRequest(data=root, **flags)
-    data = read_data(root, request.classes, request.task)
+    request = TrainRequest(data=root if isinstance(root, list) else [root], **flags)
+    data = read_data(request.data, request.classes, request.task)
     cfg = load(f'finetune/{recipe_file(data.task).stem}')
     annotations = write_annotations(data, Path(tempfile.mkdtemp(dir=scratch)))
     settings = choose_settings(data.task, measure(data), device, request)

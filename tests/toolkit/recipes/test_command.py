@@ -56,6 +56,7 @@ def test_the_labels_choose_the_model(data, options, model, said, weights, work, 
     assert any(said in file.read_text() for file in work.glob('*/*.log'))
 
 
+@pytest.mark.slow
 def test_a_run_is_a_start_for_the_next_in_its_place(voc, weights, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     command('train', '--data', voc, '--weights', weights, *BRIEFLY)
@@ -88,7 +89,7 @@ def test_the_flags_amend_a_config(config, save, work):
 
 
 def fitted(path, task=None, options=None, device=CPU, **flags):
-    request = TrainRequest(data=path, cfg_options=options or {}, **flags)
+    request = TrainRequest(data=[path], cfg_options=options or {}, **flags)
     data = read_data(path, task=task)
     cfg = load_config(recipe_file(data.task), options)
     settings = choose_settings(data.task, measure(data), device, request)
@@ -172,12 +173,6 @@ def test_a_value_out_of_range_is_named(flag, value, capsys):
     with pytest.raises(SystemExit):
         command('train', '--data', '.', flag, value)
     assert f'argument {flag}: expected' in printed(capsys)
-
-
-def test_a_second_data_folder_is_not_silently_dropped(capsys):
-    with pytest.raises(SystemExit):
-        command('train', '--data', 'old', '--data', 'new')
-    assert '--data is given twice' in printed(capsys)
 
 
 def test_weights_that_do_not_fit_stop_before_anything_is_written(voc, save, work):

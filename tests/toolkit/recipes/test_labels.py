@@ -1,11 +1,13 @@
 """What the recipes' real pipelines do to labels."""
 
 import json
+import tracemalloc
 
 import cv2
 import numpy as np
 import pytest
 import torch
+from mmdet.structures import mask as mask_utilities
 from mmdet.structures.mask import BitmapMasks
 from mmengine.registry import TASK_UTILS
 from mmengine.structures import InstanceData
@@ -13,7 +15,11 @@ from mmengine.structures import InstanceData
 from swin_backbone.toolkit.config.flips import is_flipped, set_flips
 from swin_backbone.toolkit.data import outlines
 from swin_backbone.toolkit.data.lazy_masks import LazyMasks
+from swin_backbone.toolkit.engine import crowded
+from swin_backbone.toolkit.request import ScoreRequest
+from swin_backbone.toolkit.score import score
 
+from ...helpers import command
 from ..data.samples import corners, dataset_of
 from .configs import fitted_to, load
 
@@ -64,8 +70,14 @@ def test_any_config_takes_the_flag():
     assert not is_flipped(cfg.train_dataloader.dataset.dataset)
 
 
-@pytest.mark.parametrize('task', ['boxes', 'instances'])
-@pytest.mark.parametrize('others', [0, 25], ids=['alone', 'rare'])
+@pytest.mark.parametrize(
+    'task, others',
+    [
+        ('boxes', 0),
+        ('boxes', 25),
+        *(pytest.param('instances', n, marks=pytest.mark.slow) for n in (0, 25)),
+    ],
+)
 def test_scratches_reach_the_model_and_have_anchors(task, others, tmp_path):
     blobs = [('blob', [40 * i, 560, 150, 150]) for i in range(others)]
     images = [[('scratch', [300, 200 + 41 * i, 700, 3]), *blobs] for i in range(5)]
@@ -114,3 +126,31 @@ def test_lazy_masks_are_mmdets_where_images_are_doubled():
 def test_no_mask_vanishes_when_it_is_shrunk():
     lines = [[sum(corners(10, y, 200, 1), [])] for y in range(20)]
     assert set(LazyMasks(lines, (400, 40), 40, 400).rescale(0.1).areas) == {20}
+
+
+def test_memory_for_3000_outlines_follows_the_crop(tmp_path):
+    cells = [('cell', [18 * (i % 56), 18 * (i // 56), 14, 14]) for i in range(3000)]
+    root = write_coco(tmp_path / 'data', (1024, 1024), [cells] * 2, outlined=True)
+    dataset = dataset_of(fitted_to(root, tmp_path)[0], 'train')
+    np.random.seed(0)
+    tracemalloc.start()
+    masks = dataset[0]['data_samples'].gt_instances.masks
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert len(masks) > 100 and masks.areas.all() and peak < 100e6  # whole bitmaps take 3 GB
+
+
+@pytest.mark.slow
+def test_masks_that_are_scored_in_parts_are_the_same(config, work, monkeypatch):
+    def scored():
+        options = {'test_evaluator.outfile_prefix': str(work / 'found')}
+        score(ScoreRequest(str(work), work_dir=str(work / 'test'), cfg_options=options))
+        return json.loads((work / 'found.segm.json').read_text())
+
+    command('train', config('detector', 'train_cfg = dict(max_iters=1)'), '--work-dir', work)
+    whole, counts, encode = scored(), [], mask_utilities.encode_mask_results
+    monkeypatch.setattr(crowded, '_MOST_PIXELS', 2 * 64 * 48)
+    monkeypatch.setattr(
+        mask_utilities, 'encode_mask_results', lambda x: counts.append(len(x)) or encode(x)
+    )
+    assert scored() == whole and counts == [2, 2, 1] * 2

@@ -16,7 +16,7 @@ AERIAL = Measures(300, 4000, 3000, 4000, small=0.005, large=0.03)
 
 
 def chosen(task, data, budget, ranks=1):
-    return choose_settings(task, data, budget, TrainRequest(data='images'), ranks)
+    return choose_settings(task, data, budget, TrainRequest(data=['images']), ranks)
 
 
 def test_boxes_are_measured_against_their_own_image():

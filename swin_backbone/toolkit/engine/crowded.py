@@ -1,0 +1,70 @@
+"""Scoring an R-CNN on thousands of objects, without a bitmap of the whole image for each."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+from mmengine.hooks import Hook
+from mmengine.runner import Runner
+from mmengine.structures import InstanceData
+
+_MOST_PIXELS = 2**27  # of the bitmaps that exist at once
+
+
+class CrowdedMasksHook(Hook):
+    """While only COCO's metric reads the masks, has many of them pasted and encoded in parts."""
+
+    def before_val(self, runner: Runner) -> None:
+        self._begin(runner, runner.val_evaluator.metrics)
+
+    def before_test(self, runner: Runner) -> None:
+        self._begin(runner, runner.test_evaluator.metrics)
+
+    def after_val(self, runner: Runner) -> None:
+        for head in self.heads:
+            del head.predict_by_feat
+
+    after_test = after_val
+
+    def _begin(self, runner: Runner, metrics: list[Any]) -> None:
+        self.heads: list[Any] = []
+        is_drawn = any(getattr(hook, 'draw', False) for hook in runner.hooks)
+        if not is_drawn and all(_is_ours(metric) for metric in metrics):
+            self.heads = [m for m in runner.model.modules() if type(m).__name__ == 'FCNMaskHead']
+        for head in self.heads:
+            head.predict_by_feat = partial(_predict_in_parts, head)
+
+
+def _is_ours(metric: Any) -> bool:
+    kind = type(metric)
+    return kind.__module__.startswith('swin_backbone.') and kind.__name__.endswith('CocoMetric')
+
+
+def _predict_in_parts(
+    head: Any,
+    mask_preds: Any,
+    results_list: list[InstanceData],
+    batch_img_metas: list[dict],
+    *args: Any,
+    **options: Any,
+) -> list[InstanceData]:
+    """mmdet's `predict_by_feat`, but the masks of a crowded image are RLEs."""
+    from mmdet.structures.mask import encode_mask_results
+
+    def predict(logits: Any, objects: InstanceData, about: dict) -> InstanceData:
+        return type(head).predict_by_feat(head, [logits], [objects], [about], *args, **options)[0]
+
+    results = []
+    for logits, objects, about in zip(mask_preds, results_list, batch_img_metas):
+        step = max(_MOST_PIXELS // (about['ori_shape'][0] * about['ori_shape'][1]), 1)
+        if len(objects) <= step:
+            results.append(predict(logits, objects, about))
+            continue
+        parts = []
+        for start in range(0, len(objects), step):
+            part = predict(logits[start : start + step], objects[start : start + step], about)
+            part.masks = encode_mask_results(part.masks.cpu().numpy())
+            parts.append(part)
+        results.append(InstanceData.cat(parts))
+    return results
