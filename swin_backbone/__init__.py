@@ -7,7 +7,9 @@ from .errors import CheckpointError
 
 __all__ = ['CheckpointError', 'Swin', 'SwinBackbone', 'SwinLayerDecay']
 # Imported when they are first used, so that the backbone depends on none of them.
-_ON_DEMAND = {'accelerate': 'hosts', 'restore': 'hosts', 'Predictor': 'toolkit.prediction'}
+_ON_DEMAND = dict(
+    accelerate='hosts', compare='hosts', restore='hosts', Predictor='toolkit.prediction'
+)
 __version__ = '0.2.0'
 
 # `swin-backbone doctor` and `setup` must start even if torch or mmengine is broken. And mmengine,

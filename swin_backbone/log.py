@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import sys
 
 from .torch_internals import constant_when_compiled
 
@@ -17,6 +18,14 @@ def once(level: int, message: str) -> None:
     if message not in _said:
         _said[message] = None
         logger.log(level, message)
+
+
+def announce(message: str) -> None:
+    """Log `message` as information. Where nobody has set up logging, it goes to stderr."""
+    if logger.hasHandlers() or logger.level:
+        logger.info(message)
+    else:
+        print(message, file=sys.stderr)
 
 
 def said() -> list[str]:

@@ -6,6 +6,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import accumulate
+from operator import methodcaller
 from typing import Any, TypeVar
 
 import torch
@@ -100,6 +102,23 @@ def has_hooks(module: nn.Module) -> bool:
 def members(module: nn.Module) -> dict[str, Any]:
     """Submodules by name. Reading them as attributes takes ten times as long."""
     return module._modules
+
+
+def own_tensors(module: nn.Module) -> dict[str, Any]:
+    """A module's own weights and buffers by name, with those that are None."""
+    return {**module._parameters, **module._buffers}
+
+
+def peak_tensor_bytes(work: Callable[[], Any], device: torch.device) -> int:
+    """The most memory that the tensors which `work` makes on `device` take at once."""
+    with torch.autograd.profiler.profile(profile_memory=True) as profile:
+        work()
+    results: Any = profile.kineto_results
+    events = [event for event in results.events() if event.name() == '[memory]']
+    events = [event for event in events if event.device_type().name.lower() == device.type]
+    start = methodcaller('start_ns' if events and hasattr(events[0], 'start_ns') else 'start_us')
+    sizes = [event.nbytes() for event in sorted(events, key=start)]
+    return max(accumulate(sizes, initial=0))
 
 
 def observer() -> str | None:

@@ -118,6 +118,14 @@ def select(requested: str, case: Case) -> str:
     return name if case.kind in backend(name).KERNELS else 'reference'
 
 
+def likely(requested: str, device: torch.device, dtype: torch.dtype) -> str:
+    """The back end that an ordinary block would get, before any kernel has been tried."""
+    if requested != 'auto':
+        return requested
+    name = FASTEST.get(device.type, 'portable')
+    return 'portable' if backend(name).limit(Case(Branch, device, dtype, dtype, 96, 384)) else name
+
+
 @cache
 def backend(name: str) -> Backend:
     """The package of that back end, which is imported at its first use."""

@@ -84,6 +84,11 @@ class Engine(NamedTuple):
         # The reentrant kind fails under DDP when a step runs the backbone twice.
         return checkpoint(separately, x, use_reentrant=False) if recompute else separately(x)
 
+    def run_half(self, x: Tensor, name: str, half: Half) -> Tensor:
+        """Apply one half of a host's block, which the log calls `name`."""
+        residual = half.as_residual(self.run)
+        return self.run_part(x, name, residual.read, residual.call)
+
     def run_halves(self, x: Tensor, attention: Half, mlp: Half, recompute: bool = False) -> Tensor:
         """`run_block` for a host's block, of which only the linear layers are ever called."""
         return self.run_block(

@@ -1,5 +1,6 @@
 """`accelerate`: our back ends in the Swin of another library, which is then called its host."""
 
 from .acceleration import accelerate, restore
+from .comparison import compare
 
-__all__ = ['accelerate', 'restore']
+__all__ = ['accelerate', 'compare', 'restore']

@@ -9,8 +9,9 @@ from typing import Any
 from torch import Tensor, nn
 
 from ..backends import Norm, Patches
-from ..backends.geometry import Pair
+from ..backends.geometry import Pair, Sides
 from ..fusion import Engine, LeftUnfused, NotFusable, eligibility
+from . import layout
 
 
 class Adapter:
@@ -26,7 +27,7 @@ class Adapter:
     forward: Any
 
     def __init__(self, host: Any, engine: Engine) -> None:
-        self.library: Any = sys.modules[host.__module__]
+        self.library: Any = sys.modules.get(host.__module__)
         self.parameters = list(inspect.signature(host.forward).parameters)[1:]
         self.host, self.engine = host, engine
         # Some versions of a library lack some of them.
@@ -42,7 +43,7 @@ class Adapter:
             if eligibility.is_replaced(self.host.__module__, function):
                 raise NotFusable(f'{function} is patched')
 
-    def window(self, module: Any) -> Pair:
+    def window(self, module: Any) -> Sides:
         """The size of the pieces that the module cuts a map into."""
         raise NotImplementedError
 
@@ -53,17 +54,30 @@ class Adapter:
                 return child.normalized_shape[0]
         raise NotFusable(f'{type(module).__name__} has no LayerNorm')
 
-    def probe_sizes(self, module: Any) -> list[Pair]:
+    def prepare(self, twin: nn.Module, module: nn.Module) -> None:
+        """Give a probe's copy of the module what else it needs."""
+
+    def probe_sizes(self, twin: Any) -> list[Sides]:
         """The sizes to probe: one that needs padding, one a window high, and one smaller still."""
-        down, across = self.window(module)
+        *frames, down, across = self.window(twin)
+        if frames:  # windows are large, so few of them
+            return [(frames[0] + 1, 2, across), (1, down + 1, across + 1), (2, down, across - 1)]
         return [(down + 1, 2 * across + 1), (down, 2 * across), (max(down - 1, 1), across)]
 
-    def arguments(self, module: Any, x: Tensor) -> tuple[Any, ...]:
-        """The arguments by which the host passes a (B, H, W, C) map, for a probe.
+    def arguments(self, twin: Any, x: Tensor) -> tuple[Any, ...]:
+        """The arguments by which the host passes a (B, *extent, C) map, for a probe.
 
-        `module` is the probe's copy, and may be changed to suit the map.
+        `twin` is the probe's copy of the module, and may be changed to suit the map.
         """
         return (x.flatten(1, 2), tuple(x.shape[1:3])) if self.takes_tokens else (x,)
+
+    def call(self, twin: Any, x: Tensor) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The same, with those that go by name."""
+        return self.arguments(twin, x), {}
+
+    def host_forward(self, twin: Any, *args: Any, **kwargs: Any) -> Any:
+        """The host's own result, for a probe."""
+        return type(twin).forward(twin, *args, **kwargs)
 
 
 class Merge(Adapter):
@@ -72,6 +86,8 @@ class Merge(Adapter):
     post_norm = False
 
     def forward(self, merge: Any, x: Tensor) -> Any:
+        if x.dim() == 5:  # a video, frame by frame
+            return self.forward(merge, x.flatten(0, 1)).unflatten(0, x.shape[:2])
         return self.engine.run(as_map(x), self.read(merge))
 
     def read(self, merge: Any) -> Patches:
@@ -92,7 +108,7 @@ class MergeV2(Merge):
 class Stem(Adapter):
     """A convolution that cuts an image into patches, and then a norm."""
 
-    convolution: str  # its name in the host's module
+    convolutions: tuple[str, ...]  # the names that it may have in the host's module
 
     def check(self, stem: nn.Module, x: Tensor) -> None:
         if not x.is_cpu:
@@ -102,7 +118,7 @@ class Stem(Adapter):
     def embed(self, stem: Any, image: Tensor, norm: Norm, pads: bool) -> Tensor:
         """(B, channels, H, W) -> (B, H', W', C). A partial patch is padded, or else left out."""
         down, across = self.window(stem)
-        linear = eligibility.patch_projection(stem, self.convolution, (down, across))
+        linear = eligibility.patch_projection(stem, self._name(stem), (down, across))
         if image.dim() != 4 or image.shape[1] != self.width(stem):
             raise NotFusable('its input has an unusual shape')
         if not pads:
@@ -118,14 +134,17 @@ class Stem(Adapter):
     def width(self, stem: Any) -> int:
         return self._layer(stem).in_channels
 
-    def probe_sizes(self, stem: Any) -> list[Pair]:
+    def probe_sizes(self, stem: Any) -> list[Sides]:
         return super().probe_sizes(stem)[:2]
 
     def arguments(self, stem: Any, x: Tensor) -> tuple[Any, ...]:
         return (x.permute(0, 3, 1, 2),)
 
     def _layer(self, stem: Any) -> Any:
-        return eligibility.plain(stem, self.convolution, nn.Conv2d)
+        return eligibility.plain(stem, self._name(stem), nn.Conv2d)
+
+    def _name(self, stem: Any) -> str:
+        return layout.first(stem, *self.convolutions) or self.convolutions[0]
 
 
 def as_map(x: Tensor, size: Pair | None = None) -> Tensor:

@@ -1,29 +1,35 @@
 """Which modules are a host's blocks, merges and stems, and which adapter stands in for each.
 
-Nothing else recognises a module. Classes go by name, so that a library is imported only by those
-who use it.
+Nothing else recognises a module. A library's classes go by name, so that it is imported only by
+those who use it. Any other class goes by its structure.
 """
 
 from __future__ import annotations
 
 import importlib
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterator
+from typing import NamedTuple
 
 from torch import nn
 
-from ..fusion import Engine, NotFusable
+from ..fusion import Engine, Fusable, NotFusable
+from . import layout
 from .adapter import Adapter
 
 _TIMM, _TORCHVISION = 'timm.models.swin_transformer', 'torchvision.models.swin_transformer'
 _SWIN = 'transformers.models.swin.modeling_swin'
 _SWINV2 = 'transformers.models.swinv2.modeling_swinv2'
+_SWIN2SR = 'transformers.models.swin2sr.modeling_swin2sr'
 _MASKFORMER = 'transformers.models.maskformer.modeling_maskformer_swin'
 _DONUT = 'transformers.models.donut.modeling_donut_swin'
+_CLAP = 'transformers.models.clap.modeling_clap'
 
 # The host's class, and its adapter in this package.
 BLOCKS = {
     f'{_SWIN}.SwinLayer': 'transformers.swin_layer',
     f'{_SWINV2}.Swinv2Layer': 'transformers.NestedLayerV2',
+    f'{_SWIN2SR}.Swin2SRLayer': 'transformers.NestedLayerV2',
+    f'{_CLAP}.ClapAudioLayer': 'transformers.NestedLayer',
     f'{_MASKFORMER}.MaskFormerSwinLayer': 'transformers.NestedLayer',
     f'{_DONUT}.DonutSwinLayer': 'transformers.NestedLayer',
     f'{_TIMM}.SwinTransformerBlock': 'timm.Block',
@@ -38,6 +44,7 @@ MERGES = {
     f'{_SWINV2}.Swinv2PatchMerging': 'transformers.MergeV2',
     f'{_MASKFORMER}.MaskFormerSwinPatchMerging': 'transformers.Merge',
     f'{_DONUT}.DonutSwinPatchMerging': 'transformers.Merge',
+    f'{_CLAP}.ClapAudioPatchMerging': 'transformers.Merge',
     f'{_TIMM}.PatchMerging': 'adapter.Merge',
     f'{_TIMM}_v2.PatchMerging': 'adapter.MergeV2',
     f'{_TORCHVISION}.PatchMerging': 'adapter.Merge',
@@ -55,6 +62,13 @@ STEMS = {
 ALL = {**BLOCKS, **MERGES, **STEMS}
 
 
+class Part(NamedTuple):
+    """A module that an adapter may stand in for."""
+
+    module: nn.Module
+    role: str  # 'block', 'merge' or 'stem'
+
+
 def full_name(kind: type) -> str:
     return f'{kind.__module__}.{kind.__qualname__}'
 
@@ -65,35 +79,50 @@ def _ancestor(kind: type, among: Container[str]) -> str | None:
 
 
 def is_block(module: nn.Module) -> bool:
-    return _ancestor(type(module), BLOCKS) is not None
+    """Whether the module is a Swin block, and not one of our own."""
+    if _ancestor(type(module), BLOCKS):
+        return True
+    return layout.is_block(module) and not isinstance(module, Fusable)
 
 
-def parts_among(modules: Iterable[nn.Module]) -> Iterator[nn.Module]:
-    """The blocks, merges and stems among a model's modules, with those of a subclass."""
-    for module in modules:
-        if is_block(module) or _ancestor(type(module), MERGES):
-            yield module
-        elif (stem := _stem_of(module)) is not None:
-            yield stem
+def parts_of(model: nn.Module) -> Iterator[Part]:
+    """The blocks, merges and stems of a model, with those of a subclass."""
+    for module in model.modules():
+        if is_block(module):
+            yield Part(module, 'block')
+        elif _ancestor(type(module), MERGES):
+            yield Part(module, 'merge')
+        else:
+            found = list(_copied_merges_and_stems(module))
+            if found and any(map(is_block, module.modules())):
+                yield from found
 
 
-def _stem_of(parent: nn.Module) -> nn.Module | None:
-    """The first part of a module that has Swin blocks, if it is a convolution and a norm."""
-    first = next(parent.children(), None)
-    if first is None or not _ancestor(type(first), STEMS):
-        return None
-    parts = list(first.children())
-    if not parts or not isinstance(parts[-1], nn.LayerNorm):
-        return None
-    if isinstance(first, nn.Sequential):  # only torchvision's
+def _copied_merges_and_stems(parent: nn.Module) -> Iterator[Part]:
+    """Children that count only beside Swin blocks, since other models have their like."""
+    for place, child in enumerate(parent.children()):
+        if _ancestor(type(child), MERGES) or isinstance(child, Fusable):
+            continue
+        if _ancestor(type(child), STEMS):
+            if place == 0 and _ends_in_norm(child):
+                yield Part(child, 'stem')
+        elif layout.is_merge(child):
+            yield Part(child, 'merge')
+        elif layout.is_stem(child):
+            yield Part(child, 'stem')
+
+
+def _ends_in_norm(stem: nn.Module) -> bool:
+    parts = list(stem.children())
+    if isinstance(stem, nn.Sequential):  # only torchvision's
         if [full_name(type(part)) for part in parts[1:-1]] != ['torchvision.ops.misc.Permute']:
-            return None
-    return first if any(map(is_block, parent.modules())) else None
+            return False
+    return bool(parts) and isinstance(parts[-1], nn.LayerNorm)
 
 
-def adapter_for(host: type, engine: Engine) -> Adapter:
-    """The adapter for a part's class. Raises NotFusable if that only descends from a known one."""
-    if full_name(host) not in ALL:
-        raise NotFusable(f'it is a subclass of {_ancestor(host, ALL)}')
-    file, name = ALL[full_name(host)].split('.')
+def adapter_for(host: type, role: str, engine: Engine) -> Adapter:
+    """The adapter for a part's class. Raises NotFusable if that descends from a library's."""
+    if full_name(host) not in ALL and (ancestor := _ancestor(host, ALL)):
+        raise NotFusable(f'it is a subclass of {ancestor}')
+    file, name = ALL.get(full_name(host), f'copies.{role.title()}').split('.')
     return getattr(importlib.import_module(f'{__package__}.{file}'), name)(host, engine)

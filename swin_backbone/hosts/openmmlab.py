@@ -69,7 +69,7 @@ class Merge(adapter.Merge):
 
 
 class Stem(adapter.Stem):
-    convolution = 'projection'
+    convolutions = ('projection',)
 
     def forward(self, stem: Any, x: Tensor) -> tuple[Tensor, Pair]:
         _check_padding(stem, self.library, self.window(stem))

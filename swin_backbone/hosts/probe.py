@@ -8,28 +8,31 @@ from __future__ import annotations
 
 import copy
 import inspect
+import threading
 import warnings
-from collections.abc import Callable, Hashable
-from contextlib import suppress
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from typing import Any, Optional
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.graph import saved_tensors_hooks
 
 from ..backends import geometry, reference
-from ..backends.geometry import Pair
+from ..backends.geometry import Sides
 from ..backends.steps import Step
 from ..fusion import Engine, NotFusable
 from ..torch_internals import members
-from . import known
 from .adapter import Adapter
 from .switched import host_class
 
 TOLERANCE = 1e-5  # of the largest value. Some hosts compute their softmax in float32.
+Verdicts = dict[Hashable, Optional[NotFusable]]
 _BASE_MODULE_ATTRIBUTES = set(vars(nn.Module()))
+_one_at_a_time = threading.RLock()  # the random generator is shared, as by DataParallel's threads
 
 
-class _ProbeEngine(Engine):
+class ProbeEngine(Engine):
     """Reads all that a real run could, has the reference compute it, and logs nothing."""
 
     def run(self, x: Tensor, *steps: Step, recompute: bool = False) -> Tensor:
@@ -42,11 +45,66 @@ class _ProbeEngine(Engine):
         pass
 
 
-def kind_of(module: nn.Module) -> Hashable:
-    """A key that is equal for modules with the same parts, flags, window and shift.
+def shared(module: nn.Module, adapter: Adapter, verdicts: Verdicts) -> NotFusable | None:
+    """`obstacle` for a library's module. One probe speaks for all that are of the same kind."""
+    kind = _kind_of(module)
+    if kind not in verdicts:
+        verdicts[kind] = obstacle(module, type(adapter)(adapter.host, ProbeEngine('reference')))
+    return verdicts[kind]
 
-    One probe speaks for all of them.
+
+def obstacle(module: nn.Module, adapter: Adapter, is_thorough: bool = True) -> NotFusable | None:
+    """Why the module must not be switched, if there is a reason. `adapter` is on a `ProbeEngine`.
+
+    A probe that is not thorough takes one image, and no gradients.
     """
+    try:
+        with isolated():
+            _compare(module, adapter, is_thorough)
+    except NotFusable as cause:
+        return type(cause)(*cause.args)  # without the traceback, which holds the twin
+    except Exception as error:  # a version of the host that we do not know may do anything
+        return failure(error)
+    return None
+
+
+def failure(error: Exception) -> NotFusable:
+    return NotFusable(f'a probe of it fails with {type(error).__name__}: {error}')
+
+
+@contextmanager
+def isolated() -> Iterator[None]:
+    """Compute on the CPU with autograd, unseen by the caller's modes, checkpoint and generator."""
+    exact = torch.autocast('cpu', enabled=False)
+    with (
+        _one_at_a_time,
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        torch.device('cpu'),
+        exact,
+    ):
+        with saved_tensors_hooks(Tensor.detach, lambda x: x), torch.random.fork_rng(devices=[]):
+            with warnings.catch_warnings():
+                warnings.simplefilter('ignore')
+                yield
+
+
+def bare_copy(module: nn.Module, tensor: Callable[[str, Tensor], Tensor]) -> Any:
+    """A module of the host's class with the same settings, and without submodules or hooks.
+
+    It has `tensor(name, value)` in place of each weight and buffer.
+    """
+    bare: nn.Module = object.__new__(host_class(module))
+    nn.Module.__init__(bare)
+    bare.training = module.training
+    for name, value in _attributes(module).items():
+        value = tensor(name, value) if torch.is_tensor(value) else value
+        setattr(bare, name, copy.copy(value) if type(value) in (list, dict) else value)
+    return bare
+
+
+def _kind_of(module: nn.Module) -> Hashable:
+    """A key that is equal for modules with the same parts, flags, window and shift."""
 
     def setting(name: str, value: Any) -> Any:
         is_shown = isinstance(value, (bool, str)) or name in ('window_size', 'shift_size')
@@ -58,58 +116,55 @@ def kind_of(module: nn.Module) -> Hashable:
     )
 
 
-def obstacle(module: nn.Module) -> str | None:
-    """Why the module must not be switched, if there is a reason."""
-    cpu = torch.autocast('cpu', enabled=False)
-    with torch.inference_mode(False), torch.enable_grad(), torch.device('cpu'), cpu:
-        with torch.random.fork_rng(devices=[]), warnings.catch_warnings():
-            warnings.simplefilter('ignore')
-            try:
-                _compare(module)
-            except NotFusable as cause:
-                return cause.args[0]
-            except Exception as error:  # a version of the host that we do not know may do anything
-                return f'a probe of it fails with {type(error).__name__}: {error}'
-    return None
-
-
-def _compare(module: nn.Module) -> None:
+def _compare(module: nn.Module, adapter: Adapter, is_thorough: bool) -> None:
     """Raise NotFusable unless a copy of the module agrees with its adapter on every probe."""
-    adapter = known.adapter_for(host_class(module), _ProbeEngine('reference'))
     if not _takes_all_parameters(adapter):
         raise NotFusable('its forward has other parameters than in the versions that we know')
     torch.default_generator.manual_seed(0)
     twin = _twin(module, adapter.window(module))
-    for part in twin.eval().modules():
+    adapter.prepare(twin.eval(), module)
+    sizes, batch = adapter.probe_sizes(twin), 3 if is_thorough else 1
+    with torch.no_grad():
+        verdicts = [_agrees_on(adapter, twin, sizes[0], 1)]
+    for part in twin.modules():
         rate = 'p' if type(part).__name__ == 'StochasticDepth' else 'drop_prob'
         if hasattr(part, rate):  # drop-path, to see which branches it is on
             setattr(part.train(), rate, 0.25)
-    sizes = adapter.probe_sizes(twin)
-    verdicts = [_agrees_on(adapter, twin, size) for size in sizes]
-    with suppress(NotFusable):  # dropout, which the switched module leaves to the host too
-        verdicts.append(_agrees_on(adapter, twin.train(), sizes[0]))
+    with torch.set_grad_enabled(is_thorough):
+        verdicts += [_agrees_on(adapter, twin, size, batch) for size in sizes * is_thorough]
+        verdicts.append(_agrees_on(adapter, twin.train(), sizes[0], batch, may_decline=True))
     if not all(verdicts):
         raise NotFusable('its result on a probe differs from ours')
 
 
-def _agrees_on(adapter: Adapter, twin: nn.Module, size: Pair) -> bool:
-    x = torch.randn(3, *size, adapter.width(twin), dtype=torch.float64, requires_grad=True)
-    ours = _outcome(adapter, adapter.forward, twin, x)
-    return _agree(ours, _outcome(adapter, type(twin).forward, twin, x))
+def _agrees_on(
+    adapter: Adapter, twin: nn.Module, size: Sides, batch: int, may_decline: bool = False
+) -> bool:
+    """An adapter that `may_decline`, as for dropout, then leaves such a call to the host too."""
+    x = torch.randn(batch, *size, adapter.width(twin), dtype=torch.float64, requires_grad=True)
+    try:
+        ours = _outcome(adapter, adapter.forward, twin, x)
+    except NotFusable:
+        if may_decline:
+            return True
+        raise
+    return _agree(ours, _outcome(adapter, adapter.host_forward, twin, x))
 
 
 def _outcome(adapter: Adapter, forward: Callable[..., Any], twin: nn.Module, x: Tensor) -> Any:
     """Run `forward` and backward: the result, the gradients, and the next random number."""
     twin = copy.copy(twin)  # transformers' forward changes the module's window
     torch.default_generator.manual_seed(1)
-    result = forward(twin, *adapter.arguments(twin, x))
+    args, kwargs = adapter.call(twin, x)
+    result = forward(twin, *args, **kwargs)
     if isinstance(result, tuple):  # transformers' eager attention returns its maps unasked
         result = tuple(None if i and torch.is_tensor(v) else v for i, v in enumerate(result))
     out = result[0] if isinstance(result, tuple) else result
     leaves = [x, *twin.parameters()]
     for leaf in leaves:
         leaf.grad = None
-    out.backward(torch.randn(out.shape, dtype=out.dtype))
+    if torch.is_grad_enabled():
+        out.backward(torch.randn(out.shape, dtype=out.dtype))
     return result, tuple(leaf.grad for leaf in leaves), torch.rand(1)
 
 
@@ -124,18 +179,15 @@ def _agree(ours: Any, right: Any) -> bool:
     return ours == right
 
 
-def _twin(module: nn.Module, window: Pair) -> Any:
+def _twin(module: nn.Module, window: Sides) -> Any:
     """A copy of the module in its host's class, with random weights and without hooks."""
-    twin: nn.Module = object.__new__(host_class(module))
-    nn.Module.__init__(twin)
+    twin = bare_copy(module, lambda name, value: _stand_in(name, value, window))
     for name, child in members(module).items():
         twin.add_module(name, None if child is None else _twin(child, window))
-    for name, value in _attributes(module).items():
-        setattr(twin, name, _stand_in(name, value, window) if torch.is_tensor(value) else value)
     return twin
 
 
-def _stand_in(name: str, value: Tensor, window: Pair) -> Tensor:
+def _stand_in(name: str, value: Tensor, window: Sides) -> Tensor:
     """What a twin has in place of the weight or buffer `name`."""
     if name == 'relative_position_index':  # the module's own is checked at each call
         return geometry.relative_index(window, 'cpu').view(value.shape)
@@ -143,7 +195,7 @@ def _stand_in(name: str, value: Tensor, window: Pair) -> Tensor:
         return value.to('cpu', copy=True)
     if name == 'attn_mask':  # large, and made anew for the probe's size
         return torch.empty(0)
-    noise = torch.randn(value.shape, dtype=torch.float64)
+    noise = torch.randn(value.shape, dtype=torch.float32).double()  # which is far quicker
     if name == 'logit_scale':  # on both sides of its limit
         noise = torch.linspace(5, 2, value.numel(), dtype=torch.float64).view(value.shape)
     elif name == 'weight':

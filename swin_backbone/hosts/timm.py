@@ -87,7 +87,7 @@ class BlockV2(Block):
 
 
 class Stem(adapter.Stem):
-    convolution = 'proj'
+    convolutions = ('proj',)
 
     def forward(self, stem: Any, x: Tensor) -> Tensor:
         if stem.flatten or stem.output_fmt != 'NHWC':

@@ -1,7 +1,8 @@
-"""torchvision's Swin and SwinV2."""
+"""torchvision's Swin, SwinV2 and Video Swin."""
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 import torch
@@ -9,11 +10,19 @@ from torch import Tensor
 from torchvision.ops import MLP, Permute, StochasticDepth
 
 from ..backends import Windows
-from ..backends.geometry import Pair
+from ..backends.geometry import Sides
 from ..fusion import AttentionLayers, Core, Half, MlpLayers, NotFusable, eligibility
 from ..fusion.layers import layer, weights
 from . import adapter, readers
-from .adapter import Adapter, as_map
+from .adapter import Adapter
+
+_VIDEO = 'torchvision.models.video.swin_transformer'
+_VIDEO_FUNCTIONS = (
+    'shifted_window_attention_3d',
+    '_get_window_and_shift_size',
+    '_get_relative_position_bias',
+    '_compute_attention_mask_3d',
+)
 
 
 class Block(Adapter):
@@ -22,7 +31,7 @@ class Block(Adapter):
     attention_class = 'ShiftedWindowAttention'
 
     def forward(self, block: Any, x: Tensor) -> Tensor:
-        attn = eligibility.plain(block, 'attn', getattr(self.library, self.attention_class))
+        attn = self.attention(block)
         eligibility.unpatched(attn, 'get_relative_position_bias')
         if attn.training and (attn.attention_dropout or attn.dropout):
             raise NotFusable('its attention has dropout')
@@ -33,12 +42,21 @@ class Block(Adapter):
         norm1, norm2 = (eligibility.norm(block, n, self.post_norm) for n in ('norm1', 'norm2'))
         qkv = weights(attn.qkv.weight, self.qkv_bias(attn))
         proj = weights(attn.proj.weight, attn.proj.bias)
-        core = self.core(attn, self.windows(block, as_map(x)), x.shape[3])
+        core = self.core(attn, self.windows(block, x), x.shape[-1])
         return self.engine.run_halves(
             x,
             Half(norm1, AttentionLayers(qkv, core, proj), drop_path),
             Half(norm2, MlpLayers(layer(mlp, '0'), layer(mlp, '3'), takes_tokens=False), drop_path),
         )
+
+    def attention(self, block: Any) -> Any:
+        """The block's attention, if it is plain. Video Swin has its own in the same block."""
+        if type(block.attn).__module__ != _VIDEO:
+            return eligibility.plain(block, 'attn', getattr(self.library, self.attention_class))
+        for function in _VIDEO_FUNCTIONS:
+            if eligibility.is_replaced(_VIDEO, function):
+                raise NotFusable(f'{function} is patched')
+        return eligibility.plain(block, 'attn', sys.modules[_VIDEO].ShiftedWindowAttention3d)
 
     def qkv_bias(self, attn: Any) -> Tensor | None:
         return attn.qkv.bias
@@ -47,13 +65,20 @@ class Block(Adapter):
         return readers.dot_product(attn, (width // attn.num_heads) ** -0.5, windows)
 
     def windows(self, block: Any, x: Tensor) -> Windows:
-        """How `x` is cut: padded and then shifted, but not along an axis that one window covers."""
-        size, (down, across) = self.window(block), block.attn.shift_size
-        shift = (down if x.shape[1] > size[0] else 0, across if x.shape[2] > size[1] else 0)
-        return Windows((x.shape[1], x.shape[2]), size, shift)
+        """How `x` is cut: padded and then shifted, but not along an axis that one window covers.
 
-    def window(self, block: Any) -> Pair:
-        return block.attn.window_size[0], block.attn.window_size[1]
+        A video's window also shrinks to fit.
+        """
+        whole, extent = self.window(block), tuple(x.shape[1:-1])
+        if len(extent) != len(whole):
+            raise NotFusable('its input has an unusual shape')
+        axes = list(zip(block.attn.shift_size, extent, whole))
+        shift = tuple([by if length > side else 0 for by, length, side in axes])
+        size = whole if len(whole) == 2 else tuple([min(length, side) for _, length, side in axes])
+        return Windows(extent, size, shift, table_size=None if size == whole else whole)
+
+    def window(self, block: Any) -> Sides:
+        return tuple(block.attn.window_size)
 
 
 class BlockV2(Block):
@@ -71,7 +96,7 @@ class BlockV2(Block):
 
 
 class Stem(adapter.Stem):
-    convolution = '0'
+    convolutions = ('0',)
 
     def forward(self, stem: Any, input: Tensor) -> Tensor:
         if len(stem) != 3 or list(eligibility.plain(stem, '1', Permute).dims) != [0, 2, 3, 1]:
