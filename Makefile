@@ -50,7 +50,7 @@ lint: .venv/packages
 	$(BIN)/clang-tidy --quiet $(CSRC)/kernels.cpp -- $(WARNINGS) $(VECTORS)
 	$(CXX) -O3 -c -o /dev/null $(WARNINGS) $(VECTORS) $(CSRC)/kernels.cpp
 
-setup: .venv/packages .venv/mmcv
+setup: .venv/packages .venv/mmcv .venv/copies
 
 # To give the environment a pip of its own first would take several seconds.
 $(BIN)/uv:
@@ -65,6 +65,10 @@ $(BIN)/uv:
 .venv/packages: requirements.txt requirements-demo.txt $(PACKAGE) | $(BIN)/uv
 	$(call install,$<)
 	touch .venv/demo-packages $@
+
+.venv/copies: requirements-copies.txt | .venv/packages
+	rm -rf $@
+	$(BIN)/python -m pip install --quiet --no-deps --no-compile --target $@ -r $<
 
 # While `setup` compiles torch's bytecode, another core compiles that of the other large imports.
 .venv/mmcv: requirements-demo.txt | .venv/demo-packages

@@ -90,6 +90,8 @@ def compare(model: nn.Module, /, *args: Any, **kwargs: Any) -> Comparison:
     plain = acceleration.restore(copy.deepcopy(model))
     fast = copy.deepcopy(plain)
     refused = acceleration.switch_all(fast, _Recorder('auto'))
+    if not any(map(known.is_block, fast.modules())):
+        raise UsageError('compare has nothing to do for our own Swin. Run: swin-backbone benchmark')
     names = {module: name or type(module).__name__ for name, module in fast.named_modules()}
     device = next(model.parameters()).device
     tasks = dict(inference=_infer, training=_train) if model.training else dict(inference=_infer)

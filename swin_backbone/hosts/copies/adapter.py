@@ -14,12 +14,12 @@ from torch import Tensor, nn
 from ...backends import Norm
 from ...backends.geometry import Sides
 from ...fusion import Engine, LeftUnfused, NotFusable, eligibility
-from ...torch_internals import has_hooks, is_compiling, own_tensors
+from ...torch_internals import has_hooks, is_compiling, own_tensors, writes
 from .. import probe
 from ..adapter import Adapter
 from ..layout import at, holder
 from .calls import Calls, Given
-from .fingerprint import SIZE_ATTRIBUTES, fingerprint, parts, summary
+from .fingerprint import SIZE_ATTRIBUTES, fingerprint, parts, summary, tensors_held
 from .rehearsal import Unsuited, noise
 
 MOST_PROBES = 512  # for one class. More would mean a setting that changes at every step
@@ -127,7 +127,8 @@ class Copy(Adapter):
 
     def probe_sizes(self, twin: Any) -> list[Sides]:
         causes = []
-        for extent, self.takes_tokens in product(self.extents(twin), (True, False)):
+        for extent, takes_tokens in product(self.extents(twin), (True, False)):
+            self.takes_tokens = takes_tokens
             x, given = self.calls.bind(*self.call(twin, noise(1, *extent, self.width(twin))))
             try:
                 self.rehearse(twin, x, given)
@@ -146,13 +147,15 @@ class Copy(Adapter):
         generators: list[Any] = [(random.getstate, random.setstate)]
         if numpy:
             generators.append((numpy.random.get_state, numpy.random.set_state))
-        before, states = fingerprint(twin, called), [get() for get, _ in generators]
+        held, states = tensors_held(twin, called), [get() for get, _ in generators]
+        before = fingerprint(twin, called), [(id(x), writes(x)) for x in held]
         result = super().host_forward(twin, *args, **kwargs)
         if pickle.dumps([get() for get, _ in generators]) != pickle.dumps(states):
             for (_, put), state in zip(generators, states):
                 put(state)
             raise NotFusable('it draws random numbers outside torch')
-        if fingerprint(twin, called) != before:
+        after = [(id(x), writes(x)) for x in tensors_held(twin, called)]
+        if (fingerprint(twin, called), after) != before:
             raise NotFusable('its forward stores something, which ours would not')
         return result
 

@@ -96,7 +96,7 @@ class Block(Copy):
         return cuts.nominal(block)[0]
 
     def extents(self, twin: Any) -> Iterable[Sides]:
-        """Two windows along each axis of an image, and along one of a volume, but none that shrank."""
+        """Two windows along each axis of an image, or one axis of a volume, unless it shrank."""
         whole = self.window(twin)
         size = self.window_size or whole
         doubled = [axis for axis in range(len(size)) if size[axis] == whole[axis]]

@@ -10,7 +10,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from ...torch_internals import has_hooks, members, own_tensors
+from ...torch_internals import has_hooks, members, own_tensors, tree_leaves
 from ..switched import host_class
 
 SIZE_ATTRIBUTES = ('H', 'W', 'input_resolution')  # a rehearsal judges these
@@ -47,6 +47,15 @@ def fingerprint(module: nn.Module, called: Container[str]) -> tuple[Hashable, ..
         found += [name for name, value in own_tensors(part).items() if value is not None]
         found += [summary(namespace.get(name)) for namespace, name in _code_of(kind)]
     return tuple(found)
+
+
+def tensors_held(module: nn.Module, called: Container[str]) -> list[Tensor]:
+    """Every tensor in the attributes of a module and its parts, and in their files' variables."""
+    values = []
+    for path, part in (('', module), *parts(module, called)):
+        if path not in called:
+            values += [*vars(part).values(), *(space.get(n) for space, n in _code_of(type(part)))]
+    return [leaf for leaf in tree_leaves(values) if isinstance(leaf, Tensor)]
 
 
 def summary(value: Any) -> Hashable:

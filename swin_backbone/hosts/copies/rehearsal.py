@@ -48,7 +48,7 @@ def agree(ours: Tensor, theirs: Any) -> bool:
 def perform(
     module: nn.Module, stand_ins: Mapping[str, Function], x: Tensor, given: Given, **settings: Any
 ) -> Any:
-    """The result of the module's own `forward`, with stand-ins at those paths and these settings."""
+    """The result of the module's own `forward`, with stand-ins at those paths, and `settings`."""
     skeleton = _skeleton(module, stand_ins)
     settings.update(dict.fromkeys(CHECKPOINT_FLAGS, False))
     vars(skeleton).update({name: v for name, v in settings.items() if name in vars(skeleton)})
