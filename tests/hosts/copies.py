@@ -12,7 +12,7 @@ import pytest
 import torch
 from torch import nn
 
-from ..helpers import randomise
+from ..helpers import ROOT, randomise
 
 # `make test` puts these packages here, without what they depend on, and off the import path:
 # mmdet would import mmpretrain.
@@ -36,8 +36,11 @@ def library(file, *edits):
 
 
 def public(name, *edits):
-    """A file of a repository that is no package. `docs/accelerate.md` names them."""
-    return library(Path(os.environ.get('SWIN_TEST_DATA', '')) / 'swin-copies' / name, *edits)
+    """A file of a repository that is no package, from the folder of test data."""
+    return library(
+        Path(os.environ.get('SWIN_TEST_DATA', ROOT.parent / 'shared/data')) / 'swin-copies' / name,
+        *edits,
+    )
 
 
 class Outputs(nn.Module):

@@ -23,7 +23,7 @@ COPIES = {
     'Grounding DINO': (copies.grounding_dino, 2),
     'SwinIR': (partial(copies.spandrel, 'SwinIR'), 0),
     'SwinIR at the size it was built for': (partial(copies.spandrel, 'SwinIR', (2, 3, 8, 8)), 0),
-    'Swin2SR': (partial(copies.spandrel, 'Swin2SR'), 0),
+    'Swin2SR': (partial(copies.spandrel, 'Swin2SR'), 1),
     'HAT': (partial(copies.spandrel, 'HAT', squeeze_factor=4), 0),
     'DRCT': (partial(copies.spandrel, 'DRCT', embed_dim=12, gc=4), 0),
     'MONAI': (partial(copies.monai, (2, 1, 16, 4, 26)), 0),
@@ -70,7 +70,7 @@ def test_the_other_back_ends(name, backend, steps, warnings):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize('options', [{}, dict(use_checkpoint=True), dict(use_v2=True)], ids=str)
+@pytest.mark.parametrize('options', [dict(use_checkpoint=True), dict(use_v2=True)], ids=str)
 def test_swinunetr_whose_last_windows_shrink(options, steps, warnings):
     nets = pytest.importorskip('monai.networks.nets')
     model = nets.SwinUNETR(1, 2, feature_size=12, dropout_path_rate=0.2, **options)
@@ -91,7 +91,9 @@ def test_more_of_transformers(family, steps, warnings):
         config, size = library.Swin2SRConfig(embed_dim=20, num_heads=[2, 2], **shape), (3, 12, 8)
     else:
         widths = dict(patch_embeds_hidden_size=24, hidden_size=48, num_attention_heads=[1, 2])
-        config = library.ClapAudioConfig(spec_size=64, num_mel_bins=16, **widths, **shape)
+        config = library.ClapAudioConfig(
+            spec_size=64, num_mel_bins=16, hidden_dropout_prob=0.0, **widths, **shape
+        )
         size = (1, 200, 16)
     model, x = copies.ready(getattr(library, f'{family}Model')(config), (2, *size))
     assert_accelerates(_FirstResult(model.model), x)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import pickle
 import random
 import sys
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import product
 from typing import Any
 
@@ -131,7 +132,8 @@ class Copy(Adapter):
             self.takes_tokens = takes_tokens
             x, given = self.calls.bind(*self.call(twin, noise(1, *extent, self.width(twin))))
             try:
-                self.rehearse(twin, x, given)
+                with _only_torchs_draws():
+                    self.rehearse(twin, x, given)
                 return [extent]
             except Unsuited as cause:
                 causes.append(cause)
@@ -143,17 +145,11 @@ class Copy(Adapter):
 
     def host_forward(self, twin: Any, *args: Any, **kwargs: Any) -> Any:
         """The host's result. Raises NotFusable if it does more than compute that."""
-        called, numpy = self.called(twin), sys.modules.get('numpy')
-        generators: list[Any] = [(random.getstate, random.setstate)]
-        if numpy:
-            generators.append((numpy.random.get_state, numpy.random.set_state))
-        held, states = tensors_held(twin, called), [get() for get, _ in generators]
+        called = self.called(twin)
+        held = tensors_held(twin, called)
         before = fingerprint(twin, called), [(id(x), writes(x)) for x in held]
-        result = super().host_forward(twin, *args, **kwargs)
-        if pickle.dumps([get() for get, _ in generators]) != pickle.dumps(states):
-            for (_, put), state in zip(generators, states):
-                put(state)
-            raise NotFusable('it draws random numbers outside torch')
+        with _only_torchs_draws():
+            result = super().host_forward(twin, *args, **kwargs)
         after = [(id(x), writes(x)) for x in tensors_held(twin, called)]
         if (fingerprint(twin, called), after) != before:
             raise NotFusable('its forward stores something, which ours would not')
@@ -173,6 +169,22 @@ class Copy(Adapter):
         if x.shape[-1] != self.width(module):
             raise Unsuited('its input has an unusual shape')
         return extent
+
+
+@contextmanager
+def _only_torchs_draws() -> Iterator[None]:
+    """Raise NotFusable if Python's or NumPy's generator is used, and put that back as it was."""
+    generators: list[Any] = [(random.getstate, random.setstate)]
+    if numpy := sys.modules.get('numpy'):
+        generators.append((numpy.random.get_state, numpy.random.set_state))
+    states = [get() for get, _ in generators]
+    try:
+        yield
+    finally:
+        if pickle.dumps([get() for get, _ in generators]) != pickle.dumps(states):
+            for (_, put), state in zip(generators, states):
+                put(state)
+            raise NotFusable('it draws random numbers outside torch')
 
 
 def _unprobeable(part: nn.Module) -> str | None:
