@@ -1,8 +1,13 @@
-"""RoIAlign: each box of a map is cut into bins, and each bin pools bilinear samples."""
+"""RoIAlign: each box of a map is cut into bins, and each bin pools bilinear samples.
+
+On a CPU, our own kernel takes the average. torchvision does the rest.
+"""
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterator
+from functools import cache
 from typing import NamedTuple
 
 import torch
@@ -10,6 +15,9 @@ import torch.nn.functional as F
 import torchvision
 from torch import Tensor
 
+from .. import log, torch_internals
+from ..backends.native import library
+from ..backends.native import roi_align as native
 from .precision import widened
 
 _MAX, _AVERAGE = range(2)
@@ -44,6 +52,9 @@ def roi_align_forward(
     bins = _Bins((aligned_height, aligned_width), spatial_scale, sampling_ratio, aligned)
     input = widened(input)
     rois = rois.to(input.dtype)
+    if pool_mode == _AVERAGE and _is_native(input, rois):
+        return native.forward(input, _on_the_map(rois, bins), sampling_ratio, output)
+    _check(input.shape, rois, bins)
     if pool_mode == _AVERAGE:
         output.copy_(torchvision.ops.roi_align(input, rois, *bins))
         return
@@ -71,6 +82,9 @@ def roi_align_backward(
     bins = _Bins((aligned_height, aligned_width), spatial_scale, sampling_ratio, aligned)
     grad_output = widened(grad_output)
     rois = rois.to(grad_output.dtype)
+    if pool_mode == _AVERAGE and _is_native(grad_output, rois):
+        return native.backward(grad_output, _on_the_map(rois, bins), sampling_ratio, grad_input)
+    _check(grad_input.shape, rois, bins)
     if pool_mode == _AVERAGE:
         grad_input.copy_(_spread(grad_output, rois, bins, grad_input.shape))
         return
@@ -79,6 +93,40 @@ def roi_align_backward(
         grad_samples = F.max_unpool2d(grad_output[rows], argmax_y[rows], grid)
         total += _spread(grad_samples, rois[rows], cells, grad_input.shape)
     grad_input.copy_(total)
+
+
+def _is_native(x: Tensor, rois: Tensor) -> bool:
+    if not (_is_readable(x) and _is_readable(rois)) or torch_internals.observer():
+        return False
+    return x.dtype is torch.float32 and _has_kernel()
+
+
+@cache
+def _has_kernel() -> bool:
+    if obstacle := library.obstacle():
+        log.once(logging.INFO, f"RoIAlign is torchvision's on the CPU: {obstacle}")
+    return obstacle is None
+
+
+def _is_readable(x: Tensor) -> bool:
+    """Whether the values can be read now, without waiting for a GPU or breaking a graph."""
+    is_recorded = torch_internals.is_compiling() or torch.jit.is_tracing()
+    return x.is_cpu and not is_recorded and not torch_internals.oddity(x)
+
+
+def _check(shape: torch.Size, rois: Tensor, bins: _Bins) -> None:
+    """Refuse the boxes for which torchvision would leave the map's memory."""
+    if _is_readable(rois):
+        native.check(shape, _on_the_map(rois, bins), bins.sampling_ratio, bins.size)
+
+
+def _on_the_map(rois: Tensor, bins: _Bins) -> Tensor:
+    """Return rows of (image, x, y, width, height) in the map's pixels, rounded as by mmcv."""
+    corners = rois[:, 1:] * bins.spatial_scale - 0.5 * bins.aligned
+    sides = corners[:, 2:] - corners[:, :2]
+    return torch.cat(
+        [rois[:, :1], corners[:, :2], sides if bins.aligned else sides.clamp(min=1)], 1
+    )
 
 
 def _spread(gradient: Tensor, rois: Tensor, bins: _Bins, shape: torch.Size) -> Tensor:
@@ -94,8 +142,7 @@ def _by_grid(rois: Tensor, bins: _Bins) -> Iterator[tuple[Tensor, tuple[int, int
     torchvision only averages, but the average of one sample is that sample. A box without an area
     has no samples, and is left out.
     """
-    corners = rois[:, [2, 1, 4, 3]] * bins.spatial_scale - 0.5 * bins.aligned
-    sides = (corners[:, 2:] - corners[:, :2]).clamp(min=0 if bins.aligned else 1)
+    sides = _on_the_map(rois, bins)[:, [4, 3]].clamp(min=0)
     grids = (sides / sides.new_tensor(bins.size)).ceil().long()
     if bins.sampling_ratio > 0:
         grids.fill_(bins.sampling_ratio)

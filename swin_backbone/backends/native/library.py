@@ -13,12 +13,13 @@ import torch
 from ...torch_internals import EXTENSION_FILE
 from . import after_fork
 
+_MAPS = 'x out grad_x hidden unnormed factors boxes'.split()
 _WEIGHTS = """norm_weight norm_bias first_weight first_bias second_weight second_bias
     table temperature padding""".split()
 _NUMBERS = """is_backward x_is_bf16 out_is_bf16 is_bf16 batch slices height width channels inner
     heads size_z size_y size_x table_z table_y table_x shift_z shift_y shift_x shifts_first is_cut
     norm_is_after channels_last
-    stride_batch stride_y stride_x stride_channel""".split()
+    stride_batch stride_y stride_x stride_channel box_count samples""".split()
 _RUNTIME = ('GOMP_parallel', 'GOMP_barrier', 'omp_get_thread_num', 'omp_get_num_threads')
 
 
@@ -28,7 +29,7 @@ class Call(ctypes.Structure):
     __slots__ = ()  # or ctypes would take a misspelt field for a new attribute
     _fields_ = [
         ('kind', ctypes.c_int64),
-        *((name, ctypes.c_void_p) for name in 'x out grad_x hidden unnormed factors'.split()),
+        *((name, ctypes.c_void_p) for name in _MAPS),
         *((prefix + name, ctypes.c_void_p) for prefix in ('', 'grad_') for name in _WEIGHTS),
         *((name, ctypes.c_int64) for name in _NUMBERS),
         *((name, ctypes.c_double) for name in ('eps', 'scale', 'masked')),

@@ -26,7 +26,7 @@ struct Weights {
     float* padding;      // (3 * channels,)
 };
 
-enum Kind : Index { kAttention, kBranch, kPatches, kOutputNorm };
+enum Kind : Index { kAttention, kBranch, kPatches, kOutputNorm, kRoiAlign };
 
 // A pointer is null where a step has no such tensor, or a gradient is not wanted.
 struct Call {
@@ -37,6 +37,7 @@ struct Call {
     void* hidden;    // saved: what the first product made, in the order of the strips
     void* unnormed;  // saved: what a norm that comes last was given
     float* factors;  // (batch,): drop-path's
+    void* boxes;     // (box_count, 5): RoIAlign's
     Weights weights;
     Weights grads;
     Index is_backward;
@@ -44,11 +45,12 @@ struct Call {
     Index is_bf16;  // what is saved, and the products where the processor has the instructions
     Index batch, slices, height, width, channels;  // an image is a volume of one slice
     Index inner, heads;
-    Index size_z, size_y, size_x;     // of a window or a patch
+    Index size_z, size_y, size_x;     // of a window or a patch, or the bins of a box
     Index table_z, table_y, table_x;  // of the window that the bias table was made for
     Index shift_z, shift_y, shift_x, shifts_first, is_cut;
     Index norm_is_after, channels_last;
     Index stride_batch, stride_y, stride_x, stride_channel;  // of the input of patches
+    Index box_count, samples;
     double eps, scale, masked;
     Index threads;
     Runtime runtime;

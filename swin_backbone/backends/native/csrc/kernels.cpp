@@ -21,6 +21,7 @@
 #include "branch.h"
 #include "output_norm.h"
 #include "patches.h"
+#include "roi_align.h"
 
 #define EXPORT extern "C" __attribute__((visibility("default")))
 
@@ -47,6 +48,7 @@ EXPORT int swin_run(const Call* call) {
         if (call->kind == kBranch) run_step<Branch>(*call);
         if (call->kind == kPatches) run_step<Patches>(*call);
         if (call->kind == kOutputNorm) output_norm_step(*call);
+        if (call->kind == kRoiAlign) roi_align_step(*call);
     } catch (const std::bad_alloc&) {
         return 1;
     }
