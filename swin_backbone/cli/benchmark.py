@@ -14,9 +14,15 @@ PEERS = (*LIBRARIES, 'openvino', 'onnxruntime')
 MODES = {
     'fixed': 'one size',
     'multiscale': 'a new size at every step',
-    'detector': 'a whole Mask R-CNN step',
+    'detector': 'a whole Mask R-CNN',
     'accelerate': "each library's Swin beside itself after accelerate()",
     'mask2former': "the same for transformers' whole Mask2Former",
+    'swinir': "the same for spandrel's SwinIR",
+    'swinir-light': 'for its small form',
+    'authors': "for the authors' detection backbone",
+    'swinunetr': "for MONAI's SwinUNETR, on 96 slices",
+    'swinunetr-swin': 'for its Swin alone',
+    'video': "for torchvision's Video Swin, on 16 frames",
     'count': "a GPU step's launches, bytes and host time, without a GPU",
 }
 
@@ -26,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add('--model', type=str.upper, choices=[*'TSBL', 'DEMO'], default='T', help='the size of Swin')
     add('--version', type=int, choices=[1, 2], default=1, help='Swin or SwinV2')
     add('--window', type=positive, help="a window's side (default: 7, or 8 for V2)")
-    sizes = 'default: 800x1344; on a CPU in the fixed mode, also 512x512 and eight of 224x224'
+    sizes = "default: 800x1344 or the model's own; when fixed on a CPU, also 512x512 and 8 of 224x224"
     add('--sizes', nargs='+', type=_size, metavar='HxW', help=sizes)
     add('--batch', type=positive, help='images in a step (default: 1, or 2 on a GPU)')
     dtypes = 'default: fp32, or 16-bit autocast on a GPU'

@@ -14,6 +14,7 @@ from ...backends.selection import NAMES as BACKENDS
 from ...hosts import accelerate
 from ...openmmlab import SwinBackbone
 from ..runtimes import in_onnxruntime, in_openvino, traced
+from .other_models import OTHER_MODELS
 from .workloads import Architecture, Case
 
 if TYPE_CHECKING:
@@ -39,7 +40,8 @@ def build(name: str, case: Case) -> nn.Module:
     if library == 'ours':
         backend = variant if variant in BACKENDS else 'auto'
         return SwinBackbone(**case.swin._asdict(), **options, backend=backend)
-    model = LIBRARIES[library](case, **options)
+    builder = OTHER_MODELS[library].build if library in OTHER_MODELS else LIBRARIES[library]
+    model = builder(case, **options)
     return accelerate(model) if variant == 'accelerated' else model
 
 

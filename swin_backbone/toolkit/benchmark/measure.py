@@ -11,6 +11,7 @@ import torch
 from torch import nn
 from tqdm import trange
 
+from ...errors import UsageError
 from . import contenders, memory
 from .limit import Limit
 from .workloads import Case, Workload
@@ -49,7 +50,7 @@ class Contest:
         try:
             yield self.results[name]
         except Exception as error:
-            if name == 'ours':
+            if name == 'ours' or isinstance(error, UsageError):
                 raise
             cause = str(error).strip().partition('\n')[0][:200] or type(error).__name__
             if isinstance(error, ModuleNotFoundError):

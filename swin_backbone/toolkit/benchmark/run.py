@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from ..devices import choose_device
 from ..install.diagnosis import version
 from . import counts, measure, report, whole_models
 from .contenders import DEMO, LIBRARIES, MODELS, RUNTIMES, STOCK
+from .other_models import OTHER_MODELS
 from .workloads import Architecture, Case
 
 _DTYPES = dict(fp32=torch.float32, fp16=torch.float16, bf16=torch.bfloat16)
@@ -47,8 +48,9 @@ def benchmark(request: Request) -> None:
     device = choose_device('cpu' if mode == 'count' else request.device)
     on_gpu = device.type == 'cuda' or mode == 'count'
     dtype = request.dtype or ('fp32' if not on_gpu else 'fp16' if mode == 'detector' else 'bf16')
-    if mode == 'detector' and (dtype == 'bf16' or (dtype == 'fp16' and not on_gpu)):
-        raise UsageError(f'--mode detector: RoIAlign has no {dtype} on {device}')
+    other = OTHER_MODELS.get(mode)
+    if other and (request.model, request.version, request.window) != ('T', 1, None):
+        raise UsageError(f'--model, --version and --window do not apply to --mode {mode}')
     if not 0 <= request.drop_path < 1:
         raise UsageError(f'--drop-path must be from 0 to below 1, got {request.drop_path:g}')
     swin = Architecture(
@@ -57,7 +59,8 @@ def benchmark(request: Request) -> None:
         drop_path_rate=request.drop_path,
         version=request.version,
     )
-    shapes = [(request.batch or 1 + on_gpu, *size) for size in request.sizes or [(800, 1344)]]
+    sizes = request.sizes or [other.size if other else (800, 1344)]
+    shapes = [(request.batch or 1 + on_gpu, *size) for size in sizes]
     if mode == 'fixed' and not (request.sizes or on_gpu):
         shapes += [(request.batch or 1, 512, 512), (request.batch or 8, 224, 224)]
     names = _contenders(request, device)
@@ -68,13 +71,15 @@ def benchmark(request: Request) -> None:
     }.get(mode, partial(measure.run_backbones, peaks=not request.no_peaks))
 
     model = f'Swin{"V2" * (swin.version == 2)}-{request.model}, window {swin.window_size}'
-    conditions = dict(model=model, dtype=dtype, mode=mode, drop_path=request.drop_path)
+    conditions = dict(model=other.title if other else model, dtype=dtype, mode=mode, drop_path=request.drop_path)
     conditions['hardware'] = report.hardware(device)
     conditions.update({p: version(p) for p in ('torch', 'triton', *request.peers) if version(p)})
     print(', '.join(f'{key}: {value}' for key, value in conditions.items()))
     cases = []
     for shape in shapes:
         case = Case(*shape, device, _DTYPES[dtype], mode == 'multiscale', swin)
+        if other:
+            case = replace(case, channels=other.channels, slices=other.slices)
         repeats = request.repeats or (30 if on_gpu else 5)
         cases.append(list(run_case(case, names, repeats).results.values()))
         print(f'\n{report.table(cases[-1])}\n', flush=True)
@@ -99,6 +104,8 @@ def _contenders(request: Request, device: torch.device) -> list[str]:
         raise UsageError(f'--compile does not apply to --mode {mode}')
     if mode == 'detector':
         return ['mmdet'] * ('mmdet' in libraries) + ['ours']
+    if mode in OTHER_MODELS:
+        return [mode, f'{mode}, accelerated']
     if mode == 'count':
         return [stock] * (stock in libraries) + ['ours', 'ours, portable']
     hosts = [name for name in libraries if mode == 'accelerate' or name == 'transformers']

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from mmengine.registry import MODELS, DefaultScope
@@ -19,22 +21,25 @@ from .workloads import Case
 
 
 def run_detectors(case: Case, names: Sequence[str], repeats: int) -> Contest:
-    """Time the losses, backward and AdamW of a Mask R-CNN around each backbone."""
+    """Time the shipped Mask R-CNN around each backbone: its predictions, and its losses' gradients."""
     testing = require('mmdet.testing', 'The detector benchmark')
     shapes, objects = [[3, case.height, case.width]] * case.batch, [7] * case.batch  # COCO's mean
     labelled = testing.demo_mm_inputs(case.batch, shapes, objects, with_mask=True)
-    contest = Contest(case, names, _mask_rcnn)
-    optimizers = {m: torch.optim.AdamW(m.parameters(), lr=1e-6) for m in contest.models.values()}
 
-    def step(model: nn.Module, round_: int) -> None:
+    def predict(model: Any, round_: int) -> None:
+        with torch.no_grad(), case.autocast():
+            model.test_step(copy.deepcopy(labelled))
+
+    def step(model: Any, round_: int) -> None:
         torch.manual_seed(round_)  # the same proposals are sampled for every backbone
         with case.autocast():
-            losses = model(**model.data_preprocessor(labelled, True), mode='loss')  # type: ignore[operator]
-        model.parse_losses(losses)[0].backward()  # type: ignore[operator]
-        optimizers[model].step()
-        optimizers[model].zero_grad()
+            losses = model(**model.data_preprocessor(labelled, True), mode='loss')
+        model.parse_losses(losses)[0].backward()
+        model.zero_grad()
 
-    contest.time('Mask R-CNN step', step, repeats)
+    contest = Contest(case, names, _mask_rcnn)
+    contest.time(f'Mask R-CNN {INFERENCE}', predict, repeats)
+    contest.time(f'Mask R-CNN {TRAINING}', step, repeats)
     contest.weigh_on_gpu(step)
     return contest
 
@@ -58,10 +63,15 @@ def run_mask2former(case: Case, names: Sequence[str], repeats: int) -> Contest:
 
 @quiet_terminal()  # mmengine logs three lines for every parameter that it initialises
 def _mask_rcnn(name: str, case: Case) -> nn.Module:
-    """The model of the shipped 1x config, around this contender's backbone."""
+    """The model of the shipped 1x config, around this contender's backbone.
+
+    Stock's gets torchvision's RoIAlign, the fastest that it could have without us.
+    """
     backbone = contenders.build(name, case)
     cfg = load_config(str(shipped_configs() / 'mmdet/mask-rcnn_swin-t_1x_coco.py')).model
     cfg.neck.in_channels = backbone.num_features
+    for extractor in (cfg.roi_head.bbox_roi_extractor, cfg.roi_head.mask_roi_extractor):
+        extractor.roi_layer.use_torchvision = name != 'ours'
     torch.manual_seed(0)
     with DefaultScope.overwrite_default_scope('mmdet'):
         model = MODELS.build(cfg)

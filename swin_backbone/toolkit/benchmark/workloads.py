@@ -40,9 +40,15 @@ class Case:
     dtype: torch.dtype = torch.float32
     size_varies: bool = False
     swin: Architecture = Architecture()
+    channels: int = 3
+    slices: int | None = None  # of a volume or a video
 
     def __str__(self) -> str:
-        return f'{self.batch} x {"up to " * self.size_varies}{self.height}x{self.width}'
+        sides = 'x'.join(map(str, self.sides()))
+        return f'{self.batch} x {"up to " * self.size_varies}{sides}'
+
+    def sides(self) -> list[int]:
+        return [side for side in (self.slices, self.height, self.width) if side]
 
     def images(self, round_: int) -> Tensor:
         return _images(self, round_ if self.size_varies else 0)
@@ -68,7 +74,7 @@ class Case:
 @lru_cache(maxsize=1)
 def _images(case: Case, seed: int) -> Tensor:
     """Noise. A size that varies is 60% to 100% of the case's, in a detector's steps of 32."""
-    sides, draw = [case.height, case.width], random.Random(seed)
+    sides, draw = case.sides(), random.Random(seed)
     if case.size_varies:
         sides = [max(int(side * draw.uniform(0.6, 1)) // 32, 1) * 32 for side in sides]
-    return torch.randn(case.batch, 3, *sides, device=case.device)
+    return torch.randn(case.batch, case.channels, *sides, device=case.device)

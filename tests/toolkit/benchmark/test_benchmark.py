@@ -15,6 +15,7 @@ from swin_backbone.toolkit.benchmark.measure import Result
 from swin_backbone.toolkit.benchmark.workloads import Architecture, Case
 
 from ...helpers import command, messages, refusal
+from ...hosts import copies
 
 CPU = torch.device('cpu')
 
@@ -75,11 +76,23 @@ def test_a_whole_detector(benchmark, log):
     _, results = benchmark('--mode', 'detector', '--sizes', '64x64', '--repeats', 1)
     assert 'init_weights' not in messages(log)
     assert {name: [*result['seconds']] for name, result in results.items()} == dict.fromkeys(
-        ['mmdet', 'ours'], ['Mask R-CNN step']
+        ['mmdet', 'ours'], ['Mask R-CNN inference', 'Mask R-CNN forward + backward']
     )
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize('mode', ['swinir-light', 'authors', 'swinunetr-swin', 'video'])
+def test_other_peoples_models(mode, benchmark, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.syspath_prepend(copies.FOLDER)
+        options = '--model T --sizes 32x32 --repeats 1 --no-peaks'.split()
+        output, results = benchmark('--mode', mode, *options)
+    plain, fast = (result['mebibytes']['saved for backward'] for result in results.values())
+    assert plain > 2 * fast and 'Skipped' not in output
+
+
 def test_an_option_that_a_mode_cannot_follow_is_refused():
+    assert 'do not apply' in refusal('benchmark', '--mode', 'swinir', '--window', 16)
     assert 'does not apply' in refusal('benchmark', '--mode', 'count', '--compile', 'ours')
     assert 'no library' in refusal('benchmark', '--mode', 'mask2former', '--peers', 'timm')
 

@@ -139,6 +139,7 @@ inline void attention_step(const Call& call) {
             }
             attention.run(by_head ? member : Member{}, member.index, some, rows, tensors);
         }
+        if (call.is_backward == 0) return;
         member.wait();
         attention.end(member);
         grad_padding.gather(member);

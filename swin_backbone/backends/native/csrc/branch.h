@@ -53,7 +53,8 @@ class Branch {
                                 .hidden = {rows, call.inner},
                                 .attended = {attention_ ? rows : 0, width_},
                                 .grad_y = {backward_rows, width_},
-                                .grad_middle = {backward_rows, middle_width_}});
+                                .grad_middle = {backward_rows, middle_width_},
+                                .result = {plan_.is_solo ? 0 : rows, width_}});
         }
     }
 
@@ -63,7 +64,7 @@ class Branch {
         second_.begin(member);
         if (attention_) attention_->begin(member);
         pass_dropped_images(member);
-        member.wait();
+        if (plan_.is_solo) member.wait();  // for the weights that were packed ahead
         for_strips(call_, plan_, member, queue_, [&](const Member& team, Range units) {
             const Strip strip = list_tokens(team, member.index, units);
             const Buffers& buffers = buffers_[plan_.is_solo ? member.index : 0];
@@ -90,8 +91,14 @@ class Branch {
     };
 
     struct Buffers {
-        Matrix normed, hidden, attended, grad_y, grad_middle;
+        Matrix normed, hidden, attended, grad_y, grad_middle, result;
     };
+
+    // Where a strip's last product goes. A team's members need not wait for each other before they
+    // fill `normed` for the next strip, if it goes elsewhere. A thread by itself saves the cache.
+    const Matrix& result_in(const Buffers& buffers) const {
+        return plan_.is_solo ? buffers.normed : buffers.result;
+    }
 
     static std::vector<Index> kept_images(const Call& call) {
         std::vector<Index> images;
@@ -197,7 +204,7 @@ class Branch {
             team.wait();
         }
 
-        const Matrix& y = normed;  // whose own values are no longer needed
+        const Matrix& y = result_in(buffers);
         const auto add_residual = [&](Index row, Index start) {
             const Row x = x_[thread.tokens[row]] + start, out = out_[thread.tokens[row]] + start;
             const float factor = thread.factors[row];
@@ -219,13 +226,12 @@ class Branch {
                               });
                           }
                       });
-        team.wait();
         if (!is_after_) return;
+        team.wait();
         for (Index row = own.begin; row < own.end; ++row) {
             if (saved_unnormed_) copy(y[row], saved_unnormed_[strip.first_row + row], width_);
             norm_.apply(y[row], add_residual(row, 0));
         }
-        team.wait();
     }
 
     void backward(const Strip& strip, Thread& thread, const Buffers& buffers) {
@@ -250,8 +256,8 @@ class Branch {
         const auto [middle, grad_hidden] = through_middle(strip, thread, buffers);
         second_.add_grads(thread.multiplier, strip, grad_y, *middle);
         first_.add_grads(thread.multiplier, strip, *grad_hidden, normed);
-        team.wait();
-        first_.input_grad(thread.multiplier, strip, *grad_hidden, normed);
+        const Matrix& grad_normed = result_in(buffers);
+        first_.input_grad(thread.multiplier, strip, *grad_hidden, grad_normed);
         team.wait();
 
         for (Index row = own.begin; row < own.end; ++row) {
@@ -262,12 +268,11 @@ class Branch {
             };
             if (is_after_) {
                 for_vectors(width_,
-                            [&](Index at, int count) { put(at, load(normed[row] + at), count); });
+                            [&](Index at, int count) { put(at, load(grad_normed[row] + at), count); });
             } else {
-                norm_.backward(strip.thread, normed[row], x_[thread.tokens[row]], put);
+                norm_.backward(strip.thread, grad_normed[row], x_[thread.tokens[row]], put);
             }
         }
-        team.wait();
     }
 
     // Takes `grad_y` back through the second layer and the middle, which is attention or GELU.
@@ -277,10 +282,9 @@ class Branch {
         const Matrix &hidden = buffers.hidden, &grad_middle = buffers.grad_middle;
         const Rows given =
             saved_hidden_ ? Rows{saved_hidden_[strip.first_row], call_.inner} : hidden.rows();
-        if (!saved_hidden_) {
-            first_.apply(thread.multiplier, strip, buffers.normed, hidden);
-            strip.team.wait();
-        }
+        // No wait follows: in an MLP the next product has this one's shape, so each member gets the
+        // piece that it has just made.
+        if (!saved_hidden_) first_.apply(thread.multiplier, strip, buffers.normed, hidden);
         const auto prefetch_qkv = [&](Range rows, Range columns) {
             for (Index row = rows.begin; row < rows.end; ++row) {
                 for (Index part = 0; part < 3; ++part)

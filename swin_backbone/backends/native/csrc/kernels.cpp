@@ -43,6 +43,7 @@ EXPORT void swin_prefer_huge_pages(void* data, Index bytes) { prefer_huge_pages(
 
 // Returns 0, or 1 if there was not enough memory.
 EXPORT int swin_run(const Call* call) {
+    const KeptMemory memory;
     try {
         if (call->kind == kAttention) attention_step(*call);
         if (call->kind == kBranch) run_step<Branch>(*call);

@@ -3,20 +3,81 @@
 
 #include <sys/mman.h>
 
+#include <atomic>
 #include <memory>
 #include <new>
 
 #include "bf16.h"
 
+// Asks Linux for huge pages. A fresh tensor otherwise costs a page fault for each 4 KiB, which is
+// more than filling it does.
+inline void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] Index bytes) {
+#if defined(MADV_HUGEPAGE)
+    constexpr std::size_t kHuge = std::size_t{1} << 21;
+    auto space = static_cast<std::size_t>(bytes);
+    if (data != nullptr && std::align(kHuge, kHuge, data, space) != nullptr) {
+        madvise(data, space / kHuge * kHuge, MADV_HUGEPAGE);
+    }
+#endif
+}
+
+// While one of these lives, its thread takes working memory from a block that is kept between calls.
+// Pages that no call has touched cost nothing. What does not fit comes from the heap, and so does
+// all of a call that runs while another has the block.
+class KeptMemory {
+  public:
+    KeptMemory() : is_held_(kBytes > 0 && !is_taken_.exchange(true)) {
+        if (!is_held_) return;
+        if (block_ == MAP_FAILED) {
+            block_ = mmap(nullptr, kBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
+            if (block_ != MAP_FAILED) prefer_huge_pages(block_, kBytes);
+        }
+        next_ = block_;
+        left_ = block_ == MAP_FAILED ? 0 : kBytes;
+        std::align(std::size_t{1} << 21, 0, next_, left_);
+    }
+
+    ~KeptMemory() {
+        left_ = 0;
+        if (is_held_) is_taken_ = false;
+    }
+
+    KeptMemory(const KeptMemory&) = delete;
+    KeptMemory& operator=(const KeptMemory&) = delete;
+
+    // Null if there is no room.
+    static float* take(Index count) {
+        const auto bytes = static_cast<std::size_t>(round_up(count, 16)) * sizeof(float);
+        if (bytes >= left_) return nullptr;
+        left_ -= bytes;
+        return static_cast<float*>(std::exchange(next_, static_cast<char*>(next_) + bytes));
+    }
+
+  private:
+#if defined(__SANITIZE_ADDRESS__)  // which sees an overrun only of memory from the heap
+    static constexpr std::size_t kBytes = 0;
+#else
+    static constexpr std::size_t kBytes = std::size_t{64} << 20;
+#endif
+    static inline std::atomic<bool> is_taken_{false};
+    static inline void* block_ = MAP_FAILED;
+    static inline thread_local void* next_ = nullptr;
+    static inline thread_local std::size_t left_ = 0;
+    bool is_held_;
+};
+
 class Floats {
   public:
     Floats() = default;
-    explicit Floats(Index count)
-        : data_(static_cast<float*>(::operator new(sizeof(float) * count, kAlignment))) {}
+    explicit Floats(Index count) : data_(KeptMemory::take(count)) {
+        if (data_ != nullptr) return;
+        data_ = static_cast<float*>(::operator new(sizeof(float) * count, kAlignment));
+        owned_.reset(data_);
+    }
 
     static Floats zeros(Index count) {
         Floats floats(count);
-        std::fill_n(floats.data_.get(), count, 0.0F);
+        std::fill_n(floats.data_, count, 0.0F);
         return floats;
     }
 
@@ -24,18 +85,19 @@ class Floats {
     static Floats padded(const float* values, Index count) {
         if (values == nullptr) return {};
         Floats floats = zeros(round_up(count, kLanes));
-        std::copy_n(values, count, floats.data_.get());
+        std::copy_n(values, count, floats.data_);
         return floats;
     }
 
-    operator float*() const { return data_.get(); }
+    operator float*() const { return data_; }
 
   private:
     static constexpr std::align_val_t kAlignment{64};
     struct Release {
         void operator()(float* data) const { ::operator delete(data, kAlignment); }
     };
-    std::unique_ptr<float, Release> data_;
+    float* data_ = nullptr;
+    std::unique_ptr<float, Release> owned_;
 };
 
 // Rows of whole vectors. An odd number of cache lines apart, they do not evict each other.
@@ -50,15 +112,3 @@ struct Matrix {
     INLINE float* operator[](Index row) const { return data + row * stride; }
     Rows rows() const { return {Row(data), stride}; }
 };
-
-// Asks Linux for huge pages. A fresh tensor otherwise costs a page fault for each 4 KiB, which is
-// more than filling it does.
-inline void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] Index bytes) {
-#if defined(MADV_HUGEPAGE)
-    constexpr std::size_t kHuge = std::size_t{1} << 21;
-    auto space = static_cast<std::size_t>(bytes);
-    if (data != nullptr && std::align(kHuge, kHuge, data, space) != nullptr) {
-        madvise(data, space / kHuge * kHuge, MADV_HUGEPAGE);
-    }
-#endif
-}

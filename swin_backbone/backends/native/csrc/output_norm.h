@@ -49,6 +49,7 @@ inline void output_norm_step(const Call& call) {
                               [&](Index at, Vec value, int lanes) { to.set(at, value, lanes); });
             }
         }
+        if (call.is_backward == 0) return;
         member.wait();
         norm.end(member);
     });

@@ -35,7 +35,7 @@ class Patches {
     void run(const Member& member) {
         norm_.begin(member);
         linear_.begin(member);
-        member.wait();
+        if (plan_.is_solo) member.wait();  // for the weights that were packed ahead
         for_strips(call_, plan_, member, queue_, [&](const Member& team, Range units) {
             const Strip strip = {.team = team,
                                  .thread = member.index,
@@ -49,6 +49,7 @@ class Patches {
                 forward(strip, multipliers_[member.index], buffers);
             }
         });
+        if (call_.is_backward == 0) return;
         member.wait();
         norm_.end(member);
         linear_.end(member);

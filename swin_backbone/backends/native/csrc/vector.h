@@ -46,6 +46,9 @@ INLINE Vec load(const float* from, int count) {
     if (count == kLanes) return load(from);
 #if defined(__AVX512F__) && !defined(__SANITIZE_ADDRESS__)
     return _mm512_maskz_loadu_ps(static_cast<__mmask16>((1U << count) - 1), from);
+#elif defined(__AVX2__) && !defined(__SANITIZE_ADDRESS__)
+    const __m256i lanes = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);
+    return _mm256_maskload_ps(from, _mm256_cmpgt_epi32(_mm256_set1_epi32(count), lanes));
 #else
     float lanes[kLanes] = {};
     std::memcpy(lanes, from, sizeof(float) * count);
@@ -58,7 +61,14 @@ INLINE void store(float* to, Vec value, int count) {
 #if defined(__AVX512F__) && !defined(__SANITIZE_ADDRESS__)
     _mm512_mask_storeu_ps(to, static_cast<__mmask16>((1U << count) - 1), value);
 #else
-    std::memcpy(to, &value, sizeof(float) * count);
+    float lanes[kLanes];
+    store(lanes, value);
+    int done = 0;
+    UNROLL for (int piece = kLanes / 2; piece > 0; piece /= 2) {  // AMD's masked store is slower
+        if ((count & piece) == 0) continue;
+        std::memcpy(to + done, lanes + done, sizeof(float) * piece);
+        done += piece;
+    }
 #endif
 }
 
