@@ -42,7 +42,10 @@ def _forward(x: Tensor, chain: _Chain, saves: bool) -> tuple[Tensor, list[Saved]
     """The result and, if `saves`, each step's input followed by what its kernel saved."""
     records: list[Saved] = []
     with autocast_off():
-        for kernel, step in zip(chain.kernels, chain.steps):
+        for i, (kernel, step) in enumerate(zip(chain.kernels, chain.steps)):
+            if i and not saves and hasattr(kernel, 'in_place'):  # nobody else holds this `x`
+                x = kernel.in_place(x, step, chain.dtype)
+                continue
             out, saved = kernel.forward(x, step, chain.dtype, saves)
             if saves:
                 records.append((x, *saved))

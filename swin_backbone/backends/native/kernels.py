@@ -73,6 +73,14 @@ class BranchKernel:
         call.run(x.numel() * inner)
         return out, (hidden, unnormed)
 
+    def in_place(self, x: Tensor, step: Branch, dtype: torch.dtype) -> Tensor:
+        if x.dtype is not torch.promote_types(x.dtype, dtype):
+            return self.forward(x, step, dtype, False)[0]
+        call = self._call(x, step, dtype, False)[0]
+        call.given('out', call.tensors['x'], x.shape)  # a token is read before it is written
+        call.run(x.numel() * len(step.first.weight))
+        return call.tensors['out']
+
     def backward(
         self,
         grad: Tensor,
