@@ -32,7 +32,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add('--model', type=str.upper, choices=[*'TSBL', 'DEMO'], default='T', help='the size of Swin')
     add('--version', type=int, choices=[1, 2], default=1, help='Swin or SwinV2')
     add('--window', type=positive, help="a window's side (default: 7, or 8 for V2)")
-    sizes = "default: 800x1344 or the model's own; when fixed on a CPU, also 512x512 and 8 of 224x224"
+    sizes = (
+        "default: 800x1344 or the model's own; when fixed on a CPU, also 512x512 and 8 of 224x224"
+    )
     add('--sizes', nargs='+', type=_size, metavar='HxW', help=sizes)
     add('--batch', type=positive, help='images in a step (default: 1, or 2 on a GPU)')
     dtypes = 'default: fp32, or 16-bit autocast on a GPU'

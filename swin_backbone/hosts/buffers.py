@@ -48,15 +48,18 @@ def masked_value(mask: Tensor, windows: Windows) -> float | None:
 
 def _read(mask: Tensor, windows: Windows) -> float | None:
     """Only the last window along an axis has a seam, so two along each show every kind."""
-    grid, axes = geometry.grid(windows), tuple(range(len(windows.size)))
+    grid = geometry.grid(windows)
     places = [[slice(-1), slice(-1, None)][count == 1 :] for count in grid]
     extent = tuple(len(along) * side for along, side in zip(places, windows.size))
     regions = geometry.regions(windows._replace(extent=extent), mask.device)
     value, by_place = mask[-1].min(), mask.unflatten(0, grid)
     usual = torch.where(regions[:, :, None] != regions[:, None, :], value, 0)
-    kinds = [by_place[place] for place in product(*places)]
-    least, most = (torch.stack([f(kind, axes) for kind in kinds]) for f in (torch.amin, torch.amax))
-    found = torch.where(((least == usual) & (most == usual)).all(), value, torch.nan).item()
+    kinds = [(by_place[place], right) for place, right in zip(product(*places), usual)]
+    if mask.is_cpu:  # several times as quick, but each would wait for a GPU
+        is_usual = torch.tensor(all(torch.equal(kind, u.expand_as(kind)) for kind, u in kinds))
+    else:
+        is_usual = torch.stack([(kind == right).all() for kind, right in kinds]).all()
+    found = torch.where(is_usual, value, torch.nan).item()
     return found if found <= 0 else None
 
 

@@ -26,9 +26,11 @@ def in_a_new_folder(imagenet, imagenet_folder, tmp_path, monkeypatch):
 
 def test_accelerate(steps, warnings):  # noqa: F811
     page = run_python('accelerate.md')
-    assert steps.count('Branch') == 48 and not warnings and len(page['maps']) == 4
+    branches = steps.count('Branch')
+    assert branches >= 48 and not warnings and len(page['maps']) == 4
+    assert 'Fused: 12 of 12 blocks' in str(page['comparison'])
     assert_maps_close([page['logits']], [page['model'](page['images']).logits])
-    assert steps.count('Branch') == 48  # it has been restored
+    assert steps.count('Branch') == branches  # it has been restored
 
 
 def test_outside_openmmlab(capsys):

@@ -137,7 +137,9 @@ def mmpretrain(version=1, shape=(3, 3, 35, 45), **options):
     arch = dict(embed_dims=32, depths=[2, 2, 2, 2], num_heads=[2, 2, 4, 4])
     usual = dict(window_size=4, drop_path_rate=0.5, pad_small_map=True, out_indices=(0, 1, 3))
     if version == 2:
-        model = code.SwinTransformerV2(dict(arch, extra_norm_every_n_blocks=2), **usual)
+        model = code.SwinTransformerV2(
+            dict(arch, extra_norm_every_n_blocks=2), **{**usual, **options}
+        )
     else:
         model = code.SwinTransformer(arch, **{**usual, **options})
     return ready(model, shape)

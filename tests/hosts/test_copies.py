@@ -35,7 +35,7 @@ COPIES = {
         partial(copies.mmpretrain, 1, (1, 3, 128, 136), pad_small_map=False),
         4,
     ),
-    'mmpretrain V2': (partial(copies.mmpretrain, 2), 4),
+    'mmpretrain V2': (partial(copies.mmpretrain, 2, drop_path_rate=0), 4),
     'V1 classifier': (partial(copies.classifier, 'ms_v1.py', 'SwinTransformer'), 2),
     'V2 classifier': (partial(copies.classifier, 'ms_v2.py', 'SwinTransformerV2'), 2),
     'Swin-Unet': (copies.swin_unet, 4),
@@ -44,7 +44,7 @@ COPIES = {
     'Mask2Former': (copies.mask2former, 2),
     "SwinIR's own": (copies.swinir_of_its_authors, 0),
 }
-QUICK = ('detector', 'SwinIR', 'Swin2SR', 'HAT', 'MONAI', 'Video Swin', 'mmpretrain V2')
+QUICK = ('detector', 'SwinIR', 'Swin2SR', 'HAT', 'MONAI', 'Video Swin', 'mmpretrain')
 
 
 @pytest.mark.parametrize('name', [name if name in QUICK else slow(name) for name in COPIES])
@@ -135,6 +135,12 @@ def test_the_hosts_checkpointing_around_a_first_rehearsal(steps, warnings):
         blocks(each)[0].attn.scale = 0.5  # so that a probe runs within the checkpoint too
     assert_alike(fast, model, x)
     assert steps.count('Branch') == 16 and not warnings
+
+
+@pytest.mark.slow
+def test_drop_path_before_a_norm_leaves_attention_fused(steps, warnings):
+    assert_accelerates(*copies.mmpretrain(2))
+    assert steps.count('Attention') == 7 and 'drop-path comes before the norm' in warnings[0]
 
 
 def test_lora_keeps_attention_fused(steps):

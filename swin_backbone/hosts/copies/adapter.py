@@ -111,11 +111,11 @@ class Copy(Adapter):
         """Modules that differ only in numbers, as stages do, share one probe of the gradients."""
         called = self.called(module)
         for path, part in (('', module), *parts(module, called)):
-            if path not in called and (cause := _unprobeable(part)):
-                return NotFusable(cause)
+            if path not in called and (oddity := _unprobeable(part)):
+                return NotFusable(oddity)
         adapter = type(self)(self.host, probe.ProbeEngine('reference'))
         adapter.window_size = window_size
-        family = tuple(item for item in state if type(item) not in (int, float))
+        family = _without_numbers(state)
         cause = probe.obstacle(module, adapter, is_thorough=family not in self._families)
         if cause is None:
             self._families.add(family)
@@ -185,6 +185,13 @@ def _only_torchs_draws() -> Iterator[None]:
             for (_, put), state in zip(generators, states):
                 put(state)
             raise NotFusable('it draws random numbers outside torch')
+
+
+def _without_numbers(value: Any) -> Hashable:
+    """A fingerprint in which each number says only whether it is zero."""
+    if isinstance(value, tuple):
+        return tuple(map(_without_numbers, value))
+    return value != 0 if type(value) in (int, float) else value
 
 
 def _unprobeable(part: nn.Module) -> str | None:

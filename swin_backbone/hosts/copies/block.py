@@ -5,14 +5,14 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterable, Sequence
 from numbers import Real
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor, nn
 
 from ...backends import Windows, geometry
 from ...backends.geometry import Sides
-from ...fusion import AttentionLayers, Drop, Half, Layer, MlpLayers, NotFusable
+from ...fusion import AttentionLayers, Drop, Half, Layer, MlpLayers, NotFusable, Residual
 from ...fusion.layers import layer
 from .. import layout, readers
 from ..layout import at, holder
@@ -55,15 +55,18 @@ class Block(Copy):
         if self.is_probing and windows.masked:
             windows = windows._replace(masked=_WEAK)
         attention = self._attention(at(block, places.attention), x, windows, given)
-        layers = (_layer(block, path) for path in (places.expand, places.contract))
-        mlp = MlpLayers(*layers, takes_tokens=x.dim() == 3)  # type: ignore[misc]
-        first, second = (
-            Half(self.norm(block, name, cut.post_norm), inside, _drop_path(block, path))
-            for name, inside, path in zip(('norm1', 'norm2'), (attention, mlp), places.drop_paths)
-        )
+        expand, contract = _layer(block, places.expand), _layer(block, places.contract)
+        mlp = MlpLayers(expand, contract, takes_tokens=x.dim() == 3)
+        drop1, drop2 = (_drop_path(block, path) for path in places.drop_paths)
+        first = Half(self.norm(block, 'norm1', cut.post_norm), attention, drop1)
+        second = Half(self.norm(block, 'norm2', cut.post_norm), mlp, drop2)
         y = x.unflatten(1, windows.extent) if x.dim() == 3 else x
-        if places.beside is None:
-            recompute = any(getattr(block, flag, False) for flag in CHECKPOINT_FLAGS)
+        recompute = any(getattr(block, flag, False) for flag in CHECKPOINT_FLAGS)
+        if cut.drops_first and (drop1 or drop2):
+            y = self.engine.run_block(
+                y, self._drop_first(first), self._drop_first(second), recompute
+            )
+        elif places.beside is None:
             y = self.engine.run_halves(y, first, second, recompute)
         else:
             beside = cuts.convolved(block.conv_block, block.norm1(y), block.conv_scale)
@@ -71,6 +74,16 @@ class Block(Copy):
             y = self.engine.run_half(y, 'the MLP', second)
         y = y.reshape(x.shape)
         return y if places.after is None else block.norm3(y)
+
+    def _drop_first(self, half: Half) -> Residual:
+        """The half with drop-path before its norm, for which there is no step."""
+
+        def read(x: Tensor) -> NoReturn:
+            raise NotFusable('drop-path comes before the norm')
+
+        usual = half.as_residual(self.engine.run)
+        drop, layers = usual.drop_path or torch.clone, usual.layers
+        return usual._replace(layers=lambda x: drop(layers(x)), drop_path=None, read=read)
 
     def _attention(self, attn: Any, x: Tensor, windows: Windows, given: Given) -> AttentionLayers:
         indices = self.calls.with_role('index', given)

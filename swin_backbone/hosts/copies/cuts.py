@@ -22,6 +22,7 @@ class Cut(NamedTuple):
 
     windows: Windows
     post_norm: bool
+    drops_first: bool  # drop-path comes before a post-norm, as in mmpretrain
     masks: dict[str, float | None]  # the value of each mask that the block's own may come from
 
 
@@ -60,7 +61,7 @@ def rehearse(block: Any, shape: Sequence[int], extent: Sides, given: Given, mask
 
     functions = dict(norm1=affine(2), norm2=affine(3), norm3=affine(5), conv_block=affine(7))
     functions.update({places.mlp: affine(-0.5), places.attention: attention})
-    functions.update({path: torch.clone for path in places.drop_paths if path})
+    functions.update({path: affine(1.5) for path in places.drop_paths if path})
     x = noise(1, *extent, 1).requires_grad_()
     result = perform(block, functions, x.view(1, *shape, 1), given, dim=1)
     if len(seen) != 1 or len(seen[0]) > 2:
@@ -71,7 +72,10 @@ def rehearse(block: Any, shape: Sequence[int], extent: Sides, given: Given, mask
             break
     else:
         raise NotFusable('it cuts its windows by a rule that we do not know')
-    right = _expected(block, functions, x, windows, post_norm).reshape(1, *shape, 1)
+    for drops_first in (False, True)[: 1 + post_norm]:
+        right = _expected(block, functions, x, Cut(windows, post_norm, drops_first, {}))
+        if agree(right := right.reshape(1, *shape, 1), result):
+            break
     if not (agree(right, result) and agree(_slope(right, x), _slope(result, x))):
         raise NotFusable('its result on a probe differs from ours')
     masked = buffers.masked_value(mask[0], windows) if mask else 0
@@ -81,7 +85,7 @@ def rehearse(block: Any, shape: Sequence[int], extent: Sides, given: Given, mask
     values = {name: buffers.masked_value(source, windows) for name, source in sources.items()}
     if None in values.values():
         raise NotFusable('its mask is not the usual one')
-    return Cut(windows._replace(masked=masked), post_norm, values)
+    return Cut(windows._replace(masked=masked), post_norm, drops_first, values)
 
 
 def still_holds(cut: Cut, masks: Given) -> bool:
@@ -103,19 +107,23 @@ def _candidates(block: Any, extent: Sides) -> Iterator[Windows]:
             )
 
 
-def _expected(
-    block: Any, functions: dict[str, Function], x: Tensor, windows: Windows, post_norm: bool
-) -> Tensor:
+def _expected(block: Any, functions: dict[str, Function], x: Tensor, cut: Cut) -> Tensor:
     """What we would compute with the same stand-ins."""
     places = layout.of_block(block)
 
     def attention(y: Tensor) -> Tensor:
-        return geometry.assemble(geometry.partition(y, windows).flip(1), windows)
+        return geometry.assemble(geometry.partition(y, cut.windows).flip(1), cut.windows)
 
-    y = reference.residual(x, functions['norm1'], attention, None, post_norm)
+    def half(y: Tensor, norm: str, layers: Function, drop_path: str | None) -> Tensor:
+        drop = functions[drop_path] if drop_path else torch.clone
+        if cut.drops_first:
+            return reference.residual(y, functions[norm], lambda y: drop(layers(y)), None, True)
+        return reference.residual(y, functions[norm], layers, drop, cut.post_norm)
+
+    y = half(x, 'norm1', attention, places.drop_paths[0])
     if places.beside:
         y = y + convolved(functions['conv_block'], functions['norm1'](x), block.conv_scale)
-    y = reference.residual(y, functions['norm2'], functions[places.mlp], None, post_norm)
+    y = half(y, 'norm2', functions[places.mlp], places.drop_paths[1])
     return functions['norm3'](y) if places.after else y
 
 

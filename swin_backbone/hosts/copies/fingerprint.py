@@ -36,7 +36,7 @@ def fingerprint(module: nn.Module, called: Container[str]) -> tuple[Hashable, ..
     """
     found: list[Hashable] = []
     for path, part in (('', module), *parts(module, called)):
-        kind = host_class(part)
+        kind: Any = host_class(part)
         found += path, kind
         if path in called:
             found.append(has_hooks(part))
@@ -54,13 +54,16 @@ def tensors_held(module: nn.Module, called: Container[str]) -> list[Tensor]:
     values = []
     for path, part in (('', module), *parts(module, called)):
         if path not in called:
-            values += [*vars(part).values(), *(space.get(n) for space, n in _code_of(type(part)))]
+            values += [
+                *vars(part).values(),
+                *(space.get(n) for space, n in _code_of(part.__class__)),
+            ]
     return [leaf for leaf in tree_leaves(values) if isinstance(leaf, Tensor)]
 
 
 def summary(value: Any) -> Hashable:
     """A number, a text or a function as it is; of anything larger, its kind and its flags."""
-    kind = type(value)
+    kind: Any = type(value)
     if kind in _PLAIN or inspect.isroutine(value):
         return value
     if isinstance(value, (tuple, list)):
@@ -72,7 +75,7 @@ def summary(value: Any) -> Hashable:
 
 
 @cache
-def _code_of(kind: type) -> list[tuple[Mapping[str, Any], str]]:
+def _code_of(kind: Any) -> list[tuple[Mapping[str, Any], str]]:
     """Where the class's methods are, and the functions and flags of its file that they name."""
     places: dict[tuple[int, str], Mapping[str, Any]] = {}
     for owner in kind.__mro__:

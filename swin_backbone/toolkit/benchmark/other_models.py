@@ -77,8 +77,12 @@ OTHER_MODELS = {
     'swinir-light': OtherModel(
         'SwinIR-light', partial(_swinir, 60, 4, 'pixelshuffledirect'), (128, 128)
     ),
-    'authors': OtherModel("the authors' detection backbone, Swin-T", _authors_detector, (800, 1344)),
+    'authors': OtherModel(
+        "the authors' detection backbone, Swin-T", _authors_detector, (800, 1344)
+    ),
     'swinunetr': OtherModel('SwinUNETR-48', partial(_swinunetr, True), (96, 96), 1, 96),
-    'swinunetr-swin': OtherModel("SwinUNETR-48's Swin", partial(_swinunetr, False), (96, 96), 1, 96),
+    'swinunetr-swin': OtherModel(
+        "SwinUNETR-48's Swin", partial(_swinunetr, False), (96, 96), 1, 96
+    ),
     'video': OtherModel('Video Swin-T', _video, (224, 224), 3, 16),
 }

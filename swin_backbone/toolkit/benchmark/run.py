@@ -71,7 +71,9 @@ def benchmark(request: Request) -> None:
     }.get(mode, partial(measure.run_backbones, peaks=not request.no_peaks))
 
     model = f'Swin{"V2" * (swin.version == 2)}-{request.model}, window {swin.window_size}'
-    conditions = dict(model=other.title if other else model, dtype=dtype, mode=mode, drop_path=request.drop_path)
+    conditions = dict(
+        model=other.title if other else model, dtype=dtype, mode=mode, drop_path=request.drop_path
+    )
     conditions['hardware'] = report.hardware(device)
     conditions.update({p: version(p) for p in ('torch', 'triton', *request.peers) if version(p)})
     print(', '.join(f'{key}: {value}' for key, value in conditions.items()))

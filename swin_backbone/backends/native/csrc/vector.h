@@ -76,7 +76,7 @@ INLINE void add_to(float* to, Vec value) { store(to, load(to) + value); }
 
 // Calls `body(start, count)` for each vector of a row. All but the last are whole.
 template <class Body>
-INLINE void for_vectors(Index length, Body body) {
+__attribute__((flatten)) INLINE void for_vectors(Index length, Body body) {
     Index start = 0;
     for (; start + kLanes <= length; start += kLanes) body(start, kLanes);
     if (start < length) body(start, static_cast<int>(length - start));
