@@ -1,7 +1,7 @@
 """RoIAlign's average as a call of the library.
 
 A box is a row of (image, x, y, width, height), in the map's pixels. Its bins have `samples` along
-each side, or for 0 about one to a pixel. What is to be filled must hold zeros, as mmcv's buffers do.
+each side, or for 0 about one to a pixel. What is to be filled must hold zeros, as mmcv's does.
 """
 
 from __future__ import annotations

@@ -21,7 +21,7 @@ from .workloads import Case
 
 
 def run_detectors(case: Case, names: Sequence[str], repeats: int) -> Contest:
-    """Time the shipped Mask R-CNN around each backbone: its predictions, and its losses' gradients."""
+    """Time the shipped Mask R-CNN around each backbone: its predictions, and its gradients."""
     testing = require('mmdet.testing', 'The detector benchmark')
     shapes, objects = [[3, case.height, case.width]] * case.batch, [7] * case.batch  # COCO's mean
     labelled = testing.demo_mm_inputs(case.batch, shapes, objects, with_mask=True)

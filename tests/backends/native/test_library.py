@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -188,3 +189,33 @@ print(examine('the fastest path'))
         assert 'works=False' in output and 'Install a C++ compiler' in output
     else:
         assert 'native on cpu' in output and 'works=True' in output
+
+
+def barriers_in(work, monkeypatch):
+    """How often the kernels' threads wait for each other within the calls of `work()`."""
+    runtime, waits = type(library._runtime())(*library._runtime()), []
+    wait = ctypes.CFUNCTYPE(None)(runtime[1])
+    counted = ctypes.CFUNCTYPE(None)(lambda: waits.append(1) or wait())
+    runtime[1] = ctypes.cast(counted, ctypes.c_void_p)
+    with monkeypatch.context() as patch:
+        patch.setattr(library, '_runtime', lambda: runtime)
+        work()
+    return len(waits) // torch.get_num_threads()
+
+
+@pytest.mark.parametrize('hidden, forward, backward', [(None, 3, 5), (1536, 2, 4)])
+def test_a_team_waits_once_after_each_layer(hidden, forward, backward, set_threads, monkeypatch):
+    set_threads(2)
+    x, step = samples.branch(1, Windows((14, 14), (7, 7), (3, 3)), 12, 32, hidden=hidden)
+    kernel, saved = KERNELS[Branch], []
+    work = lambda: saved.extend(kernel.forward(x, step, x.dtype, True)[1])  # noqa: E731
+    assert barriers_in(work, monkeypatch) == forward
+    work = lambda: kernel.backward(x, x, step, x.dtype, saved, True)  # noqa: E731
+    assert barriers_in(work, monkeypatch) == backward
+
+
+def test_calls_from_several_python_threads_do_not_share_working_memory():
+    x, step = samples.branch(1, WINDOWS, 3, 32)
+    work = lambda factor: KERNELS[Branch].forward(x * factor, step, x.dtype, False)[0]  # noqa: E731
+    with ThreadPoolExecutor(4) as pool:
+        assert all(map(torch.equal, pool.map(work, range(12)), list(map(work, range(12)))))

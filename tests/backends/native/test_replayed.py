@@ -16,6 +16,7 @@ from swin_backbone.backends import Windows
 from swin_backbone.backends.native import library
 
 from .. import samples
+from . import test_roi_align
 
 pytestmark = pytest.mark.slow
 SANITIZED = 'g++ -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all -mfma'
@@ -78,6 +79,9 @@ def test_random_steps(replayed):
         assert all(result.isfinite().all() for result in in_bf16)
 
     check()
+    for seed in range(100):
+        test_roi_align.assert_like_torchvision(*test_roi_align.random_case(seed))
+    test_roi_align.test_boxes_far_away_or_reversed_read_nothing()
     for shape in samples.PRODUCTS[: -1 if replayed == 'neon' else None]:
         samples.assert_exact_bf16_products(*shape)
     for hidden in (None, 900):  # wide enough to be saved, and to take several blocks of a product
