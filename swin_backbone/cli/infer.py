@@ -31,8 +31,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=_tile,
         metavar='SIZE',
         help='cut larger images into tiles of this size, such as 512 or 640x480; 0 for none '
-        '(default: the size of the training images, for an image over twice that size)',
+        '(default: chosen with the scale, for an image far larger than the training images)',
     )
+    add('--scale', type=float, help='shrink every image by this factor first, such as 0.25')
     add('--coco', action='store_true', help="also write COCO's results, and a COCO data set")
     add('--coco-ids', type=path, metavar='JSON', help="write COCO's results, with this file's ids")
     add('--features', action='store_true', help="also draw the backbone's feature maps")
@@ -49,7 +50,7 @@ def run(args: argparse.Namespace) -> None:
         raise UsageError(f'--score-thr must be from 0 to 1, got {args.score_thr:g}')
     checkpoint, paths = _checkpoint_and_images(args)
     images = find_images(paths)
-    options = dict(device=args.device, score_thr=args.score_thr, tile=args.tile)
+    options = dict(device=args.device, score_thr=args.score_thr, tile=args.tile, scale=args.scale)
     with quiet_terminal():
         predictor = Predictor(args.config, checkpoint, cfg_options=args.cfg_options, **options)
         write_predictions(predictor, images, args.out_dir, args.features, args.coco, args.coco_ids)

@@ -72,7 +72,7 @@ def _graph(model: TrainedModel, example: np.ndarray) -> bytes:
     module = kind(model.module, Preparation(model, example))
     axes = dict(image={0: 'height', 1: 'width'}, **module.outputs)
     content = onnx.load_from_string(traced(module, torch.from_numpy(example), axes))
-    trained_on = Tiling(model, None).trained_on
+    trained_on = Tiling(model).trained_on
     about: dict[str, object] = dict(classes=model.classes, image_size=trained_on and trained_on[0])
     about.update({} if model.is_segmenter else dict(score_thr=model.score_thr))
     onnx.helper.set_model_props(content, {key: json.dumps(value) for key, value in about.items()})

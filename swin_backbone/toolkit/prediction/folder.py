@@ -9,7 +9,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import numpy as np
 from PIL import Image
 from tqdm import tqdm
 
@@ -18,7 +17,7 @@ from ...errors import UsageError
 from ...files import replacing
 from ..data.folders import images_in, some
 from ..runs.outputs import check_outputs
-from . import pictures
+from . import pictures, tiles
 from .coco import CocoResults
 from .predictor import Predictor
 from .results import Prediction, encode
@@ -108,22 +107,24 @@ def _write_results(
     """Write an image's files, with their suffixes on `target`. Return its objects in both forms."""
     model = predictor.model
     pixels = model.read(image)
-    if len(tiles := predictor.tiling(pixels.shape[:2])) > 1:
-        log.info(f'{image} is cut into {len(tiles)} tiles of {tiles[0][2]}x{tiles[0][3]}')
-    (found,) = predictor.predict_pixels([pixels])
+    view = predictor.view(pixels)
+    x1, y1, x2, y2 = tiles.middle(view.tiles)
+    if (count := len(view.tiles)) > 1 or view.scale != 1:
+        how = f'in {count} tiles of {x2 - x1}x{y2 - y1}' if count > 1 else 'whole'
+        log.info(f'{image} is seen at scale {view.scale:.3g}, {how}')
+    (found,) = predictor.predict_views([pixels], [view])
     _save(pictures.draw(model.picture(pixels), found), target.with_suffix('.png'))
     if features:  # of the tile nearest to the middle, since the backbone never sees more than one
-        middle = np.array(pixels.shape[1::-1] * 2) / 2
-        x1, y1, x2, y2 = min(tiles, key=lambda tile: np.square(tile - middle).sum())
-        panels = pictures.feature_panels(model.feature_maps(pixels[y1:y2, x1:x2]), x2 - x1, y2 - y1)
-        _save(panels, target.with_suffix('.features.png'))
+        maps = model.feature_maps(view.shrink(pixels)[y1:y2, x1:x2])
+        _save(pictures.feature_panels(maps, x2 - x1, y2 - y1), target.with_suffix('.features.png'))
     listed: dict = dict(objects=list(_objects(found)))
     if found.label_map is not None and model.is_segmenter:
         _save(Image.fromarray(found.label_map), mask := target.with_suffix('.mask.png'))
         counts = pictures.label_counts(found.label_map).items()
         segments = [dict(label=label, name=found.classes[label], pixels=n) for label, n in counts]
         listed = dict(mask=mask.name, segments=segments)
-    _save(dict(image=str(image), **listed), target.with_suffix('.json'))
+    about = dict(image=str(image), scale=found.scale, tiles=found.tiles)
+    _save(dict(about, **listed), target.with_suffix('.json'))
     return found, listed.get('objects', [])
 
 

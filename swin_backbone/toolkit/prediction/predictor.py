@@ -18,8 +18,9 @@ from ..devices import choose_device
 from ..runs.opening import open_trained
 from . import pictures, tiles
 from .model import Picture, TrainedModel
-from .results import Prediction, from_sample
-from .sizes import Tiling
+from .results import Prediction, from_sample, resized
+from .scale import surest_view
+from .sizes import Tiling, View
 
 GPU_BATCH = 4
 Item = TypeVar('Item')
@@ -37,7 +38,8 @@ class Predictor:
         score_thr: Objects that score no more than this are left out. By default, the threshold
             that validation chose for these weights, or else 0.3.
         tile: A side, or (width, height), of the tiles to cut every larger image into; 0 for none.
-            By default, an image over twice the size of the training images is cut to their size.
+        scale: The factor, at most 1, to shrink every image by before it is cut. Without `tile` and
+            `scale`, both are chosen for each image that is far larger than the training images.
         batch_size: How many images or tiles of one size go through the model together.
             By default 1 on a CPU, and 4 elsewhere.
         cfg_options: Overrides of the config, as in `{'model.test_cfg.rcnn.max_per_img': 500}`.
@@ -51,6 +53,7 @@ class Predictor:
         device: str | torch.device | None = None,
         score_thr: float | None = None,
         tile: int | tuple[int, int] | None = None,
+        scale: float | None = None,
         batch_size: int | None = None,
         cfg_options: dict[str, Any] | None = None,
     ) -> None:
@@ -60,7 +63,7 @@ class Predictor:
             raise UsageError(f'batch_size must be at least 1, got {batch_size}')
         device = choose_device(device)
         self.model = TrainedModel(*open_trained(run, checkpoint, cfg_options), device)
-        self.classes, self.tiling = self.model.classes, Tiling(self.model, tile)
+        self.classes, self.tiling = self.model.classes, Tiling(self.model, tile, scale)
         self.score_thr = self.model.score_thr if score_thr is None else score_thr
         self._batch_size = batch_size or (1 if device.type == 'cpu' else GPU_BATCH)
 
@@ -68,7 +71,8 @@ class Predictor:
         limits = getattr(getattr(module, 'roi_head', module), 'test_cfg', None) or {}
         self._most_objects = limits.get('max_per_img')
         if hasattr(module, 'roi_head') and 'score_thr' in limits:  # spares the mask head the rest
-            limits['score_thr'] = max(limits['score_thr'], self.score_thr)
+            least = min(self.score_thr, self.model.score_thr)  # the second chooses the scale
+            limits['score_thr'] = max(limits['score_thr'], least)
 
     def __call__(self, images: Picture | Iterable[Picture]) -> Any:
         """A `Prediction` for one image. A list of them for several, or for (N, H, W, bands)."""
@@ -85,16 +89,25 @@ class Predictor:
         return pictures.draw(self.model.picture(pixels), prediction)
 
     def predict_pixels(self, images: Iterable[np.ndarray]) -> Iterator[Prediction]:
-        """A prediction for each array that `model.read` gave, tiled where it is large."""
+        """A prediction for each array that `model.read` gave, shrunk or tiled if it is large."""
         for chunk in _chunks(images, self._batch_size):
-            layouts = [self.tiling(pixels.shape[:2]) for pixels in chunk]
-            parts = self._predict_whole(
-                pixels[y1:y2, x1:x2]
-                for pixels, layout in zip(chunk, layouts)
-                for x1, y1, x2, y2 in layout
-            )
-            for pixels, layout in zip(chunk, layouts):
-                yield tiles.merge(itertools.islice(parts, len(layout)), layout, pixels.shape[:2])
+            yield from self.predict_views(chunk, [*map(self.view, chunk)])
+
+    def view(self, pixels: np.ndarray) -> View:
+        """The scale and the tiles that suit an array that `model.read` gave."""
+        return surest_view(self.model, pixels, self.tiling(pixels.shape[:2]))
+
+    def predict_views(self, images: list[np.ndarray], views: list[View]) -> Iterator[Prediction]:
+        """A prediction for each array, seen in the view that is given for it."""
+        parts = self._predict_whole(
+            shrunk[y1:y2, x1:x2]
+            for shrunk, view in zip(map(View.shrink, views, images), views)
+            for x1, y1, x2, y2 in view.tiles
+        )
+        for pixels, (scale, shape, layout) in zip(images, views):
+            found = tiles.merge(itertools.islice(parts, len(layout)), layout, shape)
+            found.scale, found.tiles = scale, len(layout)
+            yield resized(found, pixels.shape[:2])
 
     def _predict_whole(self, pieces: Iterable[np.ndarray]) -> Iterator[Prediction]:
         # Only equal sizes share a batch: padding would make a result depend on its neighbours.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import cv2
@@ -26,6 +26,14 @@ class Patch(NamedTuple):
 
     def moved(self, right: int, down: int) -> Patch:
         return Patch(self.left + right, self.top + down, self.pixels)
+
+    def zoomed(self, zoom: np.ndarray) -> Patch:
+        """The patch in an image that is `zoom` (x, y) times as large, with a smooth outline."""
+        left, top, right, bottom = np.rint(np.tile(zoom, 2) * self.box).astype(int).tolist()
+        if left == right or top == bottom:
+            return Patch(0, 0, np.zeros((0, 0), bool))
+        shares = cv2.resize(self.pixels.astype(np.uint8) * 255, (right - left, bottom - top))
+        return Patch.of(shares > 127).moved(left, top)
 
     @property
     def box(self) -> tuple[int, int, int, int]:
@@ -73,6 +81,9 @@ class Prediction:
         scores, labels: (N,).
         masks: N arrays (H, W) of bool, or None if the model has no masks.
         label_map: (H, W), a segmenter's label for each pixel, or None.
+        scale: What the image was resized by before the config's own steps: 0.25 if it was taken
+            to show its objects four times as large as the training images do.
+        tiles: How many tiles it was then cut into.
     """
 
     classes: tuple[str, ...]
@@ -82,6 +93,8 @@ class Prediction:
     labels: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
     masks: Masks | None = None
     label_map: np.ndarray | None = None
+    scale: float = 1.0
+    tiles: int = 1
 
     @property
     def names(self) -> list[str]:
@@ -114,6 +127,21 @@ def from_sample(
         found.boxes = objects.bboxes.float().cpu().numpy()[order]
     elif len(order):  # SOLO and its like leave their boxes zero
         found.boxes = np.array([p.box for p in patches] or [(0,) * 4] * len(order), np.float32)
+    return found
+
+
+def resized(found: Prediction, shape: tuple[int, int]) -> Prediction:
+    """The prediction in the pixels of the same image at another (height, width)."""
+    if shape == found.shape:
+        return found
+    zoom = np.divide(shape, found.shape)[::-1]
+    boxes = np.minimum(found.boxes * np.tile(zoom, 2), shape[::-1] * 2).astype(np.float32)
+    found = replace(found, shape=shape, boxes=boxes)
+    if found.masks is not None:
+        found.masks = Masks([patch.zoomed(zoom) for patch in found.masks.patches], shape)
+    if found.label_map is not None:
+        method = cv2.INTER_NEAREST_EXACT
+        found.label_map = cv2.resize(found.label_map, shape[::-1], interpolation=method)
     return found
 
 

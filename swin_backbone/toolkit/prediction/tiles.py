@@ -31,6 +31,11 @@ def layout(shape: tuple[int, int], size: tuple[int, int] | None) -> list[Tile]:
     return [(x1, y1, x2, y2) for (y1, y2), (x1, x2) in spans]
 
 
+def middle(tiles: list[Tile]) -> Tile:
+    """The tile of a layout that is nearest to the middle of the image."""
+    return tiles[np.square(tiles - np.mean(tiles, 0)).sum(1).argmin()]
+
+
 def _spans(length: int, side: int) -> list[tuple[int, int]]:
     side = min(side, length)
     steps = math.ceil((length - side) / (side * (1 - OVERLAP)))

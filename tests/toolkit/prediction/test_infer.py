@@ -33,7 +33,9 @@ def test_a_detectors_files(runs, work):
     assert snapshot(runs.detector) == before
 
     result, right = read(work / '101.json'), Predictor(runs.detector)(runs.images / '101.png')
-    assert result.keys() == {'image', 'objects'} and len(result['objects']) == len(right.scores) > 0
+    assert result.keys() == {'image', 'scale', 'tiles', 'objects'}
+    assert (result['scale'], result['tiles']) == (1, 1)
+    assert len(result['objects']) == len(right.scores) > 0
     for i, found in enumerate(result['objects']):
         assert np.array_equal(decode(found.pop('mask')), right.masks[i])
         label, box = right.labels[i], right.boxes[i].tolist()

@@ -106,7 +106,7 @@ def test_what_is_no_image_is_named(image, message, runs):
 
 @pytest.mark.parametrize(
     'options',
-    [dict(score_thr=30), dict(tile=8), dict(batch_size=0), dict(device='abacus')],
+    [dict(score_thr=30), dict(tile=8), dict(scale=3), dict(batch_size=0), dict(device='abacus')],
     ids=str,
 )
 def test_a_bad_argument_is_named(options, runs):
