@@ -28,12 +28,7 @@ test-full: setup
 # To use an environment of your own: make test-gpu GPU_PYTHON=python
 GPU_PYTHON ?= $(BIN)/python
 test-gpu: $(if $(filter $(BIN)/python,$(GPU_PYTHON)),setup)
-	$(GPU_PYTHON) -c 'import sys, torch; torch.cuda.is_available() or sys.exit("torch finds no GPU")'
-	$(GPU_PYTHON) -m pytest tests/backends --ignore tests/backends/triton/test_compile.py
-	$(GPU_PYTHON) -m pytest tests/mmcv_ops/test_parity.py
-	$(GPU_PYTHON) -m swin_backbone doctor --speed
-	$(GPU_PYTHON) -m swin_backbone benchmark --compile timm ours
-	$(GPU_PYTHON) -m swin_backbone benchmark --model L --window 12 --compile none --out work_dirs/benchmark-L
+	$(GPU_PYTHON) -m tests.proof
 
 test-install:
 	PYTHON='$(PYTHON)' tests/try_install.sh
