@@ -6,10 +6,11 @@ This package knows weights and geometry, and no module.
 from .dispatch import run
 from .geometry import Windows
 from .selection import checked_name, needs_modules
-from .steps import Attention, Branch, DropPath, Linear, Norm, OutputNorm, Patches
+from .steps import Attention, BiasMlp, Branch, DropPath, Linear, Norm, OutputNorm, Patches
 
 __all__ = [
     'Attention',
+    'BiasMlp',
     'Branch',
     'DropPath',
     'Linear',

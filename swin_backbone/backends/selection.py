@@ -17,7 +17,7 @@ from .. import log, processor, torch_internals
 from ..errors import UsageError
 from .interface import Backend, Case, Kernel
 from .native import library
-from .steps import Attention, Branch, Patches, Step
+from .steps import Attention, BiasMlp, Branch, Patches, Step
 
 NAMES = ('auto', 'native', 'triton', 'portable', 'reference')
 _failed: set[str] = set()  # the back ends whose check has failed twice
@@ -81,6 +81,9 @@ def case_of(step: Step, x: Tensor, dtype: torch.dtype) -> Case:
         if step.norm is None:
             return Case(*common, inputs, outputs)
         return Case(*common, inputs, outputs, step.norm.is_after, norm_dtype=step.norm.weight.dtype)
+    if isinstance(step, BiasMlp):
+        heads, units = step.second.weight.shape
+        return Case(*common, units, heads)
     return Case(*common, width, 0, False)
 
 

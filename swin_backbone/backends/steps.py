@@ -77,7 +77,17 @@ class OutputNorm(NamedTuple):
     norm: Norm
 
 
-Step = Union[Attention, Branch, Patches, OutputNorm]
+class BiasMlp(NamedTuple):
+    """V2's bias table: (offsets, 2) -> (offsets, heads), by two layers, ReLU and a bound.
+
+    The offsets are constants. `first` has a bias, and `second` has none.
+    """
+
+    first: Linear
+    second: Linear
+
+
+Step = Union[Attention, Branch, Patches, OutputNorm, BiasMlp]
 
 # How many of a value's first fields may hold tensors.
 _TENSOR_FIELDS = {
@@ -88,6 +98,7 @@ _TENSOR_FIELDS = {
     Branch: 5,
     Patches: 2,
     OutputNorm: 1,
+    BiasMlp: 2,
 }
 
 

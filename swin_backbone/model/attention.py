@@ -47,7 +47,8 @@ class ShiftedWindowAttention(Fusable):
             return plus_bias(eligibility.linear(msa, 'qkv'), msa.extra_bias())
 
         def read_core() -> Attention:
-            return Attention(msa.table(), msa.temperature(), None, msa.scale, windows)
+            table = msa.fused_table(Engine(self.backend))
+            return Attention(table, msa.temperature(), None, msa.scale, windows)
 
         def read_proj() -> Linear:
             eligibility.idle_dropout(msa, 'proj_drop')

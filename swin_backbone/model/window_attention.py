@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..backends import geometry
+from ..backends import BiasMlp, geometry
 from ..backends.reference.attention import (
     bounded_bias,
     bounded_temperature,
@@ -19,6 +19,7 @@ from ..backends.reference.attention import (
     position_bias,
     split_heads,
 )
+from ..fusion import Engine, NotFusable, eligibility
 from ..torch_internals import is_compiling, observer
 
 
@@ -61,6 +62,10 @@ class WindowAttention(nn.Module):
     def table(self) -> Tensor:
         """((2M - 1)², heads): the bias for each offset between query and key."""
         raise NotImplementedError
+
+    def fused_table(self, engine: Engine) -> Tensor:
+        """The same where `engine` may fuse: by a step, if it has to be computed."""
+        return self.table()
 
     def temperature(self) -> Tensor | None:
         """(heads,): the factor on cosine logits; None for dot products."""
@@ -128,11 +133,24 @@ class WindowAttentionV2(WindowAttention):
         return torch.cat([F.pad(self.q_bias, (0, self.q_bias.shape[0])), self.v_bias])  # k has none
 
     def table(self) -> Tensor:
+        is_traced = is_compiling() or observer() is not None
+        return bounded_bias(self.cpb_mlp(self._offsets(is_traced)))
+
+    def fused_table(self, engine: Engine) -> Tensor:
+        try:
+            mlp = eligibility.sequence(self, 'cpb_mlp', 3)
+            eligibility.plain(mlp, '1', nn.ReLU)
+            first, second = eligibility.linear(mlp, '0'), eligibility.linear(mlp, '2')
+        except NotFusable:  # which costs too little to be logged
+            return self.table()
+        if first.bias is None or second.bias is not None:
+            return self.table()
+        return engine.run(self._offsets(is_traced=is_compiling()), BiasMlp(first, second))
+
+    def _offsets(self, is_traced: bool) -> Tensor:
         like = self.logit_scale
-        is_eager = not is_compiling() and type(like) is nn.Parameter and not observer()
-        make = _cached_offsets if is_eager else _offsets
-        offsets = make(self.window, self.pretrained_window, like.device, like.dtype)
-        return bounded_bias(self.cpb_mlp(offsets))
+        make = _offsets if is_traced or type(like) is not nn.Parameter else _cached_offsets
+        return make(self.window, self.pretrained_window, like.device, like.dtype)
 
     def temperature(self) -> Tensor:
         return bounded_temperature(self.logit_scale)

@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..geometry import cut_patches
-from ..steps import Attention, Branch, DropPath, Norm, Patches, Step
-from .attention import attend
+from ..steps import Attention, BiasMlp, Branch, DropPath, Norm, Patches, Step
+from .attention import attend, bounded_bias
 
 Attend = Callable[[Tensor, Attention], Tensor]
 Function = Callable[[Tensor], Tensor]
@@ -24,6 +24,8 @@ def compute(x: Tensor, steps: Sequence[Step], attend: Attend = attend) -> Tensor
             x = _branch(x, step, attend)
         elif isinstance(step, Patches):
             x = _patches(x, step)
+        elif isinstance(step, BiasMlp):
+            x = bounded_bias(F.linear(F.linear(x, *step.first).relu(), *step.second))
         else:
             x = layer_norm(x, step.norm).permute(0, 3, 1, 2).contiguous()
     return x

@@ -48,7 +48,8 @@ def check(case: Case) -> None:
 def import_kernels() -> None:
     """Import Triton and the kernels, and fill `KERNELS`."""
     from ..portable.patches import PatchKernel
-    from ..steps import Attention, Branch, Patches
-    from . import attention, branch, rows
+    from ..steps import Attention, BiasMlp, Branch, Patches
+    from . import attention, bias_mlp, branch, rows
 
-    KERNELS.update({Attention: attention, Branch: branch, Patches: PatchKernel(rows.NormLayer)})
+    patches = PatchKernel(rows.NormLayer)
+    KERNELS.update({Attention: attention, BiasMlp: bias_mlp, Branch: branch, Patches: patches})

@@ -13,7 +13,7 @@ from ...torch_internals import allows_tf32
 from ..geometry import Sides, Windows, ceil_div, grid, padded_extent, table_rows, volume
 from ..interface import Saved
 from ..steps import Attention
-from . import positions, tiled_kernels, window_kernels
+from . import positions, strip_kernel, tiled_kernels, window_kernels
 from .launch import Launcher, shares, small_operand
 
 _BIAS_SUMS = 2**25  # values: for windows of several tiles, each group sums a whole dense bias
@@ -27,9 +27,9 @@ def forward(qkv: Tensor, step: Attention, dtype: torch.dtype, saves: bool) -> tu
     job = _Job(qkv.to(dtype).contiguous(), step)
     out = job.qkv.new_empty((*qkv.shape[:-1], qkv.shape[-1] // 3))
     log_sums = qkv.new_empty((*qkv.shape[:-1], job.heads), dtype=torch.float32)
-    inputs = job.inputs(planes=1)
-    job.run(job.programs.forward, job.groups(warps=64), *inputs, out, log_sums)
-    return out, (log_sums, None if job.programs.is_whole else out)
+    program = job.programs.forward
+    job.run(program, job.groups(program, warps=64), *job.inputs(program, planes=1), out, log_sums)
+    return out, (log_sums, out if job.programs.key_backward else None)
 
 
 def backward(
@@ -37,19 +37,21 @@ def backward(
 ) -> tuple[Tensor, Attention]:
     job, grad, (log_sums, out) = _Job(qkv.to(dtype).contiguous(), step), grad.contiguous(), saved
     programs, heads, channels = job.programs, job.heads, qkv.shape[-1]
-    grad_qkv, inputs = torch.empty_like(job.qkv), job.inputs(planes=2)
-    dense = heads * programs.side**2
-    if programs.is_whole:
-        groups, start = job.groups(warps=8), channels + heads
+    program, dense = programs.backward, heads * programs.side**2
+    grad_qkv, inputs = torch.empty_like(job.qkv), job.inputs(program, planes=2)
+    # Each group sums a whole dense bias, so there are no more than run at once, at 255 registers.
+    groups = job.groups(program, warps=8)
+    if programs.key_backward is None:
+        start = channels + heads
         sums = log_sums.new_empty((groups, start + dense))
-        job.run(programs.backward, groups, *inputs, log_sums, grad, grad_qkv, sums)
+        job.run(program, groups, *inputs, log_sums, grad, grad_qkv, sums)
         grad_bias = sums = sums.sum(0)
     else:
-        groups, start = min(job.groups(warps=32), max(_BIAS_SUMS // dense, 2)), 0
-        sums = log_sums.new_empty((groups * programs.tiles, channels + heads))
+        groups, start = min(groups, max(_BIAS_SUMS // dense, 2)), 0
+        sums = log_sums.new_empty((groups * program.tiles, channels + heads))
         bias_sums, expected = log_sums.new_empty((groups, dense)), torch.empty_like(log_sums)
         results = (grad_qkv, expected, sums, bias_sums)
-        job.run(programs.backward, groups, *inputs, out, log_sums, grad, *results)
+        job.run(program, groups, *inputs, out, log_sums, grad, *results)
         job.run(programs.key_backward, groups, *inputs, log_sums, grad, expected, grad_qkv, sums)
         grad_bias, sums = bias_sums.sum(0), sums.sum(0)
 
@@ -60,6 +62,15 @@ def backward(
     return grad_qkv, Attention(grad_table, grad_temperature, grad_padding, *step[3:])  # type: ignore[arg-type]
 
 
+class Program(NamedTuple):
+    """A kernel that takes a window as `tiles` tiles of `tile` positions."""
+
+    launch: Launcher
+    tile: int
+    tiles: int
+    prepare: Launcher | None  # None if the kernel finds its tokens and its bias itself
+
+
 @cache
 class Programs:
     """The launchers for one shape of window and head. Tiles and warps go by register count."""
@@ -68,33 +79,38 @@ class Programs:
         self, size: Sides, table_size: Sides, head: int, is_16_bit: bool, cosine: bool, tf32: bool
     ) -> None:
         tokens, lanes = volume(size), max(triton.next_power_of_2(head), 16)
-        # Backward just fits a 64x64 tile into the registers: for a whole window, in 16 bits.
-        fits_64 = tokens <= 64 and is_16_bit and lanes <= 64
-        largest = 64 if fits_64 and len(size) < 3 else 32 if is_16_bit or tf32 else 16
-        tile = min(largest, max(16, triton.next_power_of_2(tokens)))
-        self.tiles = ceil_div(tokens, tile)
-        self.is_whole = self.tiles == 1 and len(size) < 3
-        self.side = tokens if self.is_whole else self.tiles * tile  # of the bias's sums
-        self.warps = tile // 16  # a warp takes 16 rows; more would repeat each other's work
-
         table = dict(zip(_SIDES, _in_3d(table_size, 1)))
         constants: dict[str, Any] = dict(zip(_SIDES, _in_3d(size, 1)))
         constants.update({f'TABLE_{name}': side for name, side in table.items()})
-        constants.update(TOKENS=tokens, TILE=tile, TILES=self.tiles, HEAD=head, LANES=lanes)
-        constants.update(COSINE=cosine, PRECISION='tf32' if tf32 else 'tf32x3')
+        constants.update(TOKENS=tokens, HEAD=head, LANES=lanes, COSINE=cosine)
+        constants['SPLITS'] = not (is_16_bit or tf32)
 
-        def launcher(kernel: Any) -> Launcher:
-            own = {name: constants[name] for name in kernel.arg_names if name in constants}
-            return Launcher(kernel, **own, num_warps=self.warps, num_stages=1)
+        def launcher(kernel: Any, tile: int) -> Launcher:
+            known = dict(constants, TILE=tile, TILES=ceil_div(tokens, tile))
+            own = {name: known[name] for name in kernel.arg_names if name in known}
+            # A warp takes 16 rows; more would repeat each other's work.
+            return Launcher(kernel, **own, num_warps=tile // 16, num_stages=1)
 
-        if self.is_whole:
-            self.forward = launcher(window_kernels.forward)
-            self.backward = launcher(window_kernels.backward)
+        def program(kernel: Any, tile: int) -> Program:
+            prepare = launcher(tiled_kernels.prepare, tile) if 'dense' in kernel.arg_names else None
+            return Program(launcher(kernel, tile), tile, ceil_div(tokens, tile), prepare)
+
+        whole = max(triton.next_power_of_2(tokens), 16)
+        tile = min(whole, 32 if is_16_bit or tf32 else 16)
+        self.key_backward: Program | None = None
+        self.side = tokens  # of the bias's sums
+        # Backward just fits a 64x64 tile into the registers: for a whole window, in 16 bits.
+        if len(size) < 3 and whole <= (64 if is_16_bit and lanes <= 64 else tile):
+            self.forward = program(window_kernels.forward, whole)
+            self.backward = program(window_kernels.backward, whole)
+        elif whole <= 64 and lanes <= 32 and not is_16_bit:
+            self.forward = program(tiled_kernels.forward, tile)
+            self.backward = program(strip_kernel.backward, whole)
         else:
-            self.prepare = launcher(tiled_kernels.prepare)
-            self.forward = launcher(tiled_kernels.forward)
-            self.backward = launcher(tiled_kernels.query_backward)
-            self.key_backward = launcher(tiled_kernels.key_backward)
+            self.forward = program(tiled_kernels.forward, tile)
+            self.backward = program(tiled_kernels.query_backward, tile)
+            self.key_backward = program(tiled_kernels.key_backward, tile)
+            self.side = self.backward.tiles * tile
         sizes = dict(TOKENS=tokens, SIDE=self.side, BLOCK=triton.next_power_of_2(table_size[-1]))
         self.table_backward = Launcher(positions.table_backward, **table, **sizes)
         self.table_rows = table_rows(table_size)
@@ -143,27 +159,27 @@ class _Job:
         if rest or channels % (3 * self.heads) or not fits_table:
             raise ValueError(f'{qkv.shape} and a table of {step.table.shape} do not fit {windows}')
 
-    def inputs(self, planes: int) -> tuple[Tensor, ...]:
+    def inputs(self, program: Program, planes: int) -> tuple[Tensor, ...]:
         table, temperature, padding = small_operand(self.step.table), *self.step[1:3]
         padding = table.new_zeros(self.qkv.shape[-1]) if padding is None else small_operand(padding)
         temperature = table if temperature is None else small_operand(temperature)  # never read
-        if self.programs.is_whole:
+        if program.prepare is None:
             return self.qkv, padding, table, temperature
-        tiles, side = planes * self.heads * self.programs.tiles**2, self.programs.side
+        tiles, side = planes * self.heads * program.tiles**2, program.tiles * program.tile
         dense = table.new_empty((planes, self.heads, side, side), dtype=torch.int32)
         places = dense.new_empty((self.layout.in_image, side))
         numbers = (*self.layout.axes, self.heads, tiles)
-        self.programs.prepare(tiles + self.layout.in_image, (table, dense, places), *numbers)
+        program.prepare(tiles + self.layout.in_image, (table, dense, places), *numbers)
         return self.qkv, padding, temperature, dense, places
 
-    def groups(self, warps: int) -> int:
+    def groups(self, program: Program, warps: int) -> int:
         """Into how many groups the windows go, for about `warps` warps on each multiprocessor."""
-        each = self.heads * self.programs.tiles
-        return shares(self.windows, each, warps // self.programs.warps, self.qkv.device)
+        each = self.heads * program.tiles
+        return shares(self.windows, each, warps * 16 // program.tile, self.qkv.device)
 
-    def run(self, launcher: Launcher, groups: int, *tensors: Tensor) -> None:
+    def run(self, program: Program, groups: int, *tensors: Tensor) -> None:
         (axes, seams, area, in_image), step = self.layout, self.step
         scalars = (float(step.scale), max(float(step.windows.masked), _LOWEST_MASK))
-        sizes = (*axes[5:], *seams[1:]) if self.programs.is_whole else (area, in_image, *seams)
+        sizes = (area, in_image, *seams) if program.prepare else (*axes[5:], *seams[1:])
         numbers = (*scalars, *sizes, self.heads, self.windows, groups)
-        launcher(groups * self.programs.tiles * self.heads, tensors, *numbers)
+        program.launch(groups * program.tiles * self.heads, tensors, *numbers)

@@ -29,15 +29,16 @@ def forward(x: Tensor, step: Branch, dtype: torch.dtype, saves: bool) -> tuple[T
         y = torch.nn.functional.gelu(hidden).view(*x.shape[:-1], -1)
     else:  # on tensor cores, one more product is a small price for a third of a block's memory
         y, hidden = torch.ops.aten.gelu_(hidden).view(*x.shape[:-1], -1), None
-    y = unnormed = torch.nn.functional.linear(y, w2, b2)
+    y = torch.nn.functional.linear(y, w2, b2)
     if norm.is_after:
-        y = rows.norm(y, norm, normed_dtype(norm, x, dtype)).view(x.shape)
-    if step.drop is None:
+        out_dtype = torch.promote_types(x.dtype, normed_dtype(norm, x, dtype))
+        out = rows.add_norm(x, y, norm, step.drop, out_dtype)
+    elif step.drop is None:
         out = x + y
     else:
         kept = step.drop.kept.view(-1, *[1] * (x.dim() - 1))
         out = torch.addcmul(x, y, kept, value=step.drop.scale)
-    return out, (w1, b1, w2, hidden, attended, log_sums, unnormed if norm.is_after else None)
+    return out, (w1, b1, w2, hidden, attended, log_sums, y if norm.is_after else None)
 
 
 def backward(
@@ -52,9 +53,7 @@ def backward(
     sums = rows.Backward(x, 3 * width + (inner if step.attention is None else 0))
 
     if norm.is_after:
-        grad_y = sums.begin(grad, step.drop, x, norm, normed_dtype(norm, x, dtype))[0]
-        grad_y = sums.norm(grad_y, unnormed, norm, None).view(-1, width)
-        normed = x.view(-1, width).to(dtype)
+        grad_y, normed = sums.add_norm(grad, step.drop, x, unnormed, norm)
     else:
         grad_y, normed = sums.begin(grad, step.drop, x, norm, dtype)
     grad_hidden, of_attention = grad_y @ w2, None
@@ -74,8 +73,7 @@ def backward(
     grad_x = grad_hidden @ w1
     if norm.is_after:
         grad_x = grad + grad_x.view(x.shape)
-        _, grad_gain, grad_bias, *grad_b1 = sums.sums()
-        grad_b2 = grad_y.sum(0, dtype=torch.float32)
+        grad_b2, grad_gain, grad_bias, *grad_b1 = sums.sums()
     else:
         grad_x = sums.norm(grad_x, x, norm, grad)
         grad_b2, *grad_b1, grad_gain, grad_bias = sums.sums()

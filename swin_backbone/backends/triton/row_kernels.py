@@ -25,11 +25,24 @@ def _block(index, tokens, lanes, WIDTH: tl.constexpr, ROWS: tl.constexpr):
 
 
 @triton.jit
-def _store_norm(x, gain, bias, out, lanes, offsets, inside, eps, WIDTH: tl.constexpr):
+def _norm(x, gain, bias, lanes, offsets, inside, eps, WIDTH: tl.constexpr):
     unit, _ = _standardise(x, offsets, inside, eps, WIDTH)
     y = unit * tl.load(gain + lanes, lanes < WIDTH)[None, :]
-    y += tl.load(bias + lanes, lanes < WIDTH)[None, :]
-    tl.store(out + offsets, y.to(out.dtype.element_ty), inside)
+    return y + tl.load(bias + lanes, lanes < WIDTH)[None, :]
+
+
+@triton.jit
+def _through_norm(grad_unit, unit, inverse_std, WIDTH: tl.constexpr):
+    along = unit * tl.sum(grad_unit * unit, 1)[:, None] + tl.sum(grad_unit, 1)[:, None]
+    return (grad_unit - along / WIDTH) * inverse_std
+
+
+@triton.jit
+def _dropped(values, kept, scale, area, index, tokens, ROWS: tl.constexpr):
+    """Drop-path on a block of rows. `area` is an image's tokens, or 0 without drop-path."""
+    rows = index * ROWS + tl.arange(0, ROWS)
+    factors = tl.load(kept + rows // tl.maximum(area, 1), (rows < tokens) & (area > 0), other=1.0)
+    return values.to(tl.float32) * (factors.to(tl.float32) * scale)[:, None]
 
 
 @triton.jit(do_not_specialize=['tokens'])
@@ -38,33 +51,73 @@ def norm(
 ):
     lanes = tl.arange(0, LANES)
     offsets, inside = _block(tl.program_id(0), tokens, lanes, WIDTH, ROWS)
-    _store_norm(x, gain, bias, out, lanes, offsets, inside, eps, WIDTH)
+    y = _norm(x, gain, bias, lanes, offsets, inside, eps, WIDTH)
+    tl.store(out + offsets, y.to(out.dtype.element_ty), inside)
 
 
-@triton.jit(do_not_specialize=[*_SIZES, 'area', 'has_norm'])
-def begin_backward(
-    grad, kept, grad_y, x, gain, bias, normed, sums, scale, eps, area, has_norm,
-    tokens, start, stride,
+@triton.jit(do_not_specialize=['area', 'tokens'])
+def add_norm(
+    x, y, gain, bias, kept, out, scale, area, eps, tokens,
     WIDTH: tl.constexpr, ROWS: tl.constexpr, LANES: tl.constexpr,
 ):  # fmt: skip
-    """Drop-path's gradient, with its sum; and on the same rows, the norm of `x` once more.
+    """The end of V2's branch: `x + drop(norm(y))`."""
+    lanes = tl.arange(0, LANES)
+    offsets, inside = _block(tl.program_id(0), tokens, lanes, WIDTH, ROWS)
+    normed = _norm(y, gain, bias, lanes, offsets, inside, eps, WIDTH)
+    total = _dropped(normed, kept, scale, area, tl.program_id(0), tokens, ROWS)
+    total += tl.load(x + offsets, inside).to(tl.float32)
+    tl.store(out + offsets, total.to(out.dtype.element_ty), inside)
 
-    `area` is an image's tokens, or 0 without drop-path.
+
+@triton.jit(do_not_specialize=[*_SIZES, 'area'])
+def add_norm_backward(
+    grad, y, gain, kept, grad_y, x, cast, sums, scale, area, eps, tokens, start, stride,
+    WIDTH: tl.constexpr, ROWS: tl.constexpr, LANES: tl.constexpr,
+):  # fmt: skip
+    """The gradient of `y`; and on the same rows, `x` in the dtype of `cast`, if that is another.
+
+    The sums are of that gradient, the gain's and the bias's.
     """
+    lanes = tl.arange(0, LANES)
+    gains = tl.load(gain + lanes, lanes < WIDTH, other=0.0)[None, :]
+    of_y = tl.zeros([ROWS, LANES], tl.float32)
+    of_gain = tl.zeros([ROWS, LANES], tl.float32)
+    of_bias = tl.zeros([ROWS, LANES], tl.float32)
+    for index in range(tl.program_id(0), tl.cdiv(tokens, ROWS), tl.num_programs(0)):
+        offsets, inside = _block(index, tokens, lanes, WIDTH, ROWS)
+        unit, inverse_std = _standardise(y, offsets, inside, eps, WIDTH)
+        values = tl.load(grad + offsets, inside, other=0.0)
+        values = _dropped(values, kept, scale, area, index, tokens, ROWS)
+        of_gain += values * unit
+        of_bias += values
+        values = tl.where(inside, _through_norm(values * gains, unit, inverse_std, WIDTH), 0.0)
+        tl.store(grad_y + offsets, values.to(grad_y.dtype.element_ty), inside)
+        of_y += values
+        if cast.dtype.element_ty != x.dtype.element_ty:
+            copy = tl.load(x + offsets, inside).to(tl.float32)
+            tl.store(cast + offsets, copy.to(cast.dtype.element_ty), inside)
+    row = sums + tl.program_id(0) * stride + start + lanes
+    tl.store(row, tl.sum(of_y, 0), lanes < WIDTH)
+    tl.store(row + WIDTH, tl.sum(of_gain, 0), lanes < WIDTH)
+    tl.store(row + 2 * WIDTH, tl.sum(of_bias, 0), lanes < WIDTH)
+
+
+@triton.jit(do_not_specialize=[*_SIZES, 'area'])
+def begin_backward(
+    grad, kept, grad_y, x, gain, bias, normed, sums, scale, area, eps, tokens, start, stride,
+    WIDTH: tl.constexpr, ROWS: tl.constexpr, LANES: tl.constexpr,
+):  # fmt: skip
+    """For V1: drop-path's gradient, with its sum; and on the same rows, the norm of `x` again."""
     lanes = tl.arange(0, LANES)
     total = tl.zeros([ROWS, LANES], tl.float32)
     for index in range(tl.program_id(0), tl.cdiv(tokens, ROWS), tl.num_programs(0)):
         offsets, inside = _block(index, tokens, lanes, WIDTH, ROWS)
-        rows = index * ROWS + tl.arange(0, ROWS)
-        factors = tl.load(
-            kept + rows // tl.maximum(area, 1), (rows < tokens) & (area > 0), other=1.0
-        )
-        values = tl.load(grad + offsets, inside, other=0.0).to(tl.float32)
-        values *= (factors.to(tl.float32) * scale)[:, None]
+        values = tl.load(grad + offsets, inside, other=0.0)
+        values = _dropped(values, kept, scale, area, index, tokens, ROWS)
         tl.store(grad_y + offsets, values.to(grad_y.dtype.element_ty), inside)
         total += values
-        if has_norm != 0:
-            _store_norm(x, gain, bias, normed, lanes, offsets, inside, eps, WIDTH)
+        y = _norm(x, gain, bias, lanes, offsets, inside, eps, WIDTH)
+        tl.store(normed + offsets, y.to(normed.dtype.element_ty), inside)
     tl.store(sums + tl.program_id(0) * stride + start + lanes, tl.sum(total, 0), lanes < WIDTH)
 
 
@@ -84,9 +137,7 @@ def norm_backward(
         grad_y = tl.load(grad + offsets, inside, other=0.0).to(tl.float32)
         grad_gain += grad_y * unit
         grad_bias += grad_y
-        grad_unit = grad_y * gains
-        along = unit * tl.sum(grad_unit * unit, 1)[:, None] + tl.sum(grad_unit, 1)[:, None]
-        total = (grad_unit - along / WIDTH) * inverse_std
+        total = _through_norm(grad_y * gains, unit, inverse_std, WIDTH)
         if has_skip != 0:
             total += tl.load(grad_skip + offsets, inside, other=0.0).to(tl.float32)
         tl.store(grad_x + offsets, total.to(grad_x.dtype.element_ty), inside)

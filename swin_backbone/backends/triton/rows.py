@@ -21,13 +21,37 @@ _GELU_LANES = 128
 def norm(x: Tensor, weights: Norm, dtype: torch.dtype) -> Tensor:
     """Normalise `x` into (tokens, C). No statistics are kept: backward reads `x` anyway."""
     width = x.shape[-1]
-    if weights.weight.shape != (width,):
-        raise ValueError(f'a norm of {weights.weight.shape} does not fit {x.shape}')
     tokens, launcher = x.numel() // width, _launcher('norm', width)
     out = x.new_empty((tokens, width), dtype=dtype)
-    tensors = (x, small_operand(weights.weight), small_operand(weights.bias), out)
+    tensors = (x, *_affine(weights, x), out)
     launcher(ceil_div(tokens, launcher.constants['ROWS']), tensors, float(weights.eps), tokens)
     return out
+
+
+def add_norm(
+    x: Tensor, y: Tensor, weights: Norm, drop: DropPath | None, dtype: torch.dtype
+) -> Tensor:
+    """`x + drop(norm(y))`, in `dtype`."""
+    if y.shape != x.shape:
+        raise ValueError(f'a branch of {y.shape} does not fit {x.shape}')
+    tokens, launcher = x.numel() // x.shape[-1], _launcher('add_norm', x.shape[-1])
+    out, (kept, *dropping) = torch.empty_like(x, dtype=dtype), _drop(drop, tokens, weights.weight)
+    tensors, numbers = (x, y, *_affine(weights, y), kept, out), (*dropping, float(weights.eps))
+    launcher(ceil_div(tokens, launcher.constants['ROWS']), tensors, *numbers, tokens)
+    return out
+
+
+def _affine(weights: Norm, x: Tensor) -> tuple[Tensor, Tensor]:
+    if weights.weight.shape != x.shape[-1:]:
+        raise ValueError(f'a norm of {weights.weight.shape} does not fit {x.shape}')
+    return small_operand(weights.weight), small_operand(weights.bias)
+
+
+def _drop(drop: DropPath | None, tokens: int, stand_in: Tensor) -> tuple[Tensor, float, int]:
+    """The kernels' `kept`, `scale` and `area`. A stand-in of its dtype spares a compilation."""
+    if drop is None:
+        return stand_in, 1.0, 0
+    return drop.kept, float(drop.scale), tokens // drop.kept.shape[0]
 
 
 class Backward:
@@ -43,18 +67,25 @@ class Backward:
     def begin(
         self, grad: Tensor, drop: DropPath | None, x: Tensor, weights: Norm, dtype: torch.dtype
     ) -> tuple[Tensor, Tensor]:
-        """The branch's own gradient in `dtype`, and a norm that comes before it. Sums the first."""
+        """V1's branch's own gradient in `dtype`, and the norm before it. Sums the first."""
         grad_y = grad.new_empty((self.tokens, self.width), dtype=dtype)
-        normed = grad_y if weights.is_after else torch.empty_like(grad_y)
-        # Without drop-path, a stand-in of the same dtype spares a second compilation.
-        kept, scale, area = (*drop, self.tokens // len(drop.kept)) if drop else (grad_y, 1.0, 0)
-        affine = small_operand(weights.weight), small_operand(weights.bias)
-        tensors = (grad, kept, grad_y, x, *affine, normed, self.partial)
-        numbers = (float(scale), float(weights.eps), area, int(not weights.is_after))
-        _launcher('begin_backward', self.width)(
-            self.programs, tensors, *numbers, *self._next(self.width)
-        )
+        normed, (kept, *dropping) = torch.empty_like(grad_y), _drop(drop, self.tokens, grad_y)
+        tensors = (grad, kept, grad_y, x, *_affine(weights, x), normed, self.partial)
+        numbers = (*dropping, float(weights.eps), *self._next(self.width))
+        _launcher('begin_backward', self.width)(self.programs, tensors, *numbers)
         return grad_y, normed
+
+    def add_norm(
+        self, grad: Tensor, drop: DropPath | None, x: Tensor, y: Tensor, weights: Norm
+    ) -> tuple[Tensor, Tensor]:
+        """The gradient of `y`, and `x` in its dtype. Sums the first, and those of the weights."""
+        grad_y, x = y.new_empty((self.tokens, self.width)), x.view(-1, self.width)
+        cast = x if x.dtype is y.dtype else torch.empty_like(grad_y)
+        kept, *dropping = _drop(drop, self.tokens, weights.weight)
+        tensors = (grad, y, small_operand(weights.weight), kept, grad_y, x, cast, self.partial)
+        numbers = (*dropping, float(weights.eps), *self._next(*[self.width] * 3))
+        _launcher('add_norm_backward', self.width)(self.programs, tensors, *numbers)
+        return grad_y, cast
 
     def norm(self, grad: Tensor, x: Tensor, weights: Norm, grad_skip: Tensor | None) -> Tensor:
         """The gradient of `x`, with `grad_skip` added. Sums those of the weight and the bias."""

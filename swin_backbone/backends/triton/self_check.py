@@ -26,6 +26,7 @@ from ..portable.patches import PatchKernel
 from ..reference.attention import attend
 from ..steps import (
     Attention,
+    BiasMlp,
     Branch,
     DropPath,
     Linear,
@@ -35,7 +36,7 @@ from ..steps import (
     tensors_of,
     with_tensors,
 )
-from . import attention, branch, rows
+from . import attention, bias_mlp, branch, rows
 from .launch import forced_shares
 
 # Of the largest value. Wide enough for rounding; a wrong index is off by about 1.
@@ -52,6 +53,8 @@ def check(case: Case) -> None:
             if case.heads:
                 shape = (case.window, case.table_size, case.heads, case.width // case.heads)
                 _attention(device, dtype, case.allows_tf32, *shape, case.is_cosine)
+            if case.kind is BiasMlp:
+                _bias_mlp(device, case.width, case.inner)
             if case.kind is Branch and not case.heads:
                 _gelu(device, dtype, case.inner)
             if case.kind in (Branch, Patches) and case.norm_is_after is not None:
@@ -177,6 +180,22 @@ def _gelu(device: torch.device, dtype: torch.dtype, width: int) -> None:
     _compare(
         'GELU', dtype, [sums.gelu(grad, x), grad, *sums.sums()], [active, grad_x, grad_x.sum(0)]
     )
+
+
+@cache
+def _bias_mlp(device: torch.device, units: int, heads: int) -> None:
+    shapes = [(75, 2), (units, 2), (units,), (heads, units), (75, heads)]
+    x, w1, b1, w2, grad = _random(torch.float32, *shapes)
+    weights = [w1, b1, w2 / units**0.5]
+
+    def step(w1: Tensor, b1: Tensor, w2: Tensor) -> BiasMlp:
+        return BiasMlp(Linear(w1, b1), Linear(w2, None))
+
+    inputs = x.to(device), step(*(w.to(device) for w in weights)), torch.float32
+    table, saved = bias_mlp.forward(*inputs, True)
+    grads = bias_mlp.backward(grad.to(device), *inputs, saved, False)[1]
+    expected = _expected(lambda *own: reference.compute(x.double(), [step(*own)]), weights, grad)
+    _compare('the bias MLP', torch.float32, tensors_of(grads, [table]), expected)
 
 
 def _enough_tokens(width: int) -> int:

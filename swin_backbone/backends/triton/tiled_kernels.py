@@ -21,7 +21,7 @@ from .tiles import (
     unit,
 )
 
-_SIZES = ['area', 'in_image', 'seam_layers', *SHARING]
+SIZES = ['area', 'in_image', 'seam_layers', *SHARING]
 
 
 @triton.jit(do_not_specialize=[*ALONG_Z, *ALONG_Y, *ALONG_X, 'heads', 'bias_programs'])
@@ -78,12 +78,12 @@ def _window(places, window, area, in_image, TILE: tl.constexpr, TILES: tl.conste
     return tl.cast(window // in_image, tl.int64) * area, listed
 
 
-@triton.jit(do_not_specialize=_SIZES)
+@triton.jit(do_not_specialize=SIZES)
 def forward(
     qkv, padding, temperature, dense, places, out, log_sums,
     scale, masked, area, in_image, seam_layers, seam_rows, seam_columns, heads, windows, groups,
     DEEP: tl.constexpr, TOKENS: tl.constexpr, HEAD: tl.constexpr, LANES: tl.constexpr,
-    TILE: tl.constexpr, TILES: tl.constexpr, COSINE: tl.constexpr, PRECISION: tl.constexpr,
+    TILE: tl.constexpr, TILES: tl.constexpr, COSINE: tl.constexpr, SPLITS: tl.constexpr,
 ):  # fmt: skip
     """Softmax is computed online, over the tiles of keys."""
     head, own, group, offsets = _job(heads, TILE, TILES)
@@ -107,25 +107,25 @@ def forward(
             k = load(image + channels, keys, keys >= 0, 3 * channels, k_filler, HEAD, LANES)
             v = load(image + 2 * channels, keys, keys >= 0, 3 * channels, v_filler, HEAD, LANES)
             bias = tl.load(dense + tile * TILE * TILE + offsets)
-            scores = logits(q, unit(k, COSINE), bias, edges, scale, masked, PRECISION)
+            scores = logits(q, unit(k, COSINE), bias, edges, scale, masked, SPLITS)
             new_peak = tl.maximum(peak, tl.max(scores, 1))
             weights = tl.exp2(scores - new_peak[:, None])
             decay = tl.exp2(peak - new_peak)
             total = total * decay + tl.sum(weights, 1)
-            mixed = mixed * decay[:, None] + dot(weights, v, PRECISION)
+            mixed = mixed * decay[:, None] + dot(weights, v, SPLITS)
             peak = new_peak
         mixed *= (1 / total)[:, None]
         store(out + head * HEAD, mixed, first + queries, queries >= 0, channels, HEAD, LANES)
         tl.store(log_sums + (first + queries) * heads + head, peak + tl.log2(total), queries >= 0)
 
 
-@triton.jit(do_not_specialize=_SIZES)
+@triton.jit(do_not_specialize=SIZES)
 def query_backward(
     qkv, padding, temperature, dense, places, out, log_sums, grad,
     grad_qkv, expected, sums, bias_sums,
     scale, masked, area, in_image, seam_layers, seam_rows, seam_columns, heads, windows, groups,
     DEEP: tl.constexpr, TOKENS: tl.constexpr, HEAD: tl.constexpr, LANES: tl.constexpr,
-    TILE: tl.constexpr, TILES: tl.constexpr, COSINE: tl.constexpr, PRECISION: tl.constexpr,
+    TILE: tl.constexpr, TILES: tl.constexpr, COSINE: tl.constexpr, SPLITS: tl.constexpr,
 ):  # fmt: skip
     """The gradients of a tile's queries, of its rows of the bias, and of the temperature.
 
@@ -164,13 +164,11 @@ def query_backward(
             v = load(image + 2 * channels, keys, keys >= 0, 3 * channels, v_filler, HEAD, LANES)
             k = unit(k, COSINE)
             bias = tl.load(dense + tile * TILE * TILE + offsets)
-            weights = tl.exp2(
-                logits(q, k, bias, edges, scale, masked, PRECISION) - log_sum[:, None]
-            )
-            grad_logits = weights * (dot(grad_out, tl.trans(v), PRECISION) - mean[:, None])
+            weights = tl.exp2(logits(q, k, bias, edges, scale, masked, SPLITS) - log_sum[:, None])
+            grad_logits = weights * (dot(grad_out, tl.trans(v), SPLITS) - mean[:, None])
             so_far = tl.load(bias_sums + tile * TILE + in_sums, window != group, other=0.0)
             tl.store(bias_sums + tile * TILE + in_sums, so_far + grad_logits)
-            grad_q += dot(grad_logits, k, PRECISION)
+            grad_q += dot(grad_logits, k, SPLITS)
         tl.debug_barrier()  # in the next window, another thread may read what this one stored
         if COSINE:
             raw = load(image, queries, real, 3 * channels, 0.0, HEAD, LANES)
@@ -181,12 +179,12 @@ def query_backward(
     tl.store(row + 3 * channels + head, tl.sum(along_queries, 0))
 
 
-@triton.jit(do_not_specialize=_SIZES)
+@triton.jit(do_not_specialize=SIZES)
 def key_backward(
     qkv, padding, temperature, dense, places, log_sums, grad, expected, grad_qkv, sums,
     scale, masked, area, in_image, seam_layers, seam_rows, seam_columns, heads, windows, groups,
     DEEP: tl.constexpr, TOKENS: tl.constexpr, HEAD: tl.constexpr, LANES: tl.constexpr,
-    TILE: tl.constexpr, TILES: tl.constexpr, COSINE: tl.constexpr, PRECISION: tl.constexpr,
+    TILE: tl.constexpr, TILES: tl.constexpr, COSINE: tl.constexpr, SPLITS: tl.constexpr,
 ):  # fmt: skip
     """The gradients of a tile's keys and values. Logits are by key and query, so none is turned."""
     head, own, group, offsets = _job(heads, TILE, TILES)
@@ -220,12 +218,10 @@ def key_backward(
             log_sum = tl.load(log_sums + at, queries >= 0, other=float('inf'))
             mean = tl.load(expected + at, queries >= 0, other=0.0)
             bias = tl.load(dense + tile * TILE * TILE + offsets)
-            weights = tl.exp2(
-                logits(k, q, bias, edges, scale, masked, PRECISION) - log_sum[None, :]
-            )
-            grad_v += dot(weights, grad_out, PRECISION)
-            grad_logits = weights * (dot(v, tl.trans(grad_out), PRECISION) - mean[None, :])
-            grad_k += dot(grad_logits, q, PRECISION)
+            weights = tl.exp2(logits(k, q, bias, edges, scale, masked, SPLITS) - log_sum[None, :])
+            grad_v += dot(weights, grad_out, SPLITS)
+            grad_logits = weights * (dot(v, tl.trans(grad_out), SPLITS) - mean[None, :])
+            grad_k += dot(grad_logits, q, SPLITS)
 
         is_padding = ~real & (own * TILE + tl.arange(0, TILE) < TOKENS)
         store(grad_qkv + 2 * channels, grad_v, first + keys, real, 3 * channels, HEAD, LANES)

@@ -35,9 +35,25 @@ def load_filler(padding, qkv, HEAD: tl.constexpr, LANES: tl.constexpr):
 
 
 @triton.jit
-def dot(a, b, PRECISION: tl.constexpr):
-    """'tf32x3' has fp32's accuracy on tensor cores. 16-bit inputs ignore the precision."""
-    return tl.dot(a.to(b.dtype), b, input_precision=PRECISION)
+def dot(a, b, SPLITS: tl.constexpr):
+    """On tensor cores. They round fp32 to TF32, so with SPLITS three products keep its accuracy.
+
+    Triton's own 'tf32x3' does the same, with several more instructions for each value.
+    """
+    a = a.to(b.dtype)
+    if SPLITS:
+        a_high, b_high = _in_tf32(a), _in_tf32(b)
+        total = tl.dot(a - a_high, b_high, input_precision='tf32')
+        total = tl.dot(a_high, b - b_high, total, input_precision='tf32')
+        total = tl.dot(a_high, b_high, total, input_precision='tf32')
+    else:
+        total = tl.dot(a, b, input_precision='tf32')
+    return total
+
+
+@triton.jit
+def _in_tf32(x):
+    return (x.to(tl.int32, bitcast=True) & -8192).to(tl.float32, bitcast=True)
 
 
 @triton.jit
@@ -57,8 +73,8 @@ def unit(x, COSINE: tl.constexpr):
 
 
 @triton.jit
-def logits(rows, columns, bias, window_seams, scale, masked, PRECISION: tl.constexpr):
-    scores = dot(rows, tl.trans(columns), PRECISION) * (scale * LOG2_E)
+def logits(rows, columns, bias, window_seams, scale, masked, SPLITS: tl.constexpr):
+    scores = dot(rows, tl.trans(columns), SPLITS) * (scale * LOG2_E)
     scores += bias.to(tl.float32, bitcast=True)
     return tl.where((bias & window_seams) != 0, scores + masked * LOG2_E, scores)
 

@@ -19,7 +19,7 @@ def forward(
     width, columns, period_x, roll_x, shift_x, seam_rows, seam_columns, heads, windows, groups,
     DOWN: tl.constexpr, ACROSS: tl.constexpr, TABLE_DOWN: tl.constexpr, TABLE_ACROSS: tl.constexpr,
     HEAD: tl.constexpr, LANES: tl.constexpr,
-    TILE: tl.constexpr, COSINE: tl.constexpr, PRECISION: tl.constexpr,
+    TILE: tl.constexpr, COSINE: tl.constexpr, SPLITS: tl.constexpr,
 ):  # fmt: skip
     head = tl.program_id(0) % heads
     own = tl.arange(0, TILE)
@@ -40,11 +40,11 @@ def forward(
         )  # fmt: skip
         q, k, v = _load_qkv(qkv, padding, tokens, real, channels, HEAD, LANES)
         edges = seams(window, 1, seam_rows, seam_columns, 1)
-        scores = logits(unit(q, COSINE), unit(k, COSINE), bias, edges, scale, masked, PRECISION)
+        scores = logits(unit(q, COSINE), unit(k, COSINE), bias, edges, scale, masked, SPLITS)
         peak = tl.max(scores, 1)
         weights = tl.exp2(scores - peak[:, None])
         total = tl.sum(weights, 1)
-        mixed = dot(weights, v, PRECISION) * (1 / total)[:, None]
+        mixed = dot(weights, v, SPLITS) * (1 / total)[:, None]
         store(out + head * HEAD, mixed, tokens, real, channels, HEAD, LANES)
         tl.store(log_sums + tokens * heads + head, peak + tl.log2(total), real)
 
@@ -65,7 +65,7 @@ def backward(
     width, columns, period_x, roll_x, shift_x, seam_rows, seam_columns, heads, windows, groups,
     DOWN: tl.constexpr, ACROSS: tl.constexpr, TABLE_DOWN: tl.constexpr, TABLE_ACROSS: tl.constexpr,
     HEAD: tl.constexpr, LANES: tl.constexpr,
-    TILE: tl.constexpr, COSINE: tl.constexpr, PRECISION: tl.constexpr,
+    TILE: tl.constexpr, COSINE: tl.constexpr, SPLITS: tl.constexpr,
 ):  # fmt: skip
     """One pass gives every gradient. A group's row of `sums` ends with each head's (N, N) bias."""
     head = tl.program_id(0) % heads
@@ -99,18 +99,18 @@ def backward(
         # An infinite sum gives a padded query weights of zero.
         log_sum = tl.load(log_sums + tokens * heads + head, real, other=float('inf'))
         edges = seams(window, 1, seam_rows, seam_columns, 1)
-        weights = tl.exp2(logits(q, k, bias, edges, scale, masked, PRECISION) - log_sum[:, None])
-        grad_weights = dot(grad_out, tl.trans(v), PRECISION)
+        weights = tl.exp2(logits(q, k, bias, edges, scale, masked, SPLITS) - log_sum[:, None])
+        grad_weights = dot(grad_out, tl.trans(v), SPLITS)
         grad_logits = weights * (grad_weights - tl.sum(weights * grad_weights, 1)[:, None])
         grad_bias += grad_logits
         grad_scores = grad_logits.to(q.dtype)
 
         # Each gradient is stored before the next is made, which keeps them out of local memory.
-        grad_v = dot(tl.trans(weights.to(q.dtype)), grad_out, PRECISION)
+        grad_v = dot(tl.trans(weights.to(q.dtype)), grad_out, SPLITS)
         store(grad_qkv + 2 * channels, grad_v, tokens, real, 3 * channels, HEAD, LANES)
         _add_rows(row + 2 * channels + head * HEAD, grad_v, is_padding, HEAD, LANES)
 
-        grad_k = dot(tl.trans(grad_scores), q, PRECISION) * scale
+        grad_k = dot(tl.trans(grad_scores), q, SPLITS) * scale
         if COSINE:
             filler = load_filler(padding + channels, qkv, HEAD, LANES)
             raw = load(qkv + channels, tokens, real, 3 * channels, filler, HEAD, LANES)
@@ -118,7 +118,7 @@ def backward(
         store(grad_qkv + channels, grad_k, tokens, real, 3 * channels, HEAD, LANES)
         _add_rows(row + channels + head * HEAD, grad_k, is_padding, HEAD, LANES)
 
-        grad_q = dot(grad_scores, k, PRECISION)
+        grad_q = dot(grad_scores, k, SPLITS)
         if COSINE:
             raw = load(qkv, tokens, real, 3 * channels, 0.0, HEAD, LANES)
             grad_q, along = through_unit(grad_q, raw)

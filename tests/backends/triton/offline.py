@@ -16,9 +16,9 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from swin_backbone.backends import Attention, Branch, DropPath, Linear, Norm, Windows
+from swin_backbone.backends import Attention, BiasMlp, Branch, DropPath, Linear, Norm, Windows
 from swin_backbone.backends.geometry import table_rows
-from swin_backbone.backends.triton import branch, launch
+from swin_backbone.backends.triton import bias_mlp, branch, launch
 
 
 class AbsentGpu:
@@ -89,6 +89,13 @@ def launch_all(case, size, heads, shifted):
     table, temperature = torch.zeros(table_rows(sides[-1]), heads), torch.zeros(heads)
     drop = DropPath(torch.ones(size[0], dtype=dtype), 1.1) if shifted else None
     attention = Attention(table, temperature if is_v2 else None, None, 0.1, windows)
+    if is_v2:
+        hidden = Linear(torch.zeros(512, 2), torch.zeros(512))
+        inputs = (
+            table.new_zeros(len(table), 2),
+            BiasMlp(hidden, Linear(torch.zeros(heads, 512), None)),
+        )
+        bias_mlp.backward(table, *inputs, dtype, bias_mlp.forward(*inputs, dtype, True)[1], False)
     for inner, core in ((3 * width, attention), (4 * width, None)):
         first = Linear(torch.zeros(inner, width), torch.zeros(inner))
         second = Linear(torch.zeros(width, width if core else inner), vector)

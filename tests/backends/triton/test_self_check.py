@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from swin_backbone.backends import Attention, Branch, Patches, selection
+from swin_backbone.backends import Attention, BiasMlp, Branch, Patches, selection
 from swin_backbone.backends.interface import Case
 from swin_backbone.backends.portable import patches
 from swin_backbone.errors import UsageError
@@ -17,13 +17,16 @@ from swin_backbone.fusion import halves
 from ...helpers import messages, require_triton, small, step
 
 require_triton()
-from swin_backbone.backends.triton import attention, branch, launch, rows, self_check  # noqa: E402
+from swin_backbone.backends.triton import attention, bias_mlp, branch, launch, rows, self_check  # noqa: E402
 
 DEVICE = torch.device('cuda' if torch.cuda.is_available() else 'cpu')
 ONE_TILE = Case(Attention, DEVICE, torch.float32, torch.float32, 32, 0, None, 2, (4, 4))
-TILED = ONE_TILE._replace(width=16, heads=1, window=(5, 5))
-VOLUME = TILED._replace(width=10, window=(2, 2, 3), table_size=(3, 3, 3))
+STRIPS = ONE_TILE._replace(width=16, heads=1, window=(3, 6))
+TILED = STRIPS._replace(width=40)
+VOLUME = STRIPS._replace(width=10, window=(2, 2, 3), table_size=(3, 3, 3))
 MLP = Case(Branch, DEVICE, torch.float32, torch.float32, 32, 128, False)
+BIAS_MLP = MLP._replace(kind=BiasMlp, width=40, inner=3, norm_is_after=None)
+KERNELS = 'tiles positions window_kernels tiled_kernels strip_kernel row_kernels bias_mlp_kernels'
 
 
 @pytest.fixture(autouse=True)
@@ -32,12 +35,13 @@ def as_on_an_a100(monkeypatch):
     monkeypatch.setattr(launch, 'processors', lambda device: 108)
     monkeypatch.setitem(selection.FASTEST, DEVICE.type, 'triton')
     monkeypatch.setattr(selection.time, 'sleep', lambda seconds: None)
-    caches = (self_check._attention, self_check._step, self_check._gelu)
-    for cache in (*caches, attention.Programs, rows._launcher):
+    checks = (self_check._attention, self_check._step, self_check._gelu, self_check._bias_mlp)
+    launchers = (attention.Programs, rows._launcher, bias_mlp._launcher)
+    for cache in (*checks, *launchers):
         cache.cache_clear()
     yield
-    attention.Programs.cache_clear()
-    rows._launcher.cache_clear()
+    for cache in launchers:
+        cache.cache_clear()
 
 
 @pytest.fixture
@@ -46,7 +50,7 @@ def spoil(tmp_path, monkeypatch):
 
     def spoil(name, right, wrong):
         package = attention.__package__
-        for module in ('tiles', 'positions', 'window_kernels', 'tiled_kernels', 'row_kernels'):
+        for module in KERNELS.split():
             source = Path(sys.modules[f'{package}.{module}'].__file__).read_text()
             assert module != name or right in source
             file = tmp_path / f'{module}.py'
@@ -54,15 +58,18 @@ def spoil(tmp_path, monkeypatch):
             spec = importlib.util.spec_from_file_location(f'{package}.{module}', file)
             monkeypatch.setitem(sys.modules, spec.name, importlib.util.module_from_spec(spec))
             spec.loader.exec_module(sys.modules[spec.name])
-        for module in ('positions', 'window_kernels', 'tiled_kernels'):
+        for module in ('positions', 'window_kernels', 'tiled_kernels', 'strip_kernel'):
             monkeypatch.setattr(attention, module, sys.modules[f'{package}.{module}'])
         monkeypatch.setattr(rows, 'kernels', sys.modules[f'{package}.row_kernels'])
+        monkeypatch.setattr(bias_mlp, 'kernels', sys.modules[f'{package}.bias_mlp_kernels'])
 
     return spoil
 
 
 @pytest.mark.parametrize(
-    'case', [ONE_TILE, TILED, VOLUME, MLP], ids=['one tile', 'tiled', 'volume', 'mlp']
+    'case',
+    [ONE_TILE, STRIPS, TILED, VOLUME, MLP, BIAS_MLP],
+    ids=['one tile', 'strips', 'tiled', 'volume', 'mlp', 'bias mlp'],
 )
 def test_an_unchanged_copy_of_the_kernels_passes(case, spoil):
     spoil('tiles', 'import triton', 'import triton')
@@ -90,6 +97,9 @@ def test_an_unchanged_copy_of_the_kernels_passes(case, spoil):
         (TILED, 'tiled_kernels', 'total * decay + ', 'total + '),
         (TILED, 'tiled_kernels', 'window // in_image', 'window // in_image * 0'),
         (MLP, 'row_kernels', 'grad_gain += grad_y', 'grad_gain = grad_y'),
+        (STRIPS, 'strip_kernel', 'so_far + grad_logits', 'grad_logits'),
+        (BIAS_MLP, 'bias_mlp_kernels', 'of_w2 += ', 'of_w2 = '),
+        (MLP._replace(norm_is_after=True), 'row_kernels', 'of_y += values', 'of_y = values'),
         (MLP, 'row_kernels', 'total += values', 'total = values'),
         (MLP, 'row_kernels', 'total += grad_x', 'total = grad_x'),
     ],
