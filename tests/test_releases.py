@@ -17,8 +17,13 @@ from .toolkit.runs.tiny import contents
 
 RELEASES = ['c6b8cc7', '8d9f72b']
 CONFIGS = dict(detector='mask-rcnn_nuclei.py', segmenter='upernet_nuclei.py')
-COMMANDS = """
-import json, sys, swin_backbone.cli
+COMMANDS = f"""
+import json, sys, types, swin_backbone.cli
+# Those releases compiled mmcv. Today's ops stand in for that, under another package's name.
+sys.modules['today'] = types.ModuleType('today')
+sys.modules['today'].__path__ = [{str(ROOT / 'swin_backbone')!r}]
+import today.mmcv_ops.extension
+sys.modules['swin_backbone.mmcv_ops.extension'] = today.mmcv_ops.extension
 from mmengine.visualization import Visualizer
 assert swin_backbone.__file__.startswith(sys.argv[1])
 for arguments in json.loads(sys.argv[2]):
@@ -155,17 +160,8 @@ def test_a_recipes_run_on_deep_crowded_images_predicts_scores_and_resumes(
     for split in ('train', 'val'):  # the last image gets 120 more squares
         edit(root / f'data/{split}.json', crowd)
     torch.save(small().state_dict(), 'start.pth')
-    train = [
-        'train',
-        '--data',
-        root / 'data',
-        '--weights',
-        'start.pth',
-        '--work-dir',
-        'run',
-        '--task',
-        'boxes',
-    ]
+    train = ['train', '--data', root / 'data', '--weights', 'start.pth', '--work-dir', 'run']
+    train += ['--task', 'boxes']
     train += ['--cfg-options', 'train_cfg.max_iters=30', 'default_hooks.checkpoint.interval=29']
     run_release(
         root,

@@ -45,7 +45,9 @@ def layer_norm(x: Tensor, norm: Norm) -> Tensor:
 
 def dropped(y: Tensor, drop: DropPath | None) -> Tensor:
     """A branch's result after drop-path: zero for some images, and scaled up for the others."""
-    return y if drop is None else y * drop.scale * drop.kept.view(-1, *[1] * (y.dim() - 1))
+    if drop is None:
+        return y
+    return (y.transpose(0, -1) * drop.scale * drop.kept.view(-1)).transpose(0, -1)  # fx has no rank
 
 
 def _branch(x: Tensor, step: Branch, attend: Attend) -> Tensor:

@@ -35,9 +35,8 @@ def forward(
         hidden, _dy, _dx = _hidden(offsets, w1, b1, row, unit[None, :], rows, units)
         exists = (unit[:, None] < units) & (head < heads)
         total += dot(hidden, tl.load(w2 + head * units + unit[:, None], exists, other=0.0), True)
-    tl.store(
-        table + row * heads + head, MAX_BIAS * tl.sigmoid(total), (row < rows) & (head < heads)
-    )
+    inside = (row < rows) & (head < heads)
+    tl.store(table + row * heads + head, tl.sigmoid(total) * MAX_BIAS, inside)
 
 
 @triton.jit(do_not_specialize=_SIZES)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import mmcv
+import cv2
 import numpy as np
 from mmengine.config import Config
 
@@ -62,6 +62,7 @@ def _width(shape: Shape, item: Item, zoom: float, by_mask: bool) -> float:
 
 def _lost_classes(data: Data, item: Item, zoom: float) -> int:
     whole = label_map(data, item)
-    shrunk = mmcv.imrescale(whole, zoom, interpolation='nearest')
+    size = [max(int(side * zoom + 0.5), 1) for side in whole.shape[::-1]]  # as mmcv rounds
+    shrunk = cv2.resize(whole, size, interpolation=cv2.INTER_NEAREST)
     before, after = (np.bincount(x.ravel(), minlength=256)[:IGNORED] > 0 for x in (whole, shrunk))
     return int((before & ~after).sum())

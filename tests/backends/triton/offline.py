@@ -87,7 +87,8 @@ def launch_all(case, size, heads, shifted):
     shift = tuple(side // 2 * shifted for side in sides[0])
     windows = Windows(extent, sides[0], shift, shifts_first=heads == 6, table_size=sides[-1])
     table, temperature = torch.zeros(table_rows(sides[-1]), heads), torch.zeros(heads)
-    drop = DropPath(torch.ones(size[0], dtype=dtype), 1.1) if shifted else None
+    kept = torch.ones(size[0], dtype=torch.float32 if is_v2 else dtype)  # a norm's result is fp32
+    drop = DropPath(kept, 1.1) if shifted else None
     attention = Attention(table, temperature if is_v2 else None, None, 0.1, windows)
     if is_v2:
         hidden = Linear(torch.zeros(512, 2), torch.zeros(512))

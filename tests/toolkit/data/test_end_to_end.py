@@ -55,7 +55,7 @@ def assert_trained(work, score):
 
 def test_the_manuals_command_trains_on_yolo(folder, work):
     as_yolo(folder)
-    (arguments,) = commands('data.md')
+    arguments = commands('data.md')[0]
     arguments = [{'my_data': folder, 'runs/first': work}.get(word, word) for word in arguments]
     command(*arguments, '--size', 64, *SHORT, *FEW_BOXES, 'model.backbone.init_cfg=None')
     assert_trained(work, 'coco/bbox_mAP')

@@ -70,7 +70,7 @@ def assert_follows(runtime, predictor, images=IMAGES):
 @pytest.mark.parametrize('runtime', [in_onnxruntime, in_openvino])
 @pytest.mark.parametrize('kind', ['detector', 'segmenter'])
 def test_the_file_answers_as_the_run_does_at_any_size(kind, runtime, runs):
-    assert_follows(runtime(exported(runs, kind)), Predictor(getattr(runs, kind)))
+    assert_follows(runtime(exported(runs, kind)), Predictor(getattr(runs, kind), tile=0))
 
 
 def test_the_file_is_standard_and_describes_itself(runs):
