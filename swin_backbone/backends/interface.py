@@ -11,6 +11,8 @@ from torch import Tensor
 from .geometry import Sides
 
 Saved = Sequence[Optional[Tensor]]
+# Stages up to this wide hold most of the memory, and their hidden layer is cheap to repeat.
+NARROW = 256
 
 
 class Kernel(Protocol):

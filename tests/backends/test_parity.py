@@ -179,6 +179,9 @@ def test_the_whole_backbone_under_autocast(backend, version):
     dtype, slack = (torch.float16, 1) if backend.name == 'triton' else (torch.bfloat16, 5)
     ours, right = (step(model, image, autocast=dtype) for model in models)
     assert [x.dtype for x in ours[0]] == [x.dtype for x in right[0]]
+    if backend.name == 'triton':  # its bias MLP stays in fp32, where fp16 would tip some ReLUs
+        exact = step(models[1], image)[1]
+        right[1].update({name: exact[name] for name in exact if 'cpb_mlp' in name})
     assert_steps_close(ours, right, 0.02 * slack, 0.08 * slack)
 
 

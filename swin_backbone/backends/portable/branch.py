@@ -1,4 +1,4 @@
-"""The kernel for half a block, a chunk at a time.
+"""The kernel for half a block: on a CPU a chunk at a time, and elsewhere by `whole_branch`.
 
 Autograd would keep the result of every layer. This recomputes the norm, GELU and attention's
 probabilities, and in narrow stages the MLP's hidden layer too.
@@ -13,18 +13,19 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..interface import Saved
-from ..steps import Branch, DropPath, normed_dtype, tensors_of, with_tensors
+from ..interface import NARROW, Saved
+from ..steps import Branch, DropPath, tensors_of, with_tensors
+from . import whole_branch
 from .chunk_attention import ChunkAttention
 from .chunks import Chunk, plan, suits_cache
 from .layers import LinearLayer, NormLayer
 
-_NARROW = 256  # such stages hold most of the memory, and their hidden layer is cheap to repeat
-
 
 def forward(x: Tensor, step: Branch, dtype: torch.dtype, saves: bool) -> tuple[Tensor, Saved]:
-    out_dtype = torch.promote_types(x.dtype, normed_dtype(step.norm, x, dtype))
-    images, step = _kept_images(x, step)
+    if not suits_cache(x):
+        return whole_branch.forward(x, step, dtype, saves)
+    out_dtype = torch.promote_types(x.dtype, dtype)
+    images, step = _kept_images(step)
     if images is None:
         return _Pass(step, dtype).forward(x.contiguous(), out_dtype, saves)
     out = x.to(out_dtype, copy=True)
@@ -37,7 +38,9 @@ def forward(x: Tensor, step: Branch, dtype: torch.dtype, saves: bool) -> tuple[T
 def backward(
     grad: Tensor, x: Tensor, step: Branch, dtype: torch.dtype, saved: Saved, to_input: bool
 ) -> tuple[Tensor, Branch]:
-    images, step = _kept_images(x, step)
+    if not suits_cache(x):
+        return whole_branch.backward(grad, x, step, dtype, saved, to_input)
+    images, step = _kept_images(step)
     if images is None:
         return _Pass(step, dtype, *saved[:2]).backward(grad.contiguous(), x.contiguous(), saved[2:])
     if not len(images):  # without a gradient, DDP would wait for a weight and AdamW pass it over
@@ -49,12 +52,9 @@ def backward(
     return grad_x, grads
 
 
-def _kept_images(x: Tensor, step: Branch) -> tuple[Tensor | None, Branch]:
-    """The images that drop-path keeps, and the step for those alone; None to run on them all.
-
-    Only a CPU leaves images out. Asking which they are would stall a GPU.
-    """
-    if step.drop is None or not suits_cache(x) or step.drop.kept.all():
+def _kept_images(step: Branch) -> tuple[Tensor | None, Branch]:
+    """The images that drop-path keeps, and the step for those alone; None to run on them all."""
+    if step.drop is None or step.drop.kept.all():
         return None, step
     images = step.drop.kept.nonzero()[:, 0]
     return images, step._replace(drop=DropPath(step.drop.kept[images], step.drop.scale))
@@ -75,7 +75,7 @@ class _Pass:
     def forward(self, x: Tensor, out_dtype: torch.dtype, saves: bool) -> tuple[Tensor, Saved]:
         out, saved = torch.empty_like(x, dtype=out_dtype), [self.first.cast(), self.second.cast()]
         is_trained = self.step.second.weight.requires_grad
-        keeps_hidden = saves and bool(self.attention or (is_trained and x.shape[-1] > _NARROW))
+        keeps_hidden = saves and bool(self.attention or (is_trained and x.shape[-1] > NARROW))
         for chunk in plan(x, x.shape[-1], self.step.attention):
             rows, hidden = chunk.take(x), None
             if self.attention or keeps_hidden:
@@ -88,7 +88,7 @@ class _Pass:
                 keeps_middle = self.attention and is_trained
                 saved += [hidden, middle if keeps_middle else None, y if self.is_after else None]
             if self.is_after:
-                y = self.norm(y, normed_dtype(self.step.norm, x, self.dtype))
+                y = self.norm(y, self.dtype)
             place = chunk.place(out)
             total = self._add(rows, y, self._kept(x, chunk), place)
             if place is None:
@@ -139,7 +139,7 @@ class _Pass:
         if self.step.drop is None:
             return None
         kept, tokens, area = self.step.drop.kept, chunk.tokens, x.shape[1:-1].numel()
-        if suits_cache(x) and len(x) > 1:
+        if len(x) > 1:
             if isinstance(tokens, slice):
                 tokens = torch.arange(*tokens.indices(len(x) * area), device=x.device)
             kept = kept[tokens // area]
@@ -148,7 +148,7 @@ class _Pass:
     def _add(self, skip: Tensor, y: Tensor, kept: Tensor | None, out: Tensor | None) -> Tensor:
         if kept is None or self.step.drop is None:
             return torch.add(skip, y, out=out)
-        if y.is_cpu and not skip.dtype == y.dtype == kept.dtype:  # torch 2.1 cannot mix them here
+        if not skip.dtype == y.dtype == kept.dtype:  # torch 2.1 cannot mix them here
             return torch.add(skip, self._scale(y, kept), out=out)
         runs: Any = (len(kept), -1, y.shape[1])
         out = None if out is None else out.view(runs)

@@ -28,7 +28,7 @@ class Chunk(NamedTuple):
     windows: int = 0
     slots: Tensor | None = None  # (tokens,): their places among windows x N; None if in order
     gaps: Tensor | None = None  # the other places, which padding fills
-    regions: Tensor | None = None  # (windows, N), or those of one image; None without a mask
+    regions: Tensor | None = None  # (windows, N); None without a mask
 
     def take(self, x: Tensor) -> Tensor:
         """The chunk's (tokens, C) of a contiguous (..., C)."""
@@ -50,16 +50,18 @@ class Chunk(NamedTuple):
 
 def plan(x: Tensor, width: int, attention: Attention | None) -> Sequence[Chunk]:
     """The chunks of `x`, in a stage that is `width` wide."""
-    total, each = x.numel() // x.shape[-1], _tokens_in_chunk(x, width)
+    if attention is not None and not suits_cache(x):
+        return (whole_map(x, attention),)
+    total = x.numel() // x.shape[-1]
+    each = max(1 << (_ELEMENTS // width).bit_length() >> 1, _MIN_TOKENS)
     if attention is None:
         return [Chunk(slice(start, start + each)) for start in range(0, total, each)]
-    windows = attention.windows
-    if attention.is_cut:  # the padding is among the tokens
-        windows = windows._replace(extent=geometry.padded_extent(windows))
-    batch = total // volume(windows.extent)
-    if suits_cache(x):
-        return _cached_chunks(batch, windows, attention.is_cut, each)
-    return (_whole_map(batch, windows, attention.is_cut, x.device),)
+    return _cached_chunks(*_layout(total, attention.windows, attention.is_cut), each)
+
+
+def whole_map(x: Tensor, attention: Attention) -> Chunk:
+    """The map as one chunk. It is made on the device, so that a new size waits for no copy."""
+    return _whole_map(x.numel() // x.shape[-1], attention.windows, attention.is_cut, x.device)
 
 
 def suits_cache(x: Tensor) -> bool:
@@ -67,10 +69,10 @@ def suits_cache(x: Tensor) -> bool:
     return x.is_cpu
 
 
-def _tokens_in_chunk(x: Tensor, width: int) -> int:
-    if not suits_cache(x):
-        return x.numel()
-    return max(1 << (_ELEMENTS // width).bit_length() >> 1, _MIN_TOKENS)
+def _layout(tokens: int, windows: Windows, is_cut: bool) -> tuple[int, Windows, bool]:
+    if is_cut:  # the padding is among the tokens
+        windows = windows._replace(extent=geometry.padded_extent(windows))
+    return tokens // volume(windows.extent), windows, is_cut
 
 
 @lru_cache(maxsize=32)  # an image size takes eight, and multi-scale training sees hundreds
@@ -102,10 +104,11 @@ def _cached_chunks(batch: int, windows: Windows, is_cut: bool, tokens: int) -> t
 
 @lru_cache(maxsize=32)
 @torch.inference_mode(False)
-def _whole_map(batch: int, windows: Windows, is_cut: bool, device: torch.device) -> Chunk:
-    """The map as one chunk. It is made on the device, so that a new size waits for no copy."""
-    count, area = batch * volume(geometry.grid(windows)), volume(windows.size)
-    regions = geometry.regions(windows, device) if geometry.is_shifted(windows) else None
+def _whole_map(tokens: int, windows: Windows, is_cut: bool, device: torch.device) -> Chunk:
+    batch, windows, _ = _layout(tokens, windows, is_cut)
+    count, area, regions = batch * volume(geometry.grid(windows)), volume(windows.size), None
+    if geometry.is_shifted(windows):
+        regions = geometry.regions(windows, device).byte().repeat(batch, 1)
     if is_cut:
         return Chunk(slice(None), count, regions=regions)
     places = torch.arange(count * area, device=device).view(count, area, 1)

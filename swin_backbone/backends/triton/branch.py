@@ -7,16 +7,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...torch_internals import copy_each
-from ..interface import Saved
+from ..casts import cast_each, weight_grads
+from ..interface import NARROW, Saved
 from ..steps import Branch, Linear, Norm, normed_dtype
 from . import attention, rows
 
-_NARROW = 256
-
 
 def forward(x: Tensor, step: Branch, dtype: torch.dtype, saves: bool) -> tuple[Tensor, Saved]:
-    x, norm, (w1, b1, w2, b2) = x.contiguous(), step.norm, _cast([*step.first, *step.second], dtype)
+    x, norm = x.contiguous(), step.norm
+    w1, b1, w2, b2 = cast_each([*step.first, *step.second], dtype)
     y = x.view(-1, x.shape[-1]).to(dtype) if norm.is_after else rows.norm(x, norm, dtype)
     hidden: Any = torch.nn.functional.linear(y, w1, b1)
     attended = log_sums = None
@@ -25,7 +24,7 @@ def forward(x: Tensor, step: Branch, dtype: torch.dtype, saves: bool) -> tuple[T
         core = step.attention._replace(padding=step.first.bias)
         attended, (log_sums, _) = attention.forward(hidden, core, dtype, saves)
         y = attended
-    elif saves and dtype is torch.float32 and x.shape[-1] > _NARROW:
+    elif saves and dtype is torch.float32 and x.shape[-1] > NARROW:
         y = torch.nn.functional.gelu(hidden).view(*x.shape[:-1], -1)
     else:  # on tensor cores, one more product is a small price for a third of a block's memory
         y, hidden = torch.ops.aten.gelu_(hidden).view(*x.shape[:-1], -1), None
@@ -47,7 +46,7 @@ def backward(
     if not saved and (step.attention is not None or step.norm.is_after):
         saved = forward(x, step, dtype, True)[1]
     elif not saved:
-        saved = (*_cast([*step.first, step.second.weight], dtype), None, None, None, None)
+        saved = (*cast_each([*step.first, step.second.weight], dtype), None, None, None, None)
     w1, b1, w2, hidden, middle, log_sums, unnormed = saved
     grad, x, norm, (inner, width) = grad.contiguous(), x.contiguous(), step.norm, w1.shape
     sums = rows.Backward(x, 3 * width + (inner if step.attention is None else 0))
@@ -56,7 +55,7 @@ def backward(
         grad_y, normed = sums.add_norm(grad, step.drop, x, unnormed, norm)
     else:
         grad_y, normed = sums.begin(grad, step.drop, x, norm, dtype)
-    grad_hidden, of_attention = grad_y @ w2, None
+    grad_hidden, of_attention = grad_y.mm(w2), None
     if step.attention is None:
         hidden = torch.nn.functional.linear(normed, w1, b1) if hidden is None else hidden
         middle = sums.gelu(grad_hidden, hidden)
@@ -67,10 +66,10 @@ def backward(
         )
         grad_hidden, middle = grad_hidden.view(-1, inner), middle.view(-1, width)
     del hidden, saved
-    grad_w1, grad_w2 = _weight_grads(step, (grad_hidden, normed), (grad_y, middle))
+    grad_w1, grad_w2 = weight_grads(step, (grad_hidden, normed), (grad_y, middle))
     del middle, normed
 
-    grad_x = grad_hidden @ w1
+    grad_x = grad_hidden.mm(w1)
     if norm.is_after:
         grad_x = grad + grad_x.view(x.shape)
         grad_b2, grad_gain, grad_bias, *grad_b1 = sums.sums()
@@ -81,20 +80,3 @@ def backward(
         grad_b1 = [grad_hidden.sum(0, dtype=torch.float32).add_(of_attention.padding)]
     first, second = Linear(grad_w1, grad_b1[0] if grad_b1 else None), Linear(grad_w2, grad_b2)
     return grad_x, Branch(Norm(grad_gain, grad_bias, 0.0), first, second, of_attention, None)
-
-
-def _cast(tensors: list[Any], dtype: torch.dtype) -> list[Any]:
-    """Convert `tensors` to `dtype` in one launch. Backward uses these copies again."""
-    casts = [
-        t if t is None or t.dtype is dtype else torch.empty_like(t, dtype=dtype) for t in tensors
-    ]
-    if pairs := [pair for pair in zip(casts, tensors) if pair[0] is not pair[1]]:
-        copy_each(*zip(*pairs))
-    return casts
-
-
-def _weight_grads(step: Branch, *pairs: tuple[Tensor, Tensor]) -> list[Any]:
-    """The gradients of both layers' weights, each from its result's gradient and its input."""
-    weights = (step.first.weight, step.second.weight)
-    grads = [grad.t() @ x if w.requires_grad else None for w, (grad, x) in zip(weights, pairs)]
-    return _cast(grads, weights[0].dtype)

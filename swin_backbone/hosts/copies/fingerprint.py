@@ -54,10 +54,8 @@ def tensors_held(module: nn.Module, called: Container[str]) -> list[Tensor]:
     values = []
     for path, part in (('', module), *parts(module, called)):
         if path not in called:
-            values += [
-                *vars(part).values(),
-                *(space.get(n) for space, n in _code_of(part.__class__)),
-            ]
+            kind: Any = part.__class__
+            values += [*vars(part).values(), *(space.get(n) for space, n in _code_of(kind))]
     return [leaf for leaf in tree_leaves(values) if isinstance(leaf, Tensor)]
 
 

@@ -1,0 +1,34 @@
+"""Changes of dtype that ask little of the host, which is what a small step on a GPU waits for."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..torch_internals import copy_each
+from .steps import Branch
+
+
+def cast(x: Tensor, dtype: torch.dtype) -> Tensor:
+    """`x.to(dtype)`, which takes a microsecond even where it has nothing to do."""
+    return x if x.dtype is dtype else x.to(dtype)
+
+
+def cast_each(tensors: Sequence[Any], dtype: torch.dtype) -> list[Any]:
+    """Convert `tensors`, some of which may be None, in one launch."""
+    casts = [
+        t if t is None or t.dtype is dtype else torch.empty_like(t, dtype=dtype) for t in tensors
+    ]
+    if pairs := [pair for pair in zip(casts, tensors) if pair[0] is not pair[1]]:
+        copy_each(*zip(*pairs))
+    return casts
+
+
+def weight_grads(step: Branch, *pairs: tuple[Tensor, Any]) -> list[Any]:
+    """The gradients of both layers' weights, each from its result's gradient and its input."""
+    weights = (step.first.weight, step.second.weight)
+    grads = [grad.t().mm(x) if w.requires_grad else None for w, (grad, x) in zip(weights, pairs)]
+    return cast_each(grads, weights[0].dtype)
