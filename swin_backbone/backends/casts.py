@@ -14,7 +14,7 @@ from .steps import Branch
 
 def cast(x: Tensor, dtype: torch.dtype) -> Tensor:
     """`x.to(dtype)`, which takes a microsecond even where it has nothing to do."""
-    return x if x.dtype is dtype else x.to(dtype)
+    return x if x.dtype is dtype else x.to(dtype=dtype)  # by name, which is parsed sooner
 
 
 def cast_each(tensors: Sequence[Any], dtype: torch.dtype) -> list[Any]:

@@ -6,6 +6,7 @@ The gradients of a step come back as the same value, with a gradient in place of
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import repeat
 from typing import Any, NamedTuple, Union
 
 import torch
@@ -100,13 +101,13 @@ _TENSOR_FIELDS = {
     OutputNorm: 1,
     BiasMlp: 2,
 }
+_NONE = repeat(None)
 
 
 def tensors_of(value: Any, found: list[Any], like: Any = None) -> list[Any]:
     """Append the tensors of a step to `found`; or of its gradients, one for each in `like`."""
     like = value if like is None else like
-    for i in range(_TENSOR_FIELDS[type(like)]):
-        part, own = like[i], None if value is None else value[i]
+    for part, own in zip(like[: _TENSOR_FIELDS[type(like)]], value or _NONE):
         if type(part) in _TENSOR_FIELDS:
             tensors_of(own, found, part)
         elif part is not None:
@@ -118,10 +119,10 @@ def with_tensors(value: Any, tensors: Iterator[Any]) -> Any:
     """A copy of a step with the next of `tensors` in place of each of its own."""
     kind, fields = type(value), list(value)
     for i in range(_TENSOR_FIELDS[kind]):
-        if type(fields[i]) in _TENSOR_FIELDS:
-            fields[i] = with_tensors(fields[i], tensors)
-        elif fields[i] is not None:
-            fields[i] = next(tensors)
+        if (part := fields[i]) is not None:
+            fields[i] = (
+                with_tensors(part, tensors) if type(part) in _TENSOR_FIELDS else next(tensors)
+            )
     return tuple.__new__(kind, fields)
 
 

@@ -73,7 +73,8 @@ class _Pass:
         )
 
     def forward(self, x: Tensor, out_dtype: torch.dtype, saves: bool) -> tuple[Tensor, Saved]:
-        out, saved = torch.empty_like(x, dtype=out_dtype), [self.first.cast(), self.second.cast()]
+        out = torch.empty_like(x, dtype=out_dtype)
+        saved = [self.first.own_copy(), self.second.own_copy()]
         is_trained = self.step.second.weight.requires_grad
         keeps_hidden = saves and bool(self.attention or (is_trained and x.shape[-1] > NARROW))
         for chunk in plan(x, x.shape[-1], self.step.attention):

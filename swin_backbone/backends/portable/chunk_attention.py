@@ -94,9 +94,9 @@ class ChunkAttention:
             q_inverse, k_inverse = inverse_norm(q), inverse_norm(k)
             q, k = cast(q * q_inverse, dtype), cast(k * k_inverse, dtype)
         scaled = cast(q * factor, dtype)
-        logits = self.bias.repeat(windows, 1, 1, 1) if regions is None else self._masked(regions)
-        # In 16 bits, torch's softmax and its backward still work in fp32 within.
-        weights = logits.view(-1, area, area).baddbmm_(scaled, k.mT).softmax(-1)
+        logits = scaled.bmm(k.mT)
+        logits.view(-1, heads, area, area).add_(self._masked(regions))
+        weights = logits.softmax(-1)  # in 16 bits, it and its backward still work in fp32 within
         del logits
         grad_logits = softmax_backward(grad.bmm(v.mT), weights, -1, dtype)
         self._add('bias', grad_logits.view(windows, heads, -1).sum(0, dtype=self.exact))
@@ -131,7 +131,7 @@ class ChunkAttention:
         return zip(*(x.split(windows * self.area) for x in filled), regions)
 
     def _masked(self, regions: Tensor | None) -> Tensor:
-        """(1, heads, N, N), or a new (n, heads, N, N) with the shift's mask added."""
+        """(1, heads, N, N), or (n, heads, N, N) with the shift's mask added."""
         if regions is None:
             return self.bias
         is_apart = regions.view(-1, 1, self.area, 1) != regions.view(-1, 1, 1, self.area)

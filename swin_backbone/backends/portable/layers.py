@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..casts import cast
 from ..steps import Linear, Norm
 from .products import linear, weight_grad
 
@@ -15,17 +16,17 @@ class LinearLayer:
     def __init__(self, layer: Linear, dtype: torch.dtype, weight: Tensor | None = None) -> None:
         """`weight` is the layer's in `dtype`, if the forward pass has made that already."""
         self.layer, self.dtype = layer, dtype
-        self.weight = layer.weight.to(dtype) if weight is None else weight
+        self.weight = cast(layer.weight, dtype) if weight is None else weight
         self._bias: Tensor | None = None
         self.grads: list[Any] = [None, None]
 
     @property
     def bias(self) -> Tensor | None:
         if self._bias is None and self.layer.bias is not None:
-            self._bias = self.layer.bias.to(self.dtype)
+            self._bias = cast(self.layer.bias, self.dtype)
         return self._bias
 
-    def cast(self) -> Tensor | None:
+    def own_copy(self) -> Tensor | None:
         """The copy of the weight in `dtype`, to save for backward. None if it needed no copy."""
         return None if self.weight is self.layer.weight else self.weight
 
@@ -55,14 +56,14 @@ class NormLayer:
     def __call__(self, x: Tensor, dtype: torch.dtype) -> Tensor:
         """Normalise `x`, and keep it for the next `backward`."""
         weight, bias, eps, _ = self.norm
-        self._x = x.to(weight.dtype)
+        self._x = cast(x, weight.dtype)
         y, *self._statistics = torch.native_layer_norm(self._x, x.shape[1:], weight, bias, eps)
-        return y.to(dtype)
+        return cast(y, dtype)
 
     def backward(self, grad: Tensor) -> Tensor:
         weight, bias = self.norm[:2]
         grad_x, *terms = torch.ops.aten.native_layer_norm_backward(
-            grad.to(weight.dtype),
+            cast(grad, weight.dtype),
             self._x,
             weight.shape,
             *self._statistics,
@@ -79,4 +80,4 @@ class NormLayer:
 
 
 def _added(total: Tensor | None, term: Tensor, dtype: torch.dtype) -> Tensor:
-    return term.to(dtype) if total is None else total.add_(term)
+    return cast(term, dtype) if total is None else total.add_(term)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from ..casts import cast
 from ..geometry import ceil_div, cut_patches
 from ..interface import Saved
 from ..steps import Norm, Patches, normed_dtype
@@ -22,14 +23,14 @@ class PatchKernel(NamedTuple):
     ) -> tuple[Tensor, Saved]:
         layer, rows, norm, y = LinearLayer(step.linear, dtype), _to_rows(x, step), step.norm, None
         if norm is None:
-            out = layer(rows.to(dtype))
+            out = layer(cast(rows, dtype))
         elif norm.is_after:
-            y = layer(rows.to(dtype))
+            y = layer(cast(rows, dtype))
             out = self.norm_layer(norm)(y, normed_dtype(norm, x, dtype))
         else:
             out = layer(self.norm_layer(norm)(rows, dtype))
         # Detached, or autograd would refuse to change this view in place.
-        return out.view(_map_shape(x, step)).detach(), (layer.cast(), y)
+        return out.view(_map_shape(x, step)).detach(), (layer.own_copy(), y)
 
     def backward(
         self,
@@ -40,8 +41,8 @@ class PatchKernel(NamedTuple):
         saved: Saved,
         to_input: bool,
     ) -> tuple[Tensor | None, Patches]:
-        (cast, y), grad, rows = saved, grad.reshape(-1, grad.shape[3]), _to_rows(x, step)
-        layer = LinearLayer(step.linear, dtype, cast)
+        (weight, y), grad, rows = saved, grad.reshape(-1, grad.shape[3]), _to_rows(x, step)
+        layer = LinearLayer(step.linear, dtype, weight)
         norm = step.norm and self.norm_layer(step.norm)
         if norm and y is None:
             layer.add_grads(grad, norm(rows, dtype))
@@ -49,8 +50,8 @@ class PatchKernel(NamedTuple):
         else:
             if norm:
                 norm(y, grad.dtype)
-                grad = norm.backward(grad).to(dtype)
-            layer.add_grads(grad, rows.to(dtype))
+                grad = cast(norm.backward(grad), dtype)
+            layer.add_grads(grad, cast(rows, dtype))
             grad = layer.input_grad(grad) if to_input else grad
         grads = step._replace(norm=norm.gradients() if norm else None, linear=layer.gradients())
         return _from_rows(grad, x, step) if to_input else None, grads

@@ -15,11 +15,12 @@ from .chunk_attention import ChunkAttention
 from .chunks import whole_map
 
 _norm_backward = torch.ops.aten.native_layer_norm_backward.default
+_gelu_in_place = torch.ops.aten.gelu_.default
 _gelu_backward = torch.ops.aten.gelu_backward.grad_input
 
 
 def forward(x: Tensor, step: Branch, dtype: torch.dtype, saves: bool) -> tuple[Tensor, Saved]:
-    norm, drop, rows = step.norm, step.drop, x.reshape(-1, x.shape[-1])
+    norm, drop, rows = step.norm, step.drop, x.flatten(0, -2)
     w1, b1, w2, b2 = cast_each([*step.first, *step.second], dtype)
     hidden: Any = F.linear(cast(rows if norm.is_after else _norm(rows, norm)[0], dtype), w1, b1)
     attended = bias = None
@@ -30,11 +31,11 @@ def forward(x: Tensor, step: Branch, dtype: torch.dtype, saves: bool) -> tuple[T
     elif saves and x.shape[-1] > NARROW and step.second.weight.requires_grad:
         y = F.gelu(hidden)
     else:
-        y, hidden = torch.ops.aten.gelu_.default(hidden), None
+        y, hidden = _gelu_in_place(hidden), None
     y = unnormed = F.linear(y, w2, b2)
     if norm.is_after:
         y = cast(_norm(y, norm)[0], normed_dtype(norm, x, dtype))
-    y = y.view(x.shape)
+    y = y.view_as(x)
     if drop is None:
         out = x + y
     elif x.is_cpu and not x.dtype == y.dtype == drop.kept.dtype:  # torch 2.1 cannot mix them here
@@ -53,10 +54,9 @@ def backward(
     elif not saved:
         saved = (*cast_each([*step.first, step.second.weight], dtype), None, None, None, None)
     w1, b1, w2, hidden, middle, bias, unnormed = saved
-    norm, width, exact = step.norm, x.shape[-1], torch.promote_types(dtype, torch.float32)
-    rows = normed = x.reshape(-1, width)
-    grad_y = _dropped(grad, step.drop, norm.weight.dtype if norm.is_after else dtype)
-    grad_y = grad_y.reshape(-1, width)
+    norm, exact = step.norm, torch.promote_types(dtype, torch.float32)
+    rows = normed = x.flatten(0, -2)
+    grad_y = _dropped(grad, step.drop, norm.weight.dtype if norm.is_after else dtype).flatten(0, -2)
     if norm.is_after:
         grad_y, of_norm = _through_norm(grad_y, norm, *_norm(unnormed, norm)[1:])
     else:
@@ -82,20 +82,20 @@ def backward(
     if not norm.is_after:
         grad_x, of_norm = _through_norm(grad_x, norm, *kept_by_norm)
     first, second = Linear(grad_w1, grad_b1), Linear(grad_w2, grad_y.sum(0, dtype=exact))
-    grad_x = cast(grad + grad_x.view(x.shape), x.dtype)
+    grad_x = cast(grad + grad_x.view_as(x), x.dtype)
     return grad_x, Branch(of_norm, first, second, of_attention, None)
 
 
 def _norm(x: Tensor, norm: Norm) -> tuple[Tensor, ...]:
     """The result, and then what `_through_norm` needs."""
     x = cast(x, norm.weight.dtype)
-    y, mean, inverse_std = torch.native_layer_norm(x, x.shape[1:], *norm[:3])
+    y, mean, inverse_std = torch.native_layer_norm(x, norm.weight.shape, *norm[:3])
     return y, x, mean, inverse_std
 
 
 def _through_norm(grad: Tensor, norm: Norm, x: Tensor, *statistics: Tensor) -> tuple[Tensor, Norm]:
     grad_x, grad_gain, grad_bias = _norm_backward(
-        cast(grad, x.dtype), x, x.shape[1:], *statistics, norm.weight, norm.bias, [True] * 3
+        cast(grad, x.dtype), x, norm.weight.shape, *statistics, norm.weight, norm.bias, [True] * 3
     )
     return grad_x, Norm(grad_gain, grad_bias, 0.0)
 
@@ -104,5 +104,5 @@ def _dropped(x: Tensor, drop: DropPath | None, dtype: torch.dtype) -> Tensor:
     if drop is None:
         return cast(x, dtype)
     factors = cast(drop.kept, torch.promote_types(x.dtype, torch.float32)) * drop.scale
-    out = x.new_empty(x.shape, dtype=dtype)
+    out = torch.empty_like(x, dtype=dtype)
     return torch.mul(x, factors.view(-1, *[1] * (x.dim() - 1)), out=out)
