@@ -69,6 +69,7 @@ def run_counts(case: Case, names: Sequence[str], repeats: int) -> Contest:
 
 
 def _build(name: str, case: Case) -> nn.Module:
+    case = replace(case, size_varies=True)  # or timm would refuse the other sizes
     return contenders.build('ours, triton' if name == 'ours' else name, case)
 
 

@@ -8,8 +8,16 @@ import torch
 import torch.utils.flop_counter
 from PIL import Image
 
+from swin_backbone.backends import Attention, Windows
 from swin_backbone.backends.native import kernels
-from swin_backbone.toolkit.benchmark import contenders, counts, limit, report, speed_check
+from swin_backbone.toolkit.benchmark import (
+    absent_gpu,
+    contenders,
+    counts,
+    limit,
+    report,
+    speed_check,
+)
 from swin_backbone.toolkit.benchmark.contenders import DEMO, MODELS
 from swin_backbone.toolkit.benchmark.measure import Result
 from swin_backbone.toolkit.benchmark.workloads import Architecture, Case
@@ -125,6 +133,29 @@ def test_what_a_gpu_step_launches_and_moves(dtype, benchmark):
     assert all(portable[key] <= stock[key] for key in ('launches', 'bytes moved'))
     # The stand-ins are gone again.
     assert 'need an NVIDIA GPU' in refusal_of_triton()
+
+
+def test_v2_launches_little_more_than_v1(benchmark):
+    swin_t = '--model T --version 2 --sizes 800x1344 --batch 2 --drop-path 0.2'.split()
+    _, results = benchmark('--mode', 'count', *swin_t)
+    assert results['ours']['counts']['launches'] <= 700 < results['timm']['counts']['launches']
+
+
+@pytest.mark.parametrize('extent, heads', [((50, 84), 12), ((25, 42), 24)])
+def test_the_partial_sums_of_the_bias_are_small_in_the_last_stages(extent, heads):
+    qkv = torch.empty(2, *extent, 96 * heads, dtype=torch.bfloat16, device='meta')
+    table, sizes = torch.empty(169, heads, device='meta'), []
+    step = Attention(table, None, None, 0.1, Windows(extent, (7, 7), (3, 3)))
+
+    def on_launch(*arguments):
+        sizes.extend(x.nbytes for x in arguments if getattr(x, 'dtype', None) is torch.float32)
+
+    with absent_gpu.gpu_paths(on_launch):
+        from swin_backbone.backends.triton import attention
+
+        out, saved = attention.forward(qkv, step, qkv.dtype, True)
+        attention.backward(out, qkv, step, qkv.dtype, saved, True)
+    assert heads * 49 * 49 * 4 < max(sizes) < 2.25 * 2**20
 
 
 def refusal_of_triton():
