@@ -104,8 +104,9 @@ def test_255_beside_class_numbers_is_ignored_and_said_to_be(folder, labels, work
 
 def test_classes_are_named_by_a_file_or_else_numbered(folder):
     assert read_data(folder, task='semantic').classes == ['background', 'class_1', 'class_2']
-    (folder / '_classes.csv').write_text('Pixel Value, Class\n0, none\n2, "b, c"\n1, a,')
-    assert read_data(folder, task='semantic').classes == ['none', 'a', 'b, c']
+    for heading in ('Pixel Value, Class\n', ''):
+        (folder / '_classes.csv').write_text(heading + '0, none\n2, "b, c"\n1, a,')
+        assert read_data(folder, task='semantic').classes == ['none', 'a', 'b, c']
     (folder / 'classes.txt').write_text('sky\r\n海\r\nland\r\n', 'utf-8-sig')
     assert read_data(folder, task='semantic').classes == ['sky', '海', 'land']
     assert read_data(folder).other_tasks == ['boxes', 'semantic']

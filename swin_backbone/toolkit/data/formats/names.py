@@ -37,8 +37,9 @@ def _numbered(file: Path) -> dict[int, str]:
             listed = json_of(file)['categories'] if has_keys(file, 'categories') else ()
             return {int(category['id']): str(category['name']) for category in listed}
         lines = lines_of(file)
-        if file.suffix == '.csv':  # Roboflow's, with the heading "Pixel Value, Class"
-            return {int(n): name for n, name, *_ in csv.reader(lines[1:], skipinitialspace=True)}
+        if lines and file.suffix == '.csv':  # Roboflow's, with the heading "Pixel Value, Class"
+            rows = csv.reader(lines[not lines[0][0].isdigit() :], skipinitialspace=True)
+            return {int(number): name for number, name, *_ in rows}
         if file.name == 'labelmap.txt':  # CVAT's, of "name:r,g,b:parts:actions"
             lines = [line.partition(':')[0] for line in lines if line[0] != '#']
         return dict(enumerate(lines))
