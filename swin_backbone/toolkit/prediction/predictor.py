@@ -19,7 +19,7 @@ from ..runs.opening import open_trained
 from . import pictures, tiles
 from .model import Picture, TrainedModel
 from .results import Prediction, from_sample, resized
-from .scale import surest_view
+from .scale import ScaleTrial
 from .sizes import Tiling, View
 
 GPU_BATCH = 4
@@ -65,14 +65,14 @@ class Predictor:
         self.model = TrainedModel(*open_trained(run, checkpoint, cfg_options), device)
         self.classes, self.tiling = self.model.classes, Tiling(self.model, tile, scale)
         self.score_thr = self.model.score_thr if score_thr is None else score_thr
+        self._trial = ScaleTrial(self.model)
         self._batch_size = batch_size or (1 if device.type == 'cpu' else GPU_BATCH)
 
         module = self.model.module
         limits = getattr(getattr(module, 'roi_head', module), 'test_cfg', None) or {}
         self._most_objects = limits.get('max_per_img')
         if hasattr(module, 'roi_head') and 'score_thr' in limits:  # spares the mask head the rest
-            least = min(self.score_thr, self.model.score_thr)  # the second chooses the scale
-            limits['score_thr'] = max(limits['score_thr'], least)
+            limits['score_thr'] = max(limits['score_thr'], self.score_thr)
 
     def __call__(self, images: Picture | Iterable[Picture]) -> Any:
         """A `Prediction` for one image. A list of them for several, or for (N, H, W, bands)."""
@@ -95,7 +95,7 @@ class Predictor:
 
     def view(self, pixels: np.ndarray) -> View:
         """The scale and the tiles that suit an array that `model.read` gave."""
-        return surest_view(self.model, pixels, self.tiling(pixels.shape[:2]))
+        return self._trial.surest_view(pixels, self.tiling(pixels.shape[:2]))
 
     def predict_views(self, images: list[np.ndarray], views: list[View]) -> Iterator[Prediction]:
         """A prediction for each array, seen in the view that is given for it."""

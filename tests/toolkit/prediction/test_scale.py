@@ -9,6 +9,7 @@ from PIL import Image
 
 from swin_backbone.toolkit.prediction import Prediction, Predictor
 from swin_backbone.toolkit.prediction.results import Masks, Patch, resized
+from swin_backbone.toolkit.prediction.scale import sureness
 from swin_backbone.toolkit.prediction.sizes import View
 
 from ...helpers import command
@@ -52,6 +53,17 @@ def test_a_few_small_objects_away_from_the_middle_are_found(x, y, runs):
     pixels = np.random.default_rng(0).integers(0, 60, (300, 400, 3), np.uint8)
     pixels[y : y + SIZE[1], x : x + SIZE[0]], numbers, labels = scene(100)
     assert_finds(Predictor(runs.detector)(pixels), boxes_of(numbers) + [x, y, x, y], labels)
+
+
+def test_many_middling_scores_outweigh_a_few_high_ones():
+    at_the_right_scale, shrunk_too_far = [0.95] * 12 + [0.1] * 20, [0.99] * 6 + [0.6] * 40
+    assert sureness(at_the_right_scale) > sureness(shrunk_too_far) + 0.1
+
+
+def test_the_trial_leaves_the_model_as_it_was(runs):
+    predictor, pixels = Predictor(runs.detector), scene(100)[0]
+    before, _, after = (predictor(x) for x in (pixels, enlarged(pixels, 4), pixels))
+    assert len(before.masks) and np.array_equal(np.asarray(before.masks), np.asarray(after.masks))
 
 
 def test_infer_says_which_scale_it_used_and_flags_override_it(runs, tmp_path, work, capsys):
