@@ -11,6 +11,7 @@ from mmengine.config import Config
 from ...errors import UsageError
 from ..data.annotations import Annotations
 from ..data.labels import Data
+from ..data.object_sizes import usual_sizes
 from ..recipes.settings import Settings
 from ..request import ScoreRequest, TrainRequest
 from . import bands, caps, checks, continuing, datasets, recipe, schedule, scoring, shrinking
@@ -81,7 +82,7 @@ def edit_for_training(
             if fits_images:
                 bands.fit_for_training(cfg, data, annotations is not None, keeps_bands)
             if annotations or 'image_sizes' not in cfg:
-                _record_sizes(cfg, data.image_sizes, earlier)
+                _record_sizes(cfg, data, earlier)
         if request.epochs and not settings:  # only now is an epoch's length known
             schedule.set_epochs(cfg, request.epochs)
         schedule.warn_of_long_warm_up(cfg)
@@ -145,12 +146,16 @@ def _scale_lr(cfg: Config) -> None:
     cfg.auto_scale_lr.enable = True
 
 
-def _record_sizes(cfg: Config, sizes: np.ndarray, earlier: Config | None) -> None:
-    """Keep the (N, 2) sizes of the training images, from which prediction chooses its tiles."""
-    before = earlier.get('image_sizes', {}) if earlier else {}
+def _record_sizes(cfg: Config, data: Data, earlier: Config | None) -> None:
+    """Keep the sizes of the training images and objects, for the choice of scale."""
+    before, sizes = earlier.get('image_sizes', {}) if earlier else {}, data.image_sizes
     median = before.get('median') or np.median(sizes, 0).astype(int).tolist()
     largest = np.maximum(sizes.max(0), before.get('largest', 0)).tolist()
     cfg.image_sizes = dict(median=tuple(median), largest=tuple(largest))
+    shapes = (s for item in data.measured for s in item.shapes if not s.is_crowd)
+    found = usual_sizes((s.name, s.box[2], s.box[3]) for s in shapes if s.box)
+    if objects := {usual[0]: tuple(usual) for usual in (*found, *before.get('objects', ()))}:
+        cfg.image_sizes.objects = [*objects.values()]
 
 
 def _record_copies(cfg: Config, data: Data, splits: list[str]) -> None:

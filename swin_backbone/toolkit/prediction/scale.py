@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import copy
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
+from ..data.object_sizes import usual_sizes
 from . import tiles
 from .model import TrainedModel, spread
 from .sizes import View
@@ -17,16 +19,18 @@ from .sizes import View
 LEAST_SCORE = 0.05
 ENOUGH_OBJECTS = 25  # by the sum of their scores
 MOST_TILES = 8  # tried beside the middle one, while too few objects have been found
+LEAST_DEVIATION = 0.35  # of the logarithm of a size: the scales that are tried are 0.69 apart
+SAMPLED_IMAGES = 200  # of the validation set, for a run that has not recorded its objects' sizes
 CLOSE = 0.01  # by so much must a view that shows less be surer, to be chosen
 
 
-def sureness(scores: Sequence[float]) -> float:
-    """The mean of the scores, each weighted by itself. At a wrong scale, many are middling.
+def sureness(scores: np.ndarray, oddness: np.ndarray) -> float:
+    """The mean of the scores, each weighted by itself, and lowered by the `oddness` of its size.
 
-    The best scores are no guide: a tile that is shrunk too far holds four times the objects, and
-    some of them score high.
+    At a wrong scale, many scores are middling and many sizes odd. The best scores are no guide: a
+    tile that is shrunk too far holds four times the objects, and some of them score high.
     """
-    return float(np.average(scores, weights=scores))
+    return float(np.average(scores * np.exp(-np.square(oddness) / 2), weights=scores))
 
 
 class ScaleTrial:
@@ -51,15 +55,34 @@ class ScaleTrial:
     @torch.no_grad()
     def _sureness(self, pixels: np.ndarray, layout: list[tiles.Tile]) -> float:
         """Over enough tiles to judge by. 0 if none has an object that would be kept."""
-        scores: list[float] = []
+        rows = np.zeros((0, 2))  # an object's score, and by how many deviations its size is odd
         others = (layout[i] for i in spread(len(layout), MOST_TILES))
         for x1, y1, x2, y2 in dict.fromkeys([tiles.middle(layout), *others]):
             (sample,) = self._detector.test_step(self.model.batch([pixels[y1:y2, x1:x2]]))
-            found = sample.pred_instances.scores.tolist() if 'pred_instances' in sample else []
-            scores += [score for score in found if score > LEAST_SCORE]
-            if sum(scores) >= ENOUGH_OBJECTS:
+            if 'pred_instances' in sample:
+                found = sample.pred_instances.cpu().numpy()
+                sides = np.sqrt((found.bboxes[:, 2:] - found.bboxes[:, :2]).prod(1).clip(1))
+                usual, deviation = self._usual_sizes[found.labels].T
+                new = np.c_[found.scores, np.log(sides / usual) / deviation]
+                rows = np.r_[rows, new[found.scores > LEAST_SCORE]]
+            if rows[:, 0].sum() >= ENOUGH_OBJECTS:
                 break
-        return sureness(scores) if max(scores, default=0) > self.model.score_thr else 0.0
+        return sureness(*rows.T) if (rows[:, 0] > self.model.score_thr).any() else 0.0
+
+    @functools.cached_property
+    def _usual_sizes(self) -> np.ndarray:
+        """(classes, 2): the usual side and its deviation, which is infinite where none is known."""
+        classes, known = self.model.classes, self.model.cfg.get('image_sizes', {}).get('objects')
+        if known is None and (dataset := self.model.dataset('val', pipeline=[])) is not None:
+            images = map(dataset.get_data_info, spread(len(dataset), SAMPLED_IMAGES))
+            known = usual_sizes(
+                (classes[one['bbox_label']], *np.subtract(one['bbox'][2:], one['bbox'][:2]))
+                for image in images
+                for one in image.get('instances', ())
+                if 'bbox' in one and one['bbox_label'] < len(classes)
+            )
+        sizes = {name: (side, math.hypot(own, LEAST_DEVIATION)) for name, side, own in known or ()}
+        return np.array([sizes.get(name, (1, np.inf)) for name in classes])
 
     @functools.cached_property
     def _detector(self) -> Any:

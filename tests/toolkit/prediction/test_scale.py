@@ -55,9 +55,19 @@ def test_a_few_small_objects_away_from_the_middle_are_found(x, y, runs):
     assert_finds(Predictor(runs.detector)(pixels), boxes_of(numbers) + [x, y, x, y], labels)
 
 
-def test_many_middling_scores_outweigh_a_few_high_ones():
-    at_the_right_scale, shrunk_too_far = [0.95] * 12 + [0.1] * 20, [0.99] * 6 + [0.6] * 40
-    assert sureness(at_the_right_scale) > sureness(shrunk_too_far) + 0.1
+def test_many_middling_scores_or_odd_sizes_outweigh_a_few_high_scores():
+    right, middling = np.repeat([0.95, 0.1], [12, 20]), np.repeat([0.99, 0.6], [6, 40])
+    assert sureness(right, 0 * right) > sureness(middling, 0 * middling) + 0.1
+    assert sureness(right, 0 * right) > sureness(np.ones(50), np.full(50, -1.5)) + 0.1
+
+
+def test_the_objects_sizes_come_from_the_run_or_else_from_its_validation_set(runs):
+    recorded = Predictor(runs.detector)._trial._usual_sizes
+    older = Predictor(runs.detector, cfg_options={'image_sizes.objects': None})._trial._usual_sizes
+    boxes = np.concatenate([boxes_of(scene(seed)[1]) for seed in range(20)])
+    side = np.sqrt((boxes[:, 2:] - boxes[:, :2]).prod(1)).mean()
+    for sizes in (recorded, older):
+        assert sizes[:, 0] == pytest.approx(side, rel=0.25) and (sizes[:, 1] < 0.6).all()
 
 
 def test_the_trial_leaves_the_model_as_it_was(runs):
