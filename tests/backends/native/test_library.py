@@ -214,6 +214,14 @@ def test_a_team_waits_once_after_each_layer(hidden, forward, backward, set_threa
     assert barriers_in(work, monkeypatch) == backward
 
 
+@pytest.mark.parametrize('hidden', [None, 1536])
+def test_a_long_forward_pass_waits_for_nobody(hidden, set_threads, monkeypatch):
+    set_threads(2)
+    x, step = samples.branch(1, Windows((30, 27), (7, 7), (3, 3)), 12, 32, hidden=hidden)
+    assert barriers_in(lambda: KERNELS[Branch].forward(x, step, x.dtype, True), monkeypatch) == 0
+    samples.assert_like_reference('native', x, step, x.dtype, 'cpu')
+
+
 def test_calls_from_several_python_threads_do_not_share_working_memory():
     x, step = samples.branch(1, WINDOWS, 3, 32)
     work = lambda factor: KERNELS[Branch].forward(x * factor, step, x.dtype, False)[0]  # noqa: E731

@@ -64,7 +64,7 @@ class Branch {
         second_.begin(member);
         if (attention_) attention_->begin(member);
         pass_dropped_images(member);
-        if (plan_.is_solo) member.wait();  // for the weights that were packed ahead
+        if (plan_.packs_ahead) member.wait();
         for_strips(call_, plan_, member, queue_, [&](const Member& team, Range units) {
             const Strip strip = list_tokens(team, member.index, units);
             const Buffers& buffers = buffers_[plan_.is_solo ? member.index : 0];
@@ -267,8 +267,9 @@ class Branch {
                 grad_x.set(at, grad.get(at, count) + value, count);
             };
             if (is_after_) {
-                for_vectors(width_,
-                            [&](Index at, int count) { put(at, load(grad_normed[row] + at), count); });
+                for_vectors(width_, [&](Index at, int count) {
+                    put(at, load(grad_normed[row] + at), count);
+                });
             } else {
                 norm_.backward(strip.thread, grad_normed[row], x_[thread.tokens[row]], put);
             }

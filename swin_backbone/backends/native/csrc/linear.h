@@ -43,8 +43,8 @@ class Linear {
           bias_(Floats::padded(layer.bias, outputs_)),
           grad_weight_(layer.grad_weight, outputs_, inputs_, plan.is_solo ? call.threads : 1),
           grad_bias_(layer.grad_bias, 1, outputs_, call.threads) {
-        if (plan.is_solo && layer.is_applied) forward_.make_room();
-        if (plan.is_solo && call.is_backward != 0) backward_.make_room();
+        if (plan.packs_ahead && layer.is_applied) forward_.make_room();
+        if (plan.packs_ahead && call.is_backward != 0) backward_.make_room();
     }
 
     void begin(const Member& member) const {

@@ -21,9 +21,9 @@ inline void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] Inde
 #endif
 }
 
-// While one of these lives, its thread takes working memory from a block that is kept between calls.
-// Pages that no call has touched cost nothing. What does not fit comes from the heap, and so does
-// all of a call that runs while another has the block.
+// While one of these lives, its thread takes working memory from a block that is kept between
+// calls. Pages that no call has touched cost nothing. What does not fit comes from the heap, and so
+// does all of a call that runs while another has the block.
 class KeptMemory {
   public:
     KeptMemory() : is_held_(kBytes > 0 && !is_taken_.exchange(true)) {

@@ -35,7 +35,7 @@ class Patches {
     void run(const Member& member) {
         norm_.begin(member);
         linear_.begin(member);
-        if (plan_.is_solo) member.wait();  // for the weights that were packed ahead
+        if (plan_.packs_ahead) member.wait();
         for_strips(call_, plan_, member, queue_, [&](const Member& team, Range units) {
             const Strip strip = {.team = team,
                                  .thread = member.index,

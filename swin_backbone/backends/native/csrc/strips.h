@@ -2,6 +2,8 @@
 //
 // Where the weights are small, each thread takes strips of its own and waits for nobody. Where
 // they are large, or the tokens few, the team takes each strip together and divides the weights.
+// A forward pass sums nothing, so it is solo with large weights too, if the strips can be so long
+// that each repays packing them anew.
 #pragma once
 
 #include "team.h"
@@ -26,9 +28,10 @@ struct Work {
 struct Plan {
     // In floats and in tokens. A solo strip suits a core's second cache, and a team's the third.
     static constexpr Index kSoloWeights = 400'000, kSoloValues = 100'000, kSoloRows = 192;
-    static constexpr Index kTeamValues = 1'500'000, kTeamRows = 768;
+    static constexpr Index kTeamValues = 1'500'000, kTeamRows = 768, kLongRows = 384;
 
     Index units, strips;
+    bool packs_ahead;  // the weights, once for all strips
     bool is_solo;
     Index most_rows;
 
@@ -36,11 +39,15 @@ struct Plan {
         const Index unit_rows = work.unit_rows, row_values = work.row_values;
         const Index solo_units =
             std::max<Index>(std::max(kSoloValues / row_values, kSoloRows) / unit_rows, 1);
-        is_solo = work.weights <= kSoloWeights && units * unit_rows >= 128 * call.threads &&
-                  units >= 2 * call.threads;
-        if (is_solo) {
+        packs_ahead = work.weights <= kSoloWeights && units * unit_rows >= 128 * call.threads &&
+                      units >= 2 * call.threads;
+        const Index long_strips = units / ceil_div(kLongRows, unit_rows) / call.threads;  // each
+        is_solo = packs_ahead || (call.is_backward == 0 && call.threads > 1 && long_strips > 0);
+        if (packs_ahead) {
             strips = round_up(ceil_div(units, solo_units), call.threads);
             strips = std::min(strips, units);
+        } else if (is_solo) {
+            strips = long_strips * call.threads;
         } else {
             const Index rows = std::max({kTeamValues / row_values, kTeamRows, 64 * call.threads});
             strips = ceil_div(units, std::max<Index>(rows / unit_rows, 1));
