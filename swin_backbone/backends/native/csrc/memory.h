@@ -45,10 +45,11 @@ class KeptMemory {
     KeptMemory(const KeptMemory&) = delete;
     KeptMemory& operator=(const KeptMemory&) = delete;
 
-    // Null if there is no room.
+    // Null if there is no room, or for a small piece. The heap keeps those by itself, and without
+    // them glibc's was measured to fragment more around torch's tensors.
     static float* take(Index count) {
         const auto bytes = static_cast<std::size_t>(round_up(count, 16)) * sizeof(float);
-        if (bytes >= left_) return nullptr;
+        if (bytes < (std::size_t{64} << 10) || bytes >= left_) return nullptr;
         left_ -= bytes;
         return static_cast<float*>(std::exchange(next_, static_cast<char*>(next_) + bytes));
     }
