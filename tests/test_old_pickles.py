@@ -4,7 +4,6 @@ Run as a script, with a release's own code on the path, this file writes that re
 """
 
 import copy
-import subprocess
 import sys
 from pathlib import Path
 
@@ -49,8 +48,9 @@ def write_pickles(names):
 if __name__ == '__main__':
     sys.exit(write_pickles(sys.argv[1:]))
 
-from .helpers import ROOT, assert_steps_close, python, step  # noqa: E402
+from .helpers import assert_steps_close, python, step  # noqa: E402
 from .hosts.conftest import steps, warnings  # noqa: E402, F401
+from .releases import unpack  # noqa: E402
 
 
 @pytest.fixture(scope='module')
@@ -61,10 +61,7 @@ def opened(tmp_path_factory):
     def opened(release, name):
         if release not in roots:
             root = tmp_path_factory.mktemp(release)
-            archive = subprocess.run(['git', '-C', ROOT, 'archive', release], capture_output=True)
-            if archive.returncode:
-                pytest.skip(f'this copy lacks the history of {release}')
-            subprocess.run(['tar', '-x', '-C', root], input=archive.stdout, check=True)
+            unpack(release, root)
             script = root / 'write_pickles.py'
             script.write_text(Path(__file__).read_text())
             python(script, *PICKLED[release], cwd=root, env=dict(PYTHONPATH=root))

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import subprocess
 
 import pytest
 import torch
@@ -12,18 +11,14 @@ from swin_backbone.toolkit.runs.opening import open_trained
 
 from .folders import CLASSES, write_coco_and_masks
 from .helpers import ROOT, command, python, refusal, small
+from .releases import unpack
 from .toolkit.data.samples import deepen, edit
 from .toolkit.runs.tiny import contents
 
 RELEASES = ['c6b8cc7', '8d9f72b']
 CONFIGS = dict(detector='mask-rcnn_nuclei.py', segmenter='upernet_nuclei.py')
-COMMANDS = f"""
-import json, sys, types, swin_backbone.cli
-# Those releases compiled mmcv. Today's ops stand in for that, under another package's name.
-sys.modules['today'] = types.ModuleType('today')
-sys.modules['today'].__path__ = [{str(ROOT / 'swin_backbone')!r}]
-import today.mmcv_ops.extension
-sys.modules['swin_backbone.mmcv_ops.extension'] = today.mmcv_ops.extension
+COMMANDS = """
+import json, sys, swin_backbone.cli
 from mmengine.visualization import Visualizer
 assert swin_backbone.__file__.startswith(sys.argv[1])
 for arguments in json.loads(sys.argv[2]):
@@ -47,10 +42,7 @@ def predicting(root, out):
 
 
 def check_out(commit, root):
-    archive = subprocess.run(['git', '-C', ROOT, 'archive', commit], capture_output=True)
-    if archive.returncode:
-        pytest.skip(f'this copy lacks the history of {commit}')
-    subprocess.run(['tar', '-x', '-C', root], input=archive.stdout, check=True)
+    unpack(commit, root)
     write_coco_and_masks(root / 'data')
     return root
 

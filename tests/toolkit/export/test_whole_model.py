@@ -124,7 +124,7 @@ def test_other_models_and_pipelines(kind, code, zoom, runs, tmp_path):
     images = [scene(3, size)[0] for size in [(64, 48), (64, 25), (37, 64)]]
     images = [x.repeat(zoom[0], 0).repeat(zoom[1], 1) for x in images]
     for runtime in (in_onnxruntime, in_openvino):
-        assert_follows(runtime(tmp_path / 'a.onnx'), Predictor(*source), images)
+        assert_follows(runtime(tmp_path / 'a.onnx'), Predictor(*source, tile=0), images)
 
 
 @pytest.mark.slow
