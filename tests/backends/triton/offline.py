@@ -42,21 +42,17 @@ def inner_loops(kernel):
         file.flush()
         command = [triton.knobs.nvidia.nvdisasm.path, file.name]
         text = subprocess.check_output(command, text=True, stderr=subprocess.DEVNULL)
-    labels, code, loops = {}, [], []
+    labels, products, loops = {}, [0], []  # `products` counts those before each instruction
     for line in text.splitlines():
         if label := re.match(r'(\.L_x_\d+):', line):
-            labels[label[1]] = len(code)
+            labels[label[1]] = len(products) - 1
         elif re.search(r'/\*[0-9a-f]{4,}\*/.*;', line):
-            code.append(line)
+            products.append(products[-1] + bool(re.search(r'HG?MMA\.', line)))
             target = re.search(r'BRA.*(\.L_x_\d+)', line)
-            if (
-                target
-                and target[1] in labels
-                and any(re.search(r'HG?MMA\.', i) for i in code[labels[target[1]] :])
-            ):
-                loops.append(range(labels[target[1]], len(code)))
+            if target and target[1] in labels and products[-1] > products[labels[target[1]]]:
+                loops.append(range(labels[target[1]], len(products) - 1))
     inner = [a for a in loops if not any(b != a and b.start in a and b[-1] in a for b in loops)]
-    return [(len(loop), sum(bool(re.search(r'HG?MMA\.', code[i])) for i in loop)) for loop in inner]
+    return [(len(loop), products[loop.stop] - products[loop.start]) for loop in inner]
 
 
 def resources(kernel):

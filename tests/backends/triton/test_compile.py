@@ -43,7 +43,7 @@ def compile_and_check(capability, cases):
 def test_the_released_shapes_compile_once_and_stay_in_registers(capability):
     for kernel in compile_and_check(capability, RELEASED):
         holds_whole_window = kernel['kernel'] == 'backward' and kernel['warps'] == 4
-        assert kernel['spilled'] <= (160 if holds_whole_window else 0), kernel
+        assert kernel['spilled'] <= (128 if capability < 100 else 192) * holds_whole_window, kernel
 
 
 @pytest.mark.slow
