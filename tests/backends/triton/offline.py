@@ -103,6 +103,7 @@ def launch_all(case, size, heads, shifted):
 
 def main(capability, *cases):
     triton.runtime.driver.set_active(AbsentGpu(int(capability)))
+    torch.set_default_device('meta')  # so that the products between the kernels take no time
     compiled, widths = {}, set()
 
     def compile_only(launcher, programs, *arguments):

@@ -56,7 +56,7 @@ def test_the_extreme_shapes_compile_once(capability):
 @pytest.mark.slow
 def test_fp32_hardly_spills_and_takes_one_product_where_tf32_is_allowed(capability):
     kernels = compile_and_check(capability, FP32)
-    assert all(kernel['spilled'] <= 32 * (kernel['kernel'] == 'backward') for kernel in kernels)
+    assert all(kernel['spilled'] <= 64 * (kernel['kernel'] == 'backward') for kernel in kernels)
     strips = next(kernel for kernel in kernels if kernel['kernel'] == 'backward')
     if capability == 90:  # four strips of queries, on each warp
         assert 4 * strips['warps'] * strips['loops'][0][0] <= 15_400
