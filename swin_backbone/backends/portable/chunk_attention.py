@@ -71,8 +71,8 @@ class ChunkAttention:
         grad_table.index_add_(0, self.index, self.sums['bias'].t())
         if padding is not None and 'padding' not in self.sums:
             self.sums['padding'] = torch.zeros_like(padding, dtype=self.exact)
-        others: Any = map(self.sums.get, ('temperature', 'padding'))
-        return Attention(grad_table, *others, *self.step[3:])
+        sums = self.sums
+        return Attention(grad_table, sums.get('temperature'), sums.get('padding'), *self.step[3:])
 
     def _backward_filled(self, grad: Tensor, qkv: Tensor, chunk: Chunk) -> Tensor:
         filled = _fill(qkv, chunk, self.step.padding)

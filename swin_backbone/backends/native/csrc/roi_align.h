@@ -23,7 +23,7 @@ struct Channels {
     }
 
     INLINE void put(float* pixels, Index pixel) const {
-        UNROLL for (int i = 0; i < kParts; ++i) {
+        UNROLL for (Index i = 0; i < kParts; ++i) {
             std::memcpy(pixels + pixel * kCount + i * kLanes, &parts[i], sizeof(Part));
         }
     }
