@@ -16,7 +16,7 @@ struct Channels {
 
     INLINE static Channels at(const float* pixels, Index pixel) {
         Channels channels;
-        UNROLL for (int i = 0; i < kParts; ++i) {
+        UNROLL for (Index i = 0; i < kParts; ++i) {
             std::memcpy(&channels.parts[i], pixels + pixel * kCount + i * kLanes, sizeof(Part));
         }
         return channels;
