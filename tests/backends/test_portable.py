@@ -30,7 +30,7 @@ def test_onednn_sees_few_shapes_however_many_sizes_there_are(monkeypatch):
 
 @pytest.mark.parametrize('keeps_hidden', [False, True])
 def test_with_cp_repeats_only_the_products_that_backward_reads(keeps_hidden, monkeypatch):
-    monkeypatch.setattr(branch, '_NARROW', 0 if keeps_hidden else 10**6)
+    monkeypatch.setattr(branch, 'NARROW', 0 if keeps_hidden else 10**6)
     monkeypatch.setattr(layers, 'linear', linear := Mock(wraps=layers.linear))
     models = [small(with_cp=with_cp, backend='portable').eval() for with_cp in (False, True)]
     image = torch.randn(1, 3, 40, 40)

@@ -15,7 +15,6 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
-from mmcv.image import rescale_size
 
 from ... import log
 from ...errors import UsageError
@@ -117,7 +116,8 @@ class Tiling:
         """True if the model was trained on whole images resized to one size, and not on crops."""
         if self.resized_to is None:
             return False
-        width, height = rescale_size(usual, self.resized_to)
+        zoom = min(max(self.resized_to) / max(usual), min(self.resized_to) / min(usual))
+        width, height = (int(side * zoom + 0.5) for side in usual)  # as mmcv's Resize
         if min(usual) == largest <= width:  # equal squares, never shrunk, were cut from larger ones
             return False
         steps = dicts_in(self.model.cfg.get('train_dataloader'))

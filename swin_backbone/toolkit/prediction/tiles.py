@@ -12,7 +12,6 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 import torch
-from torchvision.ops import box_area, box_iou
 
 from .results import Masks, Patch, Prediction
 
@@ -66,6 +65,8 @@ def _merge_objects(
     parts: list[Prediction], tiles: np.ndarray, shape: tuple[int, int]
 ) -> Prediction:
     """Each object once: its surest whole view, or else the union of its pieces."""
+    from torchvision.ops import box_area
+
     # Where each tile sees an object whole: all of it, but a margin along edges inside the image.
     inward = np.tile(np.maximum(MARGIN * (tiles[0, 2:] - tiles[0, :2]), 2), 2) * [1, 1, -1, -1]
     interiors = np.where(tiles == [0, 0, *shape[::-1]], tiles - inward, tiles + inward)
@@ -98,6 +99,8 @@ def _merge_objects(
 
 def _groups(parts: list[Prediction], tiles: np.ndarray, neighbours: list) -> Iterator[list[Member]]:
     """The sightings of each object, at most one from a tile. The best matches are made first."""
+    from torchvision.ops import box_iou
+
     matches = []
     for a, b in ((a, int(b)) for a, near in enumerate(neighbours) for b in near if a < b):
         shared = _clip(tiles[a], tiles[b])
