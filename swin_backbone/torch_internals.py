@@ -29,6 +29,7 @@ softmax_backward = torch._softmax_backward_data
 validate_sparse_tensors = torch._utils._validate_loaded_sparse_tensors
 efficient_attention = torch.ops.aten._scaled_dot_product_efficient_attention  # CUDA's, with a bias
 copy_each = torch._foreach_copy_
+set_deterministic = torch._C._set_deterministic_algorithms  # the public way imports the compiler
 TorchDispatchMode: Any = _python_dispatch.TorchDispatchMode
 _HAS_PRECISIONS = hasattr(torch._C, '_get_fp32_precision_getter')  # since torch 2.9
 EXTENSION_FILE = torch._C.__file__  # through which the libraries that torch is linked to are found

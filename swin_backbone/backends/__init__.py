@@ -1,24 +1,46 @@
-"""How the parts of a Swin are computed. A caller describes steps, and `run` computes them.
+"""How the parts of a Swin, and the operators around it, are computed.
 
-This package knows weights and geometry, and no module.
+A caller describes steps, and `run` computes them. This package knows weights and geometry, and no
+module.
 """
 
-from .dispatch import run
+from .dispatch import operator_gradients, run, run_operator
 from .geometry import Windows
 from .selection import checked_name, needs_modules
-from .steps import Attention, BiasMlp, Branch, DropPath, Linear, Norm, OutputNorm, Patches
+from .steps import (
+    Attention,
+    BiasMlp,
+    Branch,
+    DeformableAttention,
+    DeformableConv,
+    DropPath,
+    FeedForward,
+    FocalLoss,
+    Linear,
+    Norm,
+    OutputNorm,
+    Patches,
+    RoiAlign,
+)
 
 __all__ = [
     'Attention',
     'BiasMlp',
     'Branch',
+    'DeformableAttention',
+    'DeformableConv',
     'DropPath',
+    'FeedForward',
+    'FocalLoss',
     'Linear',
     'Norm',
     'OutputNorm',
     'Patches',
+    'RoiAlign',
     'Windows',
     'checked_name',
     'needs_modules',
+    'operator_gradients',
     'run',
+    'run_operator',
 ]

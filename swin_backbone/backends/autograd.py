@@ -88,6 +88,14 @@ class _Steps(torch.autograd.Function):
         return None, grad, *grads
 
 
+def reference_gradients(grad: Tensor, x: Tensor, step: Step) -> tuple[Any, Any]:
+    """The gradients of `x` and of all a step's tensors, in the form that a kernel gives them."""
+    leaves = [t.detach().requires_grad_(t.is_floating_point()) for t in tensors_of(step, [x])]
+    with autocast_off(), torch.no_grad():
+        grads = _by_reference(leaves[0], [with_tensors(step, iter(leaves[1:]))], x.dtype, grad)
+    return grads[0], with_tensors(step, iter(grads[1:]))
+
+
 def _by_reference(
     x: Tensor, steps: Sequence[Step], dtype: torch.dtype, grad: Tensor
 ) -> list[Tensor | None]:
@@ -101,7 +109,8 @@ def _by_reference(
     with torch.enable_grad(), transforms_off():  # they are at work on `grad` alone
         # Views, or an input that another was computed from would get that one's share too.
         views = [tensor.view_as(tensor) for tensor in inputs]
-        exact = (view.to(torch.promote_types(dtype, torch.float32)) for view in views)
+        wide = torch.promote_types(dtype, torch.float32)
+        exact = (view.to(wide) if view.is_floating_point() else view for view in views)
         out = reference.compute(next(exact), [with_tensors(step, exact) for step in steps])
     wanted, keeps_graph = [view for view in views if view.requires_grad], torch.is_grad_enabled()
     found = iter(

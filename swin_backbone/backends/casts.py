@@ -17,6 +17,15 @@ def cast(x: Tensor, dtype: torch.dtype) -> Tensor:
     return x if x.dtype is dtype else x.to(dtype=dtype)  # by name, which is parsed sooner
 
 
+def widened(x: Tensor) -> Tensor:
+    """`x` in fp32, or in fp64 if it is that already.
+
+    Sixteen bits hold neither a box's area nor a position between pixels, and torchvision's
+    operators take no bf16.
+    """
+    return x if x.dtype is torch.float64 else cast(x, torch.float32)
+
+
 def cast_each(tensors: Sequence[Any], dtype: torch.dtype) -> list[Any]:
     """Convert `tensors`, some of which may be None, in one launch."""
     casts = [

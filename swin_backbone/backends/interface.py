@@ -55,6 +55,18 @@ class Case(NamedTuple):
     allows_tf32: bool = False
     norm_dtype: torch.dtype = torch.float32  # of its weights
     table_size: Sides | None = None  # as in `Windows`
+    variant: Any = None  # of an operator: what else its kernels are compiled for
+
+
+class Sampling(NamedTuple):
+    """The variant of deformable attention."""
+
+    levels: int
+    points: int
+    anchor_width: int  # 0 without anchors
+    takes_logits: bool
+    location_dtype: torch.dtype
+    weight_dtype: torch.dtype
 
 
 class Backend(Protocol):

@@ -15,13 +15,24 @@ from torch import Tensor
 
 from .. import log, processor, torch_internals
 from ..errors import UsageError
-from .interface import Backend, Case, Kernel
+from .interface import Backend, Case, Kernel, Sampling
 from .native import library
-from .steps import Attention, BiasMlp, Branch, Patches, Step
+from .steps import (
+    OPERATOR_NAMES,
+    Attention,
+    BiasMlp,
+    Branch,
+    DeformableAttention,
+    FeedForward,
+    FocalLoss,
+    Patches,
+    Step,
+)
 
 NAMES = ('auto', 'native', 'triton', 'portable', 'reference')
 _failed: set[str] = set()  # the back ends whose check has failed twice
 FASTEST = {'cpu': 'native', 'cuda': 'triton'}  # by device; `portable` runs where that cannot
+_WITH_PRODUCTS = (Branch, Patches, FeedForward)
 
 
 def checked_name(name: str) -> str:
@@ -69,6 +80,8 @@ def kernels_for(
 
 def case_of(step: Step, x: Tensor, dtype: torch.dtype) -> Case:
     """Describe `step` on the input `x`, with its matrix products in `dtype`."""
+    if type(step) in OPERATOR_NAMES:
+        return _operator_case(step, x)
     common, width = (type(step), x.device, dtype, x.dtype), x.shape[-1]
     if isinstance(step, Branch):
         sizes = (width, step.first.weight.shape[0], step.norm.is_after)
@@ -84,7 +97,22 @@ def case_of(step: Step, x: Tensor, dtype: torch.dtype) -> Case:
     if isinstance(step, BiasMlp):
         heads, units = step.second.weight.shape
         return Case(*common, units, heads)
+    if isinstance(step, FeedForward):
+        return Case(*common, width, len(step.first.weight))
     return Case(*common, width, 0, False)
+
+
+def _operator_case(step: Step, x: Tensor) -> Case:
+    common = type(step), x.device, x.dtype, x.dtype
+    if isinstance(step, DeformableAttention):
+        anchor_width = 0 if step.anchors is None else step.anchors.shape[-1]
+        levels, points = step.weights.shape[3:]
+        dtypes = step.locations.dtype, step.weights.dtype
+        sampling = Sampling(levels, points, anchor_width, step.takes_logits, *dtypes)
+        return Case(*common, x.shape[3], 0, variant=sampling)
+    if isinstance(step, FocalLoss):
+        return Case(*common, 0, 0, variant=step.weight is not None)
+    return Case(*common, 0, 0)
 
 
 def _attention_fields(attention: Attention | None, x: Tensor, dtype: torch.dtype) -> dict[str, Any]:
@@ -104,21 +132,29 @@ def _attention_fields(attention: Attention | None, x: Tensor, dtype: torch.dtype
 def select(requested: str, case: Case) -> str:
     """The name of the back end for a case. One that was asked for by name runs, or raises."""
     name = FASTEST.get(case.device.type, 'portable') if requested == 'auto' else requested
+    if name == 'reference':
+        return name
+    if case.kind not in backend(name).KERNELS:
+        return _portable_or_reference(case)
     limit = backend(name).limit(case)
     fault = None if limit else _fault(name, case)
     if requested != 'auto' and (limit or fault):
         raise UsageError(f'backend={name!r} cannot run on {case.device}: {limit or fault}')
     if requested == 'auto' and name == 'native' and not (limit or fault):
         limit = _why_not_native(case)
-    if limit or fault:
-        rank, level = _rank(), logging.WARNING if fault else logging.INFO
-        place = f'{case.device} of rank {rank}' if rank else case.device
-        message = f'Swin runs the portable path on {place}, not the {name}: {limit or fault}'
-        log.once(logging.ERROR if rank else level, message)  # mmengine shows only a rank's errors
-        name = 'portable'
-    elif case.kind in backend(name).KERNELS:
-        log.once(logging.INFO, f'Swin runs the {name} path on {case.device}')
-    return name if case.kind in backend(name).KERNELS else 'reference'
+    subject = OPERATOR_NAMES.get(case.kind, 'Swin')
+    if not (limit or fault):
+        log.once(logging.INFO, f'{subject} runs the {name} path on {case.device}')
+        return name
+    rank, level = _rank(), logging.WARNING if fault else logging.INFO
+    place = f'{case.device} of rank {rank}' if rank else case.device
+    message = f'{subject} runs the portable path on {place}, not the {name}: {limit or fault}'
+    log.once(logging.ERROR if rank else level, message)  # mmengine shows only a rank's errors
+    return _portable_or_reference(case)
+
+
+def _portable_or_reference(case: Case) -> str:
+    return 'portable' if case.kind in backend('portable').KERNELS else 'reference'
 
 
 def likely(requested: str, device: torch.device, dtype: torch.dtype) -> str:
@@ -137,7 +173,7 @@ def backend(name: str) -> Backend:
 
 def _why_not_native(case: Case) -> str | None:
     """Why the portable path is the faster for a case that the native one covers, if it is."""
-    has_bf16_products = case.dtype is torch.bfloat16 and case.kind in (Branch, Patches)
+    has_bf16_products = case.dtype is torch.bfloat16 and case.kind in _WITH_PRODUCTS
     if has_bf16_products and processor.has('amx_bf16') and not library.uses_amx():
         return "torch's products use this processor's AMX for bf16, and this build of ours cannot"
     return None

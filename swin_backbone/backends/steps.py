@@ -88,7 +88,76 @@ class BiasMlp(NamedTuple):
     second: Linear
 
 
-Step = Union[Attention, Branch, Patches, OutputNorm, BiasMlp]
+class FeedForward(NamedTuple):
+    """The MLP of DETR and its descendants, on (..., C): `norm(x + second(relu(first(x))))`."""
+
+    first: Linear
+    second: Linear
+    norm: Norm | None
+
+
+class DeformableAttention(NamedTuple):
+    """Weighted bilinear samples from maps of several sizes, which are called levels.
+
+    (B, pixels of all levels, heads, D) -> (B, queries, heads * D). A sample outside its map is
+    zero, and so is one whose location is not finite.
+
+    Without `anchors`, a location is x and y from 0 to 1. With them it is an offset from its query's
+    anchor: in pixels from a point (x, y), or in parts of a box (x, y, width, height), of which half
+    a side has as many parts as there are points. Anchors get no gradient.
+    """
+
+    locations: Tensor  # (B, queries, heads, levels, points, 2)
+    weights: Tensor  # (B, queries, heads, levels, points)
+    anchors: Tensor | None  # (B, queries, levels, 2 or 4)
+    sizes: Tensor  # (levels, 2): each one's height and width, as integers
+    starts: Tensor  # (levels,): each one's first pixel
+    takes_logits: bool = False  # the weights are the softmax of `weights` over levels and points
+
+
+class DeformableConv(NamedTuple):
+    """A convolution whose taps are each moved by an offset and multiplied by a mask.
+
+    (B, C, H, W) -> (B, outputs, H', W'). The shapes tell the number of groups of each kind.
+    """
+
+    offsets: Tensor  # (B, offset groups * taps * 2, H', W'): down, then across
+    mask: Tensor | None  # (B, offset groups * taps, H', W')
+    weight: Tensor  # (outputs, C / groups, kernel height, kernel width)
+    bias: Tensor | None
+    stride: Pair
+    padding: Pair
+    dilation: Pair
+
+
+class RoiAlign(NamedTuple):
+    """Each box is cut into bins, which average bilinear samples: (B, C, H, W) -> (N, C, *size)."""
+
+    boxes: Tensor  # (N, 5): the image, x1, y1, x2 and y2. They get no gradient
+    size: Pair
+    scale: float  # from the boxes' units to the map's pixels
+    samples: int  # along a bin's side; 0 for about one to a pixel
+    is_aligned: bool  # a pixel's centre is at half its width
+
+
+class FocalLoss(NamedTuple):
+    """(N, C) logits -> the cross-entropy of each, scaled down where it is nearly right."""
+
+    target: Tensor  # (N,): each row's class, of which C is the background
+    weight: Tensor | None  # (C,): by a row's class. It gets no gradient
+    gamma: float
+    alpha: float
+
+
+# Operators work in the dtype of their input, also under autocast.
+Operator = Union[DeformableAttention, DeformableConv, RoiAlign, FocalLoss]
+OPERATOR_NAMES = {
+    DeformableAttention: 'Deformable attention',
+    DeformableConv: 'Deformable convolution',
+    RoiAlign: 'RoIAlign',
+    FocalLoss: 'Focal loss',
+}
+Step = Union[Attention, Branch, Patches, OutputNorm, BiasMlp, FeedForward, Operator]
 
 # How many of a value's first fields may hold tensors.
 _TENSOR_FIELDS = {
@@ -100,6 +169,11 @@ _TENSOR_FIELDS = {
     Patches: 2,
     OutputNorm: 1,
     BiasMlp: 2,
+    FeedForward: 3,
+    DeformableAttention: 5,
+    DeformableConv: 4,
+    RoiAlign: 1,
+    FocalLoss: 2,
 }
 _NONE = repeat(None)
 

@@ -8,8 +8,19 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..geometry import cut_patches
-from ..steps import Attention, BiasMlp, Branch, DropPath, Norm, Patches, Step
+from ..steps import (
+    Attention,
+    BiasMlp,
+    Branch,
+    DropPath,
+    FeedForward,
+    Norm,
+    OutputNorm,
+    Patches,
+    Step,
+)
 from .attention import attend, bounded_bias
+from .operators import OPERATORS
 
 Attend = Callable[[Tensor, Attention], Tensor]
 Function = Callable[[Tensor], Tensor]
@@ -26,8 +37,14 @@ def compute(x: Tensor, steps: Sequence[Step], attend: Attend = attend) -> Tensor
             x = _patches(x, step)
         elif isinstance(step, BiasMlp):
             x = bounded_bias(F.linear(F.linear(x, *step.first).relu(), *step.second))
-        else:
+        elif isinstance(step, OutputNorm):
             x = layer_norm(x, step.norm).permute(0, 3, 1, 2).contiguous()
+        elif isinstance(step, FeedForward):
+            x = x + F.linear(F.linear(x, *step.first).relu(), *step.second)
+            if step.norm is not None:
+                x = layer_norm(x, step.norm)
+        else:
+            x = OPERATORS[type(step)](x, step)
     return x
 
 

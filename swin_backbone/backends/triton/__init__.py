@@ -12,8 +12,19 @@ import torch
 
 from ..geometry import volume
 from ..interface import Case
+from ..steps import (
+    OPERATOR_NAMES,
+    Attention,
+    BiasMlp,
+    Branch,
+    DeformableAttention,
+    FocalLoss,
+    Patches,
+)
 
-KERNELS: dict[type, Any] = {}
+KERNELS: dict[type, Any] = dict.fromkeys(
+    (Attention, BiasMlp, Branch, Patches, DeformableAttention, FocalLoss)
+)
 SAVES_LOG_SUMS = True
 
 
@@ -21,8 +32,9 @@ def limit(case: Case) -> str | None:
     if os.environ.get('TRITON_INTERPRET') != '1':
         if case.device.type != 'cuda' or torch.version.hip:
             return 'the kernels need an NVIDIA GPU, or TRITON_INTERPRET=1'
-        if torch.cuda.get_device_capability(case.device) < (8, 0):
-            return 'the kernels need compute capability 8.0 or later'
+        least = 7 if case.kind in OPERATOR_NAMES else 8  # operators use no tensor cores
+        if torch.cuda.get_device_capability(case.device) < (least, 0):
+            return f'the kernels need compute capability {least}.0 or later'
     if case.dtype not in (torch.float16, torch.bfloat16, torch.float32):
         return f'the kernels do not cover {case.dtype}'
     if len(case.window) > 3:
@@ -48,8 +60,8 @@ def check(case: Case) -> None:
 def import_kernels() -> None:
     """Import Triton and the kernels, and fill `KERNELS`."""
     from ..portable.patches import PatchKernel
-    from ..steps import Attention, BiasMlp, Branch, Patches
-    from . import attention, bias_mlp, branch, rows
+    from . import attention, bias_mlp, branch, deformable_attention, focal_loss, rows
 
     patches = PatchKernel(rows.NormLayer)
     KERNELS.update({Attention: attention, BiasMlp: bias_mlp, Branch: branch, Patches: patches})
+    KERNELS.update({DeformableAttention: deformable_attention, FocalLoss: focal_loss})

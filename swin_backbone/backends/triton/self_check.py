@@ -21,14 +21,16 @@ from torch import Tensor
 from ...torch_internals import allows_tf32
 from .. import reference
 from ..geometry import Sides, Windows, table_rows
-from ..interface import Case
+from ..interface import Case, Sampling
 from ..portable.patches import PatchKernel
 from ..reference.attention import attend
 from ..steps import (
     Attention,
     BiasMlp,
     Branch,
+    DeformableAttention,
     DropPath,
+    FocalLoss,
     Linear,
     Norm,
     Patches,
@@ -36,7 +38,7 @@ from ..steps import (
     tensors_of,
     with_tensors,
 )
-from . import attention, bias_mlp, branch, rows
+from . import attention, bias_mlp, branch, deformable_attention, focal_loss, rows
 from .launch import forced_shares
 
 # Of the largest value. Wide enough for rounding; a wrong index is off by about 1.
@@ -50,6 +52,10 @@ def check(case: Case) -> None:
 
     def check_all() -> None:
         with forced_shares(2):
+            if case.kind is DeformableAttention:
+                _deformable_attention(device, dtype, case.width, case.variant)
+            if case.kind is FocalLoss:
+                _focal_loss(device, dtype, case.variant)
             if case.heads:
                 shape = (case.window, case.table_size, case.heads, case.width // case.heads)
                 _attention(device, dtype, case.allows_tf32, *shape, case.is_cosine)
@@ -196,6 +202,52 @@ def _bias_mlp(device: torch.device, units: int, heads: int) -> None:
     grads = bias_mlp.backward(grad.to(device), *inputs, saved, False)[1]
     expected = _expected(lambda *own: reference.compute(x.double(), [step(*own)]), weights, grad)
     _compare('the bias MLP', torch.float32, tensors_of(grads, [table]), expected)
+
+
+@cache
+def _deformable_attention(
+    device: torch.device, dtype: torch.dtype, width: int, sampling: Sampling
+) -> None:
+    levels, points, anchor_width, takes_logits, location_dtype, weight_dtype = sampling
+    sizes = torch.tensor([(4, 8), (2, 4), (8, 2)], device='cpu').repeat(levels, 1)[:levels]
+    areas, samples = sizes.prod(1), (2, 70, 2, levels, points)
+    shapes = [(2, int(areas.sum()), 2, width), (*samples, 2), samples, (2, 70, levels, 4)]
+    value, locations, weights, anchors, grad = _random(torch.float32, *shapes, (2, 70, 2 * width))
+    # No sample lies on the line between two pixels, where the gradient jumps. Some leave the map.
+    locations = ((locations * 8).round() * 2 + 1) / 16
+    anchors = torch.cat([(anchors[..., :2] * 2).round() / 8 + 0.5, anchors[..., 2:].sign()], -1)
+    anchors[..., 2:] *= points / 4
+    if not anchor_width:
+        locations = locations / 8 + 0.5
+    inputs = [value.to(dtype), locations.to(location_dtype), weights.to(weight_dtype)]
+
+    def step(locations: Tensor, weights: Tensor) -> DeformableAttention:
+        own = anchors[..., :anchor_width].to(locations.device) if anchor_width else None
+        levels = (x.to(locations.device) for x in (sizes, areas.cumsum(0) - areas))
+        return DeformableAttention(locations, weights, own, *levels, takes_logits)  # type: ignore[call-arg]
+
+    x, on_device = inputs[0].to(device), step(*(x.to(device) for x in inputs[1:]))
+    grad = grad.to(dtype)
+    out, saved = deformable_attention.forward(x, on_device, dtype, True)
+    grad_x, grads = deformable_attention.backward(grad.to(device), x, on_device, dtype, saved, True)
+    expected = _expected(lambda x, *rest: reference.compute(x, [step(*rest)]), inputs, grad)
+    coarsest = max((dtype, location_dtype, weight_dtype), key=_TOLERANCE.__getitem__)
+    _compare('deformable attention', coarsest, [out, grad_x, *grads[:2]], expected)
+
+
+@cache
+def _focal_loss(device: torch.device, dtype: torch.dtype, is_weighted: bool) -> None:
+    logits, grad, weight = _random(dtype, (300, 7), (300, 7), (7,))
+    logits, target = 4 * logits, torch.arange(300, device='cpu') % 8
+
+    def step(x: Tensor) -> FocalLoss:
+        return FocalLoss(target.to(x.device), weight.to(x) if is_weighted else None, 1.5, 0.25)
+
+    x = logits.to(device)
+    out = focal_loss.forward(x, step(x), dtype, True)[0]
+    grad_x = focal_loss.backward(grad.to(device), x, step(x), dtype, (), True)[0]
+    expected = _expected(lambda x: reference.compute(x, [step(x)]), [logits], grad)
+    _compare('focal loss', dtype, [out, grad_x], expected)
 
 
 def _enough_tokens(width: int) -> int:
