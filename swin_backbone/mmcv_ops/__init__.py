@@ -1,5 +1,5 @@
-"""The ops of mmcv that Swin's configs call, over torchvision, PyTorch and a kernel of our own.
+"""The compiled ops of mmcv and of Deformable DETR, as calls of our back ends.
 
-Each function stands in for one of the compiled module `mmcv._ext`, and has its name and arguments.
-mmcv's own autograd functions call it, mostly with a buffer to fill. `extension.py` lists them.
+Each function stands in for one of a compiled module, and has its name and arguments. The library's
+own autograd functions call it, mostly with a buffer to fill. `extension.py` lists mmcv's.
 """

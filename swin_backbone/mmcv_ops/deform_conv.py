@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import torch
 import torch.nn.functional as F
-import torchvision
 from torch import Tensor
 
-from .precision import widened
+from ..backends import DeformableConv, operator_gradients, run_operator
+from ..backends.casts import widened
+from .buffers import fill
 
 
 def modulated_deform_conv_forward(
@@ -33,17 +34,10 @@ def modulated_deform_conv_forward(
 ) -> None:
     """Fill `output`. `ones` and `columns` are the working memory of mmcv's kernel, and unused."""
     taps = deformable_group * kernel_h * kernel_w
-    result = torchvision.ops.deform_conv2d(
-        widened(input),
-        _read_flat(offset, 2 * taps, output),
-        widened(weight),
-        widened(bias) if with_bias else None,
-        stride=(stride_h, stride_w),
-        padding=(pad_h, pad_w),
-        dilation=(dilation_h, dilation_w),
-        mask=_read_flat(mask, taps, output),
-    )
-    output.copy_(result)
+    moves, mask = _read_flat(offset, 2 * taps, output), _read_flat(mask, taps, output)
+    geometry = (stride_h, stride_w), (pad_h, pad_w), (dilation_h, dilation_w)
+    step = DeformableConv(moves, mask, weight, bias if with_bias else None, *geometry)
+    fill(output, run_operator('auto', input, step))
 
 
 def modulated_deform_conv_backward(
@@ -74,33 +68,24 @@ def modulated_deform_conv_backward(
 ) -> None:
     """Fill the five gradients."""
     taps = deformable_group * kernel_h * kernel_w
-    grad_output = widened(grad_output)
-    moves = _read_flat(offset, 2 * taps, grad_output)
-    # The public way would run the forward pass again.
-    of_input, of_weight, of_moves, of_mask, of_bias = torch.ops.torchvision._deform_conv2d_backward(
-        grad_output,
-        widened(input),
-        widened(weight),
-        moves,
-        _read_flat(mask, taps, grad_output),
-        widened(bias) if with_bias else grad_output.new_zeros(len(weight)),
-        *(stride_h, stride_w, pad_h, pad_w, dilation_h, dilation_w, group, deformable_group),
-        True,  # there is a mask
-    )
-    # A tap at exactly -1 has a slope in torchvision and none in mmcv. Offsets start at zero, which
-    # puts the taps of a padding of one just there.
+    moves, mask = _read_flat(offset, 2 * taps, grad_output), _read_flat(mask, taps, grad_output)
+    geometry = (stride_h, stride_w), (pad_h, pad_w), (dilation_h, dilation_w)
+    step = DeformableConv(moves, mask, weight, bias if with_bias else None, *geometry)
+    of_input, grads = operator_gradients(grad_output, input, step)
+    # A tap at exactly -1 has a gradient in torchvision and none in mmcv. Offsets start at zero,
+    # which puts the taps of a padding of one just there.
     by_tap = len(input), deformable_group, kernel_h, kernel_w, 2, *grad_output.shape[2:]
-    down, across = moves.view(by_tap).unbind(4)  # each (B, groups, kernel_h, kernel_w, H, W)
+    down, across = widened(moves).reshape(by_tap).unbind(4)  # (B, groups, taps down, across, H, W)
     y = down + _places(down, 2, stride_h, pad_h, dilation_h)[:, None, :, None]
     x = across + _places(across, 3, stride_w, pad_w, dilation_w)[:, None, :]
-    of_moves = of_moves.reshape(by_tap).masked_fill(((y <= -1) | (x <= -1)).unsqueeze(4), 0)
+    of_moves = grads.offsets.reshape(by_tap).masked_fill(((y <= -1) | (x <= -1)).unsqueeze(4), 0)
 
-    grad_input.copy_(of_input)
-    grad_weight.copy_(of_weight)
+    fill(grad_input, of_input)
+    fill(grad_weight, grads.weight)
     _write_flat(grad_offset, of_moves)
-    _write_flat(grad_mask, of_mask)
+    _write_flat(grad_mask, grads.mask)
     if with_bias:
-        grad_bias.copy_(of_bias)
+        fill(grad_bias, grads.bias)
 
 
 def _places(moves: Tensor, axis: int, stride: int, padding: int, dilation: int) -> Tensor:
@@ -121,7 +106,7 @@ def _read_flat(x: Tensor, channels: int, output: Tensor) -> Tensor:
             f'a deformable convolution needs offsets or masks of {tuple(shape)} for each image, '
             f'and got {tuple(x.shape[1:])}'
         )
-    return widened(x.flatten(1)[:, : shape.numel()]).unflatten(1, shape).contiguous()
+    return x.flatten(1)[:, : shape.numel()].unflatten(1, shape)
 
 
 def _write_flat(buffer: Tensor, gradient: Tensor) -> None:

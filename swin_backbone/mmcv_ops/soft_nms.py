@@ -6,6 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .nms import refuse_16_bits
+
 _NAIVE, _LINEAR, _GAUSSIAN = range(3)
 
 
@@ -25,6 +27,7 @@ def softnms(
     those that fall below `min_score`. The first of tied boxes wins, so the list of those that are
     waiting is reordered just as mmcv reorders it.
     """
+    refuse_16_bits(boxes)
     corners, lowered = boxes.detach().float().numpy(), scores.detach().float().numpy().copy()
     waiting, kept = np.arange(len(corners)), []
     while len(waiting):

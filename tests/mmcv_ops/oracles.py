@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import mmcv
 import torch
 
-from swin_backbone.mmcv_ops.extension import load_compiled
+from swin_backbone.mmcv_ops import compiled_modules
 from swin_backbone.toolkit.install import cuda, mmcv_wheel
 
 from ..helpers import run
@@ -19,7 +19,7 @@ def compiled_for_the_cpu(folder):
     """What `setup --compile` builds, unpacked outside the environment. The build is cached."""
     with zipfile.ZipFile(mmcv_wheel.cached_wheel(cuda.Build())) as wheel:
         wheel.extractall(folder, [name for name in wheel.namelist() if '/_ext.' in name])
-    return load_compiled(str(folder / 'mmcv'))
+    return compiled_modules.load('_ext', str(folder / 'mmcv'))
 
 
 def cuda_kernels_on_the_cpu(folder):

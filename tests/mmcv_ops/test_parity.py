@@ -171,14 +171,24 @@ def test_sixteen_bits_give_the_result_of_fp32_rounded(make, dtype, device):
     assert_close(ours, step(call, inputs), 2 * torch.finfo(dtype).eps)
 
 
-@pytest.mark.parametrize('dtype', [torch.float32, torch.float16, torch.bfloat16], ids=str)
-def test_suppression_of_boxes_whose_areas_overflow_fp16(dtype, device):
-    boxes = torch.tensor([[0, 0, 512, 256], [0, 0, 512, 512], [512, 512, 768, 768]])
-    boxes, scores = boxes.to(device, dtype), torch.tensor([0.75, 1, 0.5]).to(device, dtype)
-    assert ops.nms(boxes, scores, 0.4)[1].tolist() == [1, 2]
-    found, kept = ops.soft_nms(boxes, scores, 0.4)
-    assert kept.tolist() == [1, 2, 0] and found[:, 4].tolist() == [1, 0.5, 0.375]
-    assert found.dtype == dtype and boxes[0].tolist() == [0, 0, 512, 256]
+@pytest.mark.parametrize('dtype', [torch.float16, torch.bfloat16], ids=str)
+@pytest.mark.parametrize('kind', ['nms', 'soft_nms'])
+def test_sixteen_bit_scores_are_taken_and_such_boxes_are_refused(kind, dtype, device):
+    corners = torch.arange(20.0).repeat_interleave(2)[:, None] * 40
+    boxes = (corners + torch.tensor([0, 0, 24, 24])).to(device)
+    scores, classes = torch.rand(40).to(device, dtype), torch.full((40,), 79, device=device)
+    settings = dict(type=kind, iou_threshold=0.5)
+    assert len(ops.batched_nms(boxes, scores, classes, settings)[1]) == 20
+    with pytest.raises(TypeError, match=r'boxes\.float\(\)'):
+        ops.batched_nms(boxes.to(dtype), scores, classes, settings)
+
+
+@pytest.mark.parametrize('dtype', [torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize('box', [[6, 1, 2, 5], [1, 6, 5, 2], [6, 6, 1, 1]], ids=str)
+def test_a_reversed_box_gives_zeros(box, dtype, device):
+    rois = torch.tensor([[0, *box]]).to(device, dtype)
+    found = step(lambda x: ops.roi_align(x, rois, 2), [torch.ones(1, 4, 8, 8)], device, dtype)
+    assert not any(x.any() for x in found)
 
 
 @pytest.mark.parametrize('mode', ['avg', 'max'])

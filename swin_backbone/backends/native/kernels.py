@@ -9,10 +9,9 @@ from torch import Tensor
 
 from ..geometry import ceil_div, grid, volume
 from ..interface import Saved
-from ..steps import Attention, Branch, OutputNorm, Patches, tensors_of
-from .arguments import Arguments
-
-_ATTENTION, _BRANCH, _PATCHES, _OUTPUT_NORM = range(4)  # `Kind` in csrc/call.h
+from ..steps import Attention, Branch, FeedForward, OutputNorm, Patches, tensors_of
+from . import calls
+from .step_arguments import StepArguments
 
 # Up to these widths, repeating the first product costs about what saving its result would.
 _NARROW_ATTENTION, _NARROW_MLP = 128, 256
@@ -48,7 +47,9 @@ class AttentionKernel:
         if step.is_cut:
             batch //= volume(grid(windows))
             tokens = (batch * volume(grid(windows)), volume(windows.size))
-        call = Arguments(_ATTENTION, (batch, *windows.extent, channels), dtype, is_backward)
+        call = StepArguments(
+            calls.ATTENTION, (batch, *windows.extent, channels), dtype, is_backward
+        )
         call.given('x', qkv, (*tokens, 3 * channels))
         # Within torch.compile's operator no tensor requires a gradient, yet all get one.
         return call, (*tokens, channels), call.attention(step, is_needed=True)
@@ -110,7 +111,7 @@ class BranchKernel:
 
     def _call(self, x: Tensor, step: Branch, dtype: torch.dtype, is_backward: bool) -> Any:
         """The call, the tokens that drop-path keeps, and the step's gradients."""
-        call = Arguments(_BRANCH, x.shape, dtype, is_backward)
+        call = StepArguments(calls.BRANCH, x.shape, dtype, is_backward)
         call.given('x', x, x.shape)
         images, width, attention = len(x), x.shape[-1], step.attention
         inner = call.numbers['inner'] = len(step.first.weight) if attention is None else 3 * width
@@ -126,6 +127,49 @@ class BranchKernel:
             None,
         )
         return call, images * volume(call.extent), grads
+
+
+class FeedForwardKernel:
+    """A branch with ReLU. It saves no hidden layer, which is eight times the size of its input."""
+
+    def forward(
+        self, x: Tensor, step: FeedForward, dtype: torch.dtype, saves: bool
+    ) -> tuple[Tensor, Saved]:
+        call, _ = self._call(x, step, dtype, False)
+        out, unnormed = call.new('out', x.shape, torch.promote_types(x.dtype, dtype)), None
+        if saves and step.norm is not None:
+            unnormed = call.new('unnormed', x.shape, dtype)
+        call.run(x.numel() * len(step.first.weight))
+        return out, (unnormed,)
+
+    def backward(
+        self,
+        grad: Tensor,
+        x: Tensor,
+        step: FeedForward,
+        dtype: torch.dtype,
+        saved: Any,
+        to_input: bool,
+    ) -> tuple[Tensor, FeedForward]:
+        call, grads = self._call(x, step, dtype, True)
+        if step.norm is not None:
+            call.given('unnormed', saved[0], x.shape, [dtype])
+        call.given('out', grad, x.shape)
+        grad_x = call.new_grad_x()
+        call.run(x.numel() * len(step.first.weight))
+        return grad_x, grads
+
+    def _call(self, x: Tensor, step: FeedForward, dtype: torch.dtype, is_backward: bool) -> Any:
+        width, inner = x.shape[-1], len(step.first.weight)
+        call = StepArguments(calls.BRANCH, (1, 1, x.numel() // width, width), dtype, is_backward)
+        call.given('x', x, x.shape)
+        call.numbers.update(inner=inner, is_relu=True)
+        norm = None
+        if step.norm is not None:
+            norm = call.norm(step.norm, width)
+            call.numbers['norm_place'] = calls.AFTER_RESIDUAL
+        first = call.linear('first', step.first, width, inner)
+        return call, FeedForward(first, call.linear('second', step.second, inner, width), norm)
 
 
 class PatchKernel:
@@ -153,7 +197,7 @@ class PatchKernel:
         return grad_x, grads
 
     def _call(self, x: Tensor, step: Patches, dtype: torch.dtype, is_backward: bool) -> Any:
-        call, (down, across) = Arguments(_PATCHES, x.shape, dtype, is_backward), step.size
+        call, (down, across) = StepArguments(calls.PATCHES, x.shape, dtype, is_backward), step.size
         call.strided_input(x)
         if min(step.size) < 1:
             raise ValueError(f'a patch of {step.size} is empty')
@@ -192,7 +236,7 @@ class OutputNormKernel:
         return grad_x, grads
 
     def _call(self, x: Tensor, step: OutputNorm, is_backward: bool) -> Any:
-        call = Arguments(_OUTPUT_NORM, x.shape, x.dtype, is_backward)
+        call = StepArguments(calls.OUTPUT_NORM, x.shape, x.dtype, is_backward)
         call.given('x', x, x.shape)
         batch, height, width, channels = x.shape
         return call, (batch, channels, height, width), OutputNorm(call.norm(step.norm, channels))

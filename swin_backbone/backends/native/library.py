@@ -11,31 +11,7 @@ from typing import Any
 import torch
 
 from ...torch_internals import EXTENSION_FILE
-from . import after_fork
-
-_MAPS = 'x out grad_x hidden unnormed factors boxes'.split()
-_WEIGHTS = """norm_weight norm_bias first_weight first_bias second_weight second_bias
-    table temperature padding""".split()
-_NUMBERS = """is_backward x_is_bf16 out_is_bf16 is_bf16 batch slices height width channels inner
-    heads size_z size_y size_x table_z table_y table_x shift_z shift_y shift_x shifts_first is_cut
-    norm_is_after channels_last
-    stride_batch stride_y stride_x stride_channel box_count samples""".split()
-_RUNTIME = ('GOMP_parallel', 'GOMP_barrier', 'omp_get_thread_num', 'omp_get_num_threads')
-
-
-class Call(ctypes.Structure):
-    """The struct of `csrc/call.h`. A test has the compiler compare the two, field by field."""
-
-    __slots__ = ()  # or ctypes would take a misspelt field for a new attribute
-    _fields_ = [
-        ('kind', ctypes.c_int64),
-        *((name, ctypes.c_void_p) for name in _MAPS),
-        *((prefix + name, ctypes.c_void_p) for prefix in ('', 'grad_') for name in _WEIGHTS),
-        *((name, ctypes.c_int64) for name in _NUMBERS),
-        *((name, ctypes.c_double) for name in ('eps', 'scale', 'masked')),
-        ('threads', ctypes.c_int64),
-        ('runtime', ctypes.c_void_p * len(_RUNTIME)),
-    ]
+from . import after_fork, calls
 
 
 def instruction_sets() -> list[str]:
@@ -68,7 +44,7 @@ def load(name: str | None = None) -> Any:
     """The library for the instruction set `name`, or for the best one."""
     file = built()[name] if name else next(iter(built().values()))
     library = ctypes.CDLL(str(file))
-    if library.swin_call_size() != ctypes.sizeof(Call):
+    if not hasattr(library, 'swin_size_of_calls') or library.swin_size_of_calls() != calls.SIZE:
         raise OSError(f'{file} was built from other source. Install this package again')
     library.swin_prefer_huge_pages.argtypes = (ctypes.c_void_p, ctypes.c_int64)
     return library
@@ -82,13 +58,16 @@ def uses_amx() -> bool:
     return bool(load().swin_uses_amx())
 
 
-def run(tensors: dict[str, torch.Tensor], numbers: dict[str, Any], threads: int) -> None:
-    """Run one step. The caller has checked that the tensors are what the numbers say."""
+def run(kind: Any, tensors: dict[str, torch.Tensor], numbers: dict[str, Any], threads: int) -> None:
+    """Make a call of one of the kinds in `calls.py`.
+
+    The caller has checked that the tensors are what the numbers say.
+    """
 
     def kernel() -> None:  # it holds `tensors`, so it cannot outlive them on whichever thread
         pointers = {name: tensor.data_ptr() for name, tensor in tensors.items()}
-        call = Call(**pointers, **numbers, threads=threads, runtime=_runtime())
-        if load().swin_run(ctypes.byref(call)):
+        call = kind(**pointers, **numbers, threads=threads, runtime=_runtime())
+        if getattr(load(), calls.FUNCTIONS[kind])(ctypes.byref(call)):
             raise MemoryError('the native kernels could not get their working memory')
 
     if threads > 1 and after_fork.has_forked:
@@ -101,7 +80,9 @@ def run(tensors: dict[str, torch.Tensor], numbers: dict[str, Any], threads: int)
 def _runtime() -> Any:
     """The functions of whichever OpenMP torch is linked to. LLVM's and Intel's have GNU's too."""
     linked = ctypes.CDLL(EXTENSION_FILE)
-    if not (torch.backends.openmp.is_available() and all(hasattr(linked, n) for n in _RUNTIME)):
+    if not (
+        torch.backends.openmp.is_available() and all(hasattr(linked, n) for n in calls.RUNTIME)
+    ):
         return None
-    addresses = (ctypes.cast(getattr(linked, name), ctypes.c_void_p) for name in _RUNTIME)
-    return (ctypes.c_void_p * len(_RUNTIME))(*addresses)
+    addresses = (ctypes.cast(getattr(linked, name), ctypes.c_void_p) for name in calls.RUNTIME)
+    return (ctypes.c_void_p * len(calls.RUNTIME))(*addresses)

@@ -73,16 +73,29 @@ def _install_missing() -> None:
 
 
 def _install_our_ops() -> None:
-    """Add our ops to mmcv, unless it has compiled ones that work on this machine's device."""
+    """Install our ops. mmcv gets them unless its compiled ones work on this machine's device."""
     if str(version('mmcv') or version('mmcv-lite')).startswith('2.2') and version('mmdet'):
         _uninstall('mmcv', 'mmcv-lite')  # mmdet refuses it
     if not getattr(find_spec('mmcv'), 'origin', None):  # our module alone leaves a bare folder
         _pip('install', '--no-deps', 'mmcv-lite==2.1.0')  # it would put mmengine over OneDL's
     folder = Path(getattr(find_spec('mmcv'), 'origin', '')).parent
-    if any(folder.glob('_ext.*')) and examine('mmcv')[0].works:
-        return
+    has_own_ops = any(folder.glob('_ext.*')) and _compiled_ops_work()
+    if not (has_own_ops or ops_wheel.is_installable_into(folder)):
+        raise UsageError(
+            f'the mmcv in {folder} has no ops that work here, and lies outside this environment. '
+            'Remove it, or run: swin-backbone setup --compile'
+        )
+    _install_ops_wheel(for_mmcv=not has_own_ops)
+
+
+def _compiled_ops_work() -> bool:
+    finding = examine('mmcv')[0]
+    return finding.works and 'from swin-backbone' not in finding.detail
+
+
+def _install_ops_wheel(for_mmcv: bool) -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        wheel = ops_wheel.write(Path(scratch), mmcv=folder)
+        wheel = ops_wheel.write(Path(scratch), for_mmcv)
         _pip('install', '--quiet', '--no-deps', '--no-index', '--force-reinstall', str(wheel))
 
 
@@ -98,6 +111,7 @@ def _install_compiled_mmcv(architectures: str | None) -> None:
     wheel = mmcv_wheel.cached_wheel(build)
     _uninstall(ops_wheel.NAME, 'mmcv', 'mmcv-lite')
     _pip('install', '--no-deps', str(wheel))
+    _install_ops_wheel(for_mmcv=False)
 
 
 def _uninstall(*names: str) -> None:

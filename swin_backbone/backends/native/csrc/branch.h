@@ -1,4 +1,5 @@
-// Half a block: x + factor * second(middle(first(norm(x)))), or with the norm last.
+// Half a block: x + factor * second(middle(first(norm(x)))), or with the norm after the layers.
+// DETR's feed-forward layer is the same with ReLU, and with the norm after the residual or absent.
 #pragma once
 
 #include <optional>
@@ -14,7 +15,8 @@ class Branch {
           area_(call.tokens_in_image()),
           width_(call.channels),
           middle_width_(call.heads > 0 ? width_ : call.inner),
-          is_after_(call.norm_is_after != 0),
+          is_before_(call.norm_place == kBeforeLayers && call.weights.norm_weight != nullptr),
+          is_after_(call.norm_place != kBeforeLayers),
           images_(kept_images(call)),
           attention_(call.heads > 0
                          ? std::make_optional<Attention>(call, static_cast<Index>(images_.size()))
@@ -159,7 +161,7 @@ class Branch {
     }
 
     INLINE void read_input(Index token, float* to) const {
-        if (is_after_) return copy(x_[token], to, width_);
+        if (!is_before_) return copy(x_[token], to, width_);
         norm_.apply(x_[token], to);
     }
 
@@ -168,6 +170,16 @@ class Branch {
         constexpr Index kAhead = 6;
         if (row + kAhead >= own.end) return;
         prefetch(map[thread.tokens[row + kAhead]], width_);
+    }
+
+    INLINE void activate(float* values, Index count) const {
+        if (call_.is_relu != 0) {
+            for (Index at = 0; at < count; at += kLanes)
+                store(values + at, relu(load(values + at)));
+            return;
+        }
+        for (Index at = 0; at < count; at += kLanes)
+            store(values + at, load(values + at) * normal_cdf(load(values + at)));
     }
 
     void forward(const Strip& strip, Thread& thread, const Buffers& buffers) {
@@ -186,10 +198,7 @@ class Branch {
                 if (saved_hidden_)
                     copy(values, saved_hidden_[strip.first_row + row] + columns.begin,
                          columns.size());
-                if (attention_) continue;
-                for (Index at = 0; at < columns.size(); at += kLanes) {
-                    store(values + at, load(values + at) * normal_cdf(load(values + at)));
-                }
+                if (!attention_) activate(values, columns.size());
             }
         });
         team.wait();
@@ -229,8 +238,18 @@ class Branch {
         if (!is_after_) return;
         team.wait();
         for (Index row = own.begin; row < own.end; ++row) {
+            const Row x = x_[thread.tokens[row]], out = out_[thread.tokens[row]];
+            if (call_.norm_place == kAfterResidual) {
+                for_vectors(width_,
+                            [&](Index at, int count) { add_to(y[row] + at, x.get(at, count)); });
+            }
             if (saved_unnormed_) copy(y[row], saved_unnormed_[strip.first_row + row], width_);
-            norm_.apply(y[row], add_residual(row, 0));
+            if (call_.norm_place == kAfterResidual) {
+                norm_.apply(y[row],
+                            [&](Index at, Vec value, int count) { out.set(at, value, count); });
+            } else {
+                norm_.apply(y[row], add_residual(row, 0));
+            }
         }
     }
 
@@ -262,11 +281,13 @@ class Branch {
 
         for (Index row = own.begin; row < own.end; ++row) {
             look_ahead(grad_x_, thread, row, own);
-            const Row grad = out_[thread.tokens[row]], grad_x = grad_x_[thread.tokens[row]];
+            const Row grad_x = grad_x_[thread.tokens[row]];
+            const Row grad =
+                call_.norm_place == kAfterResidual ? Row(grad_y[row]) : out_[thread.tokens[row]];
             const auto put = [&](Index at, Vec value, int count) {
                 grad_x.set(at, grad.get(at, count) + value, count);
             };
-            if (is_after_) {
+            if (!is_before_) {
                 for_vectors(width_, [&](Index at, int count) {
                     put(at, load(grad_normed[row] + at), count);
                 });
@@ -276,7 +297,7 @@ class Branch {
         }
     }
 
-    // Takes `grad_y` back through the second layer and the middle, which is attention or GELU.
+    // Takes `grad_y` back through the second layer and the middle, attention or an activation.
     // Returns what the middle made, and the gradient of what it was given.
     std::pair<const Matrix*, const Matrix*> through_middle(const Strip& strip, Thread& thread,
                                                            const Buffers& buffers) {
@@ -292,11 +313,19 @@ class Branch {
                     prefetch(given[row] + (part * width_ + columns.begin), columns.size());
             }
         };
-        const auto through_gelu = [&](Range rows, Range columns) {
+        const auto through_activation = [&](Range rows, Range columns) {
             for (Index row = rows.begin; row < rows.end; ++row) {
                 const Row from = given[row] + columns.begin;
                 float *active = hidden[row] + columns.begin,
                       *grad = grad_middle[row] + columns.begin;
+                if (call_.is_relu != 0) {
+                    for_vectors(columns.size(), [&](Index at, int count) {
+                        const Vec x = from.get(at, count);
+                        store(active + at, relu(x));
+                        store(grad + at, x <= 0.0F ? Vec{} : load(grad + at));
+                    });
+                    continue;
+                }
                 for_vectors(columns.size(), [&](Index at, int count) {
                     const Vec x = from.get(at, count), cdf = normal_cdf(x);
                     store(active + at, x * cdf);
@@ -306,7 +335,7 @@ class Branch {
         };
         second_.input_grad(thread.multiplier, strip, buffers.grad_y, grad_middle,
                            [&](Range rows, Range columns) {
-                               if (!attention_) return through_gelu(rows, columns);
+                               if (!attention_) return through_activation(rows, columns);
                                if (saved_hidden_) prefetch_qkv(rows, columns);
                            });
         strip.team.wait();
@@ -327,7 +356,7 @@ class Branch {
 
     const Call& call_;
     Index area_, width_, middle_width_;
-    bool is_after_;
+    bool is_before_, is_after_;  // the norm
     std::vector<Index> images_;  // those that drop-path keeps
     std::optional<Attention> attention_;
     Plan plan_;

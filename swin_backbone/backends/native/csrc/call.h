@@ -1,4 +1,4 @@
-// What Python hands over, having checked every size. `library.py` has the same fields, and a test
+// What Python hands over, having checked every size. `calls.py` has the same fields, and a test
 // compares them one by one.
 #pragma once
 
@@ -14,6 +14,15 @@ struct Runtime {
     int (*thread_count)();
 };
 
+// What every call begins with. In the rest, a pointer is null where there is no such tensor, or a
+// gradient is not wanted. In a backward pass, `out` is the result's gradient.
+struct Pass {
+    Runtime runtime;
+    Index threads;
+    Index is_backward;
+    Index is_bf16;  // what is saved, and the products where the processor has the instructions
+};
+
 struct Weights {
     float* norm_weight;
     float* norm_bias;
@@ -26,35 +35,59 @@ struct Weights {
     float* padding;      // (3 * channels,)
 };
 
-enum Kind : Index { kAttention, kBranch, kPatches, kOutputNorm, kRoiAlign };
+enum Kind : Index { kAttention, kBranch, kPatches, kOutputNorm };
 
-// A pointer is null where a step has no such tensor, or a gradient is not wanted.
-struct Call {
+enum NormPlace : Index { kBeforeLayers, kAfterLayers, kAfterResidual };
+
+// One of Swin's steps.
+struct Call : Pass {
     Index kind;
     void* x;
-    void* out;  // in the backward pass, its gradient
+    void* out;
     void* grad_x;
     void* hidden;    // saved: what the first product made, in the order of the strips
     void* unnormed;  // saved: what a norm that comes last was given
     float* factors;  // (batch,): drop-path's
-    void* boxes;     // (box_count, 5): RoIAlign's
     Weights weights;
     Weights grads;
-    Index is_backward;
     Index x_is_bf16, out_is_bf16;
-    Index is_bf16;  // what is saved, and the products where the processor has the instructions
     Index batch, slices, height, width, channels;  // an image is a volume of one slice
     Index inner, heads;
-    Index size_z, size_y, size_x;     // of a window or a patch, or the bins of a box
+    Index size_z, size_y, size_x;     // of a window or a patch
     Index table_z, table_y, table_x;  // of the window that the bias table was made for
     Index shift_z, shift_y, shift_x, shifts_first, is_cut;
-    Index norm_is_after, channels_last;
+    Index norm_place, is_relu, channels_last;
     Index stride_batch, stride_y, stride_x, stride_channel;  // of the input of patches
-    Index box_count, samples;
     double eps, scale, masked;
-    Index threads;
-    Runtime runtime;
 
     Index tokens_in_image() const { return slices * height * width; }
     Index tokens_in_window() const { return size_z * size_y * size_x; }
+};
+
+// The operators have the shapes that `steps.py` gives.
+
+struct RoiAlignCall : Pass {
+    float* map;  // in the backward pass, its gradient
+    float* boxes;
+    float* out;
+    Index batch, channels, height, width;
+    Index box_count, bins_y, bins_x, samples;
+};
+
+struct DeformableAttentionCall : Pass {
+    float *value, *locations, *weights, *anchors;
+    Index *sizes, *starts;
+    float *out, *grad_value, *grad_locations, *grad_weights;
+    Index batch, pixels, heads, width;
+    Index queries, levels, points, anchor_width, takes_logits;
+};
+
+struct DeformableConvCall : Pass {
+    float *x, *offsets, *mask;
+    float* weight;  // (outputs, taps, channels of a group)
+    float *bias, *out;
+    float *grad_x, *grad_offsets, *grad_mask, *grad_weight, *grad_bias;
+    Index batch, channels, height, width;
+    Index outputs, out_height, out_width, groups, offset_groups;
+    Index kernel_y, kernel_x, stride_y, stride_x, padding_y, padding_x, dilation_y, dilation_x;
 };

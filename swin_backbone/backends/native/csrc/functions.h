@@ -1,4 +1,4 @@
-// The exponential and GELU. NaN goes through both, and infinity gives what torch gives.
+// The exponential and the activations. NaN goes through all, and infinity gives what torch gives.
 #pragma once
 
 #include "vector.h"
@@ -44,3 +44,5 @@ INLINE Vec normal_cdf(Vec x) {
 }
 
 INLINE Vec normal_density(Vec x) { return power_of_2(x * x * (-0.5F * kLog2E) - 1.32574806F); }
+
+INLINE Vec relu(Vec x) { return larger(Vec{}, x); }

@@ -19,6 +19,8 @@
 //            attention: the queries that are taken at one time.
 //   seam     The line in a shifted window across which tokens are not neighbours in the image.
 #include "branch.h"
+#include "deformable_attention.h"
+#include "deformable_conv.h"
 #include "output_norm.h"
 #include "patches.h"
 #include "roi_align.h"
@@ -27,31 +29,53 @@
 
 namespace {
 
-template <class Step>
-void run_step(const Call& call) {
+template <class Step, class Arguments>
+void run_step(const Arguments& call) {
     Step step(call);
     in_parallel(call, [&](const Member& member) { step.run(member); });
 }
 
+// Returns 0, or 1 if there was not enough memory.
+template <class Body>
+int with_memory(Body body) {
+    const KeptMemory memory;
+    try {
+        body();
+    } catch (const std::bad_alloc&) {
+        return 1;
+    }
+    return 0;
+}
+
 }  // namespace
 
-EXPORT Index swin_call_size() { return sizeof(Call); }
+// By this, Python notices a library that was built from other source.
+EXPORT Index swin_size_of_calls() {
+    return sizeof(Call) + sizeof(RoiAlignCall) + sizeof(DeformableAttentionCall) +
+           sizeof(DeformableConvCall);
+}
 
 EXPORT int swin_uses_amx() { return has_amx() ? 1 : 0; }
 
 EXPORT void swin_prefer_huge_pages(void* data, Index bytes) { prefer_huge_pages(data, bytes); }
 
-// Returns 0, or 1 if there was not enough memory.
-EXPORT int swin_run(const Call* call) {
-    const KeptMemory memory;
-    try {
+EXPORT int swin_step(const Call* call) {
+    return with_memory([&] {
         if (call->kind == kAttention) attention_step(*call);
         if (call->kind == kBranch) run_step<Branch>(*call);
         if (call->kind == kPatches) run_step<Patches>(*call);
         if (call->kind == kOutputNorm) output_norm_step(*call);
-        if (call->kind == kRoiAlign) roi_align_step(*call);
-    } catch (const std::bad_alloc&) {
-        return 1;
-    }
-    return 0;
+    });
+}
+
+EXPORT int swin_roi_align(const RoiAlignCall* call) {
+    return with_memory([&] { roi_align_step(*call); });
+}
+
+EXPORT int swin_deformable_attention(const DeformableAttentionCall* call) {
+    return with_memory([&] { run_step<DeformableAttention>(*call); });
+}
+
+EXPORT int swin_deformable_conv(const DeformableConvCall* call) {
+    return with_memory([&] { run_step<DeformableConv>(*call); });
 }

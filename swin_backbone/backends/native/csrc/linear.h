@@ -27,7 +27,7 @@ class Linear {
                 .is_applied = is_applied};
     }
 
-    Linear(const Call& call, const Plan& plan, Layer layer)
+    Linear(const Pass& call, const Plan& plan, Layer layer)
         : inputs_(layer.inputs),
           outputs_(layer.outputs),
           pairs_(call.is_bf16 != 0 && has_pairs()),

@@ -1,22 +1,8 @@
-// The norm of an output map, and its turn from (B, H, W, C) to (B, C, H, W), in one pass.
+// The norm of an output map, and its transposition from (B, H, W, C) to (B, C, H, W), in one pass.
 #pragma once
 
 #include "norm.h"
-
-// `to[column][row] = from[row][column]`.
-inline void transpose(Rows from, Index rows, Index columns, Rows to) {
-    for_vectors(columns, [&](Index column, int across) {
-        for_vectors(rows, [&](Index row, int down) {
-            Vec block[kLanes];
-            UNROLL for (int i = 0; i < kLanes; ++i) block[i] =
-                i < down ? from[row + i].get(column, across) : Vec{};
-            transpose(block);
-            UNROLL for (int i = 0; i < kLanes; ++i) {
-                if (i < across) to[column + i].set(row, block[i], down);
-            }
-        });
-    });
-}
+#include "transpose.h"
 
 inline void output_norm_step(const Call& call) {
     constexpr Index kTokens = 256;  // at a time, so that each channel gets a run of cache lines

@@ -24,8 +24,6 @@ struct Result {
 
 constexpr Index steps_of(Index depth, bool pairs) { return pairs ? ceil_div(depth, 2) : depth; }
 
-INLINE int lanes_of(Index left) { return static_cast<int>(std::clamp<Index>(left, 0, kLanes)); }
-
 // A vector of steps from a row that runs along the depth, with `left` values to go.
 INLINE Vec steps_along(const float* row, Index left, bool pairs) {
     const Vec low = load(row, lanes_of(left));

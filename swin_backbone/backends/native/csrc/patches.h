@@ -15,9 +15,9 @@ class Patches {
                        .unit_rows = 1,
                        .row_values = (call.is_backward + 1) * (inputs_ + call.inner),
                        .weights = inputs_ * call.inner}),
-          norm_(call, call.norm_is_after != 0 ? call.inner : inputs_),
-          is_before_(norm_ && call.norm_is_after == 0),
-          is_after_(norm_ && call.norm_is_after != 0),
+          norm_(call, call.norm_place == kAfterLayers ? call.inner : inputs_),
+          is_before_(norm_ && call.norm_place == kBeforeLayers),
+          is_after_(norm_ && call.norm_place == kAfterLayers),
           linear_(
               call, plan_,
               Linear::first_of(call, inputs_, /*is_applied=*/call.is_backward == 0 || is_after_)),

@@ -1,53 +1,28 @@
 // RoIAlign's average, from a map (B, C, H, W) to bins (boxes, C, h, w), and its gradient.
 //
-// A job is a few channels of one image. It turns them so that a pixel's channels are one cache
+// A job is a few channels of one image. It transposes them so that a pixel's channels are one cache
 // line, and goes through that image's boxes in order. No two jobs write to one place, so any number
 // of threads gives the same bits.
 #pragma once
 
-#include "output_norm.h"
+#include "channels.h"
+#include "memory.h"
 #include "roi_taps.h"
-
-// The channels of one pixel or bin that a job takes, as `kParts` vectors or floats.
-template <class Part, int kParts>
-struct Channels {
-    static constexpr Index kCount = sizeof(Part) * kParts / sizeof(float);
-    Part parts[kParts];
-
-    INLINE static Channels at(const float* pixels, Index pixel) {
-        Channels channels;
-        UNROLL for (Index i = 0; i < kParts; ++i) {
-            std::memcpy(&channels.parts[i], pixels + pixel * kCount + i * kLanes, sizeof(Part));
-        }
-        return channels;
-    }
-
-    INLINE void put(float* pixels, Index pixel) const {
-        UNROLL for (Index i = 0; i < kParts; ++i) {
-            std::memcpy(pixels + pixel * kCount + i * kLanes, &parts[i], sizeof(Part));
-        }
-    }
-
-    INLINE Channels plus(float weight, const Channels& other) const {
-        Channels total;
-        UNROLL for (int i = 0; i < kParts; ++i) total.parts[i] = parts[i] + weight * other.parts[i];
-        return total;
-    }
-};
+#include "transpose.h"
 
 template <class Pixel>
 class RoiAlign {
   public:
-    explicit RoiAlign(const Call& call)
+    explicit RoiAlign(const RoiAlignCall& call)
         : call_(call),
-          bins_(call.size_y * call.size_x),
+          bins_(call.bins_y * call.bins_x),
           blocks_(ceil_div(call.channels, kCount)),
-          down_(call.height, call.size_y, call.samples),
-          across_(call.width, call.size_x, call.samples),
+          down_(call.height, call.bins_y, call.samples),
+          across_(call.width, call.bins_x, call.samples),
           images_(call.batch) {
         Index most_rows = 0;
         for (Index index = 0; index < call.box_count; ++index) {
-            const Box& box = static_cast<const Box*>(call.boxes)[index];
+            const Box& box = reinterpret_cast<const Box*>(call.boxes)[index];
             Image& image = images_[static_cast<Index>(box.image)];
             image.boxes.push_back(index);
             image.rows = Taps::hull(image.rows, down_.add_box(box.y, box.height));
@@ -56,20 +31,20 @@ class RoiAlign {
         }
         const Index workers = std::min(call.threads, call.batch * blocks_);
         const Index floats = (most_rows * call.width + bins_) * kCount;
-        for (Index i = 0; kIsTurned && i < workers; ++i) buffers_.emplace_back(floats);
+        for (Index i = 0; kTransposed && i < workers; ++i) buffers_.emplace_back(floats);
     }
 
     void run(const Member& member) {
         if (member.index >= call_.batch * blocks_) return;
         queue_.drain(call_.batch * blocks_, [&](Index job) {
-            float* buffer = kIsTurned ? static_cast<float*>(buffers_[member.index]) : nullptr;
+            float* buffer = kTransposed ? static_cast<float*>(buffers_[member.index]) : nullptr;
             run_job(job / blocks_, job % blocks_ * kCount, buffer);
         });
     }
 
   private:
     static constexpr Index kCount = Pixel::kCount;
-    static constexpr bool kIsTurned = kCount > 1;  // one channel is taken where it lies
+    static constexpr bool kTransposed = kCount > 1;  // one channel is taken where it lies
 
     struct Image {
         std::vector<Index> boxes;
@@ -82,25 +57,25 @@ class RoiAlign {
         const bool is_backward = call_.is_backward != 0;
         const Index count = std::min(kCount, call_.channels - channel), top = image.rows.begin;
         const Index area = call_.height * call_.width, reached = image.rows.size() * call_.width;
-        float* map = static_cast<float*>(is_backward ? call_.grad_x : call_.x) +
+        float* map = call_.map +
                      (index * call_.channels + channel) * area + top * call_.width;
-        float* pixels = kIsTurned ? buffer + bins_ * kCount : map;
-        if (kIsTurned && (is_backward || count < kCount)) {
+        float* pixels = kTransposed ? buffer + bins_ * kCount : map;
+        if (kTransposed && (is_backward || count < kCount)) {
             std::fill_n(buffer, (bins_ + reached) * kCount, 0.0F);
         }
-        if (kIsTurned && !is_backward) transpose({map, area}, count, reached, {pixels, kCount});
+        if (kTransposed && !is_backward) transpose({map, area}, count, reached, {pixels, kCount});
         for (const Index box : image.boxes) {
-            float* out = static_cast<float*>(call_.out) + (box * call_.channels + channel) * bins_;
-            float* bins = kIsTurned ? buffer : out;
+            float* out = call_.out + (box * call_.channels + channel) * bins_;
+            float* bins = kTransposed ? buffer : out;
             if (is_backward) {
-                if (kIsTurned) transpose({out, bins_}, count, bins_, {bins, kCount});
+                if (kTransposed) transpose({out, bins_}, count, bins_, {bins, kCount});
                 spread(box, bins, pixels, top);
             } else {
                 average(box, pixels, top, bins);
-                if (kIsTurned) transpose({bins, kCount}, bins_, count, {out, bins_});
+                if (kTransposed) transpose({bins, kCount}, bins_, count, {out, bins_});
             }
         }
-        if (kIsTurned && is_backward) transpose({pixels, kCount}, reached, count, {map, area});
+        if (kTransposed && is_backward) transpose({pixels, kCount}, reached, count, {map, area});
     }
 
     // `pixels` begins at the map's row `top`.
@@ -132,14 +107,14 @@ class RoiAlign {
 
     template <class Body>
     INLINE void for_bins(Index box, Body body) const {
-        const Index height = call_.size_y, width = call_.size_x;
+        const Index height = call_.bins_y, width = call_.bins_x;
         for (Index y = 0; y < height; ++y) {
             const Taps::Bin rows = down_.at(box, y);
             for (Index x = 0; x < width; ++x) body(y * width + x, rows, across_.at(box, x));
         }
     }
 
-    const Call& call_;
+    const RoiAlignCall& call_;
     Index bins_, blocks_;
     Taps down_, across_;
     std::vector<Image> images_;
@@ -148,7 +123,7 @@ class RoiAlign {
 };
 
 // What the kernel writes to must hold zeros: it passes over what no box reaches.
-inline void roi_align_step(const Call& call) {
+inline void roi_align_step(const RoiAlignCall& call) {
     const auto run = [&](auto step) {
         in_parallel(call, [&](const Member& member) { step.run(member); });
     };

@@ -9,7 +9,7 @@
 
 #include "team.h"
 
-// A row of `Call::boxes`, in the map's pixels. A reversed box has a negative side.
+// A row of `RoiAlignCall::boxes`, in the map's pixels. A reversed box has a negative side.
 struct Box {
     float image, x, y, width, height;
 };

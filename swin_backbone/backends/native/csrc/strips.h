@@ -22,6 +22,7 @@ struct Work {
     Index unit_rows;   // the most tokens in a unit
     Index row_values;  // the floats that a token takes in a strip's buffers
     Index weights;     // the floats in the step's linear layers
+    bool needs_team = false;  // because strips add to the same places
 };
 
 // How that work is cut into strips.
@@ -35,12 +36,12 @@ struct Plan {
     bool is_solo;
     Index most_rows;
 
-    Plan(const Call& call, Work work) : units(work.units) {
+    Plan(const Pass& call, Work work) : units(work.units) {
         const Index unit_rows = work.unit_rows, row_values = work.row_values;
         const Index solo_units =
             std::max<Index>(std::max(kSoloValues / row_values, kSoloRows) / unit_rows, 1);
         packs_ahead = work.weights <= kSoloWeights && units * unit_rows >= 128 * call.threads &&
-                      units >= 2 * call.threads;
+                      units >= 2 * call.threads && !work.needs_team;
         const Index long_strips = units / ceil_div(kLongRows, unit_rows) / call.threads;  // each
         is_solo = packs_ahead || (call.is_backward == 0 && call.threads > 1 && long_strips > 0);
         if (packs_ahead) {
@@ -58,7 +59,7 @@ struct Plan {
 
 // Calls `body(team, units)` for the strips that this thread has a part in.
 template <class Body>
-void for_strips(const Call& call, const Plan& plan, const Member& member, Queue& queue, Body body) {
+void for_strips(const Pass& call, const Plan& plan, const Member& member, Queue& queue, Body body) {
     const auto take = [&](Index strip) {
         body(plan.is_solo ? Member{} : member, part_of(plan.units, strip, plan.strips));
     };

@@ -70,7 +70,7 @@ inline void check_room_for_threads(Index count) {
 
 // Runs `body(member)` on each thread. OpenMP may grant fewer than `call.threads`.
 template <class Body>
-void in_parallel(const Call& call, Body body) {
+void in_parallel(const Pass& call, Body body) {
     auto on_thread = [&] {
         [[maybe_unused]] const FlushDenormals flush;
         const Runtime& runtime = call.runtime;

@@ -26,6 +26,7 @@ constexpr int kLanes = 4, kRegisters = 32;
 
 using Vec = float __attribute__((vector_size(4 * kLanes)));
 using Bits = std::uint32_t __attribute__((vector_size(4 * kLanes)));
+using Ints = std::int32_t __attribute__((vector_size(4 * kLanes)));
 using Halves = std::uint16_t __attribute__((vector_size(2 * kLanes)));
 
 constexpr Index ceil_div(Index length, Index size) { return (length + size - 1) / size; }
@@ -107,6 +108,23 @@ struct Zip {
     static constexpr unsigned at(unsigned lane) { return kStart + lane / 2 + lane % 2 * kLanes; }
 };
 
+template <unsigned kStart>
+struct EveryOther {
+    static constexpr unsigned at(unsigned lane) { return kStart + 2 * lane; }
+};
+
+// Lane i of the result is the sum of the i-th of kLanes vectors that follow each other in memory.
+template <int kCount = kLanes>
+INLINE Vec sum_each(const float* vectors) {
+    if constexpr (kCount == 1) {
+        return load(vectors);
+    } else {
+        const Vec a = sum_each<kCount / 2>(vectors);
+        const Vec b = sum_each<kCount / 2>(vectors + Index{kCount} / 2 * kLanes);
+        return shuffle<EveryOther<0>>(a, b) + shuffle<EveryOther<1>>(a, b);
+    }
+}
+
 template <unsigned kDistance = kLanes / 2>
 INLINE float sum(Vec value) {
     if constexpr (kDistance == 0) {
@@ -130,9 +148,31 @@ INLINE void transpose(Vec (&rows)[kLanes]) {
 // `b` if either is NaN.
 INLINE Vec larger(Vec a, Vec b) { return a > b ? a : b; }
 
-// Zero in the lanes from `count` on.
-INLINE Vec first_lanes(Vec value, int count) {
+template <unsigned kDistance = kLanes / 2>
+INLINE float largest(Vec value) {
+    if constexpr (kDistance == 0) {
+        return value[0];
+    } else {
+        return largest<kDistance / 2>(larger(value, shuffle<Across<kDistance>>(value, value)));
+    }
+}
+
+// Keeps a product from being fused with the sum that it goes into, where torch would round it.
+INLINE Vec unfused(Vec product) {
+#if defined(__x86_64__)
+    asm("" : "+v"(product));
+#else
+    asm("" : "+w"(product));
+#endif
+    return product;
+}
+
+// How many lanes of a vector are in use, where `left` values are to go.
+INLINE int lanes_of(Index left) { return static_cast<int>(std::clamp<Index>(left, 0, kLanes)); }
+
+// `others` in the lanes from `count` on.
+INLINE Vec first_lanes(Vec value, int count, Vec others = Vec{}) {
     if (count == kLanes) return value;
     constexpr float kIndex[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-    return load(kIndex) < static_cast<float>(count) ? value : Vec{};
+    return load(kIndex) < static_cast<float>(count) ? value : others;
 }
