@@ -16,6 +16,8 @@ from mmengine.visualization import Visualizer
 from swin_backbone import SwinBackbone
 from swin_backbone.cli import main
 
+from .backends.triton.rounding import round_as_a_gpu
+
 ROOT = Path(__file__).parent.parent
 SMALL = dict(embed_dims=32, depths=(2, 2, 2, 2), num_heads=(1, 2, 4, 8))
 CPU_PATHS = ['reference', 'portable', 'native']
@@ -180,3 +182,5 @@ def torchrun(*arguments, **options):
 def require_triton():
     """Triton 3.0's interpreter lacks a type that the kernels use."""
     pytest.importorskip('triton', minversion='3.0' if torch.cuda.is_available() else '3.1')
+    if os.environ.get('TRITON_INTERPRET') == '1':
+        round_as_a_gpu()

@@ -21,8 +21,6 @@ class Setting(NamedTuple):
         return self == ('triton', 'cpu')
 
     def check(self, x, step, dtype=torch.float32, **options):
-        if dtype == torch.bfloat16 and self.is_interpreted:
-            pytest.skip("Triton's interpreter gets bf16 wrong")
         if dtype == torch.float16 and self.device == 'cpu' and torch.__version__ < '2.2':
             pytest.skip('this torch has no fp16 on the CPU')
         if dtype == torch.float16 and self.name == 'native':
@@ -31,10 +29,11 @@ class Setting(NamedTuple):
 
 
 def pytest_itemcollected(item):
-    """In fp32 the kernels' tiles are small and many, and the interpreter takes long over them."""
+    """These take the interpreter too long for CI."""
     options = item.callspec.params if hasattr(item, 'callspec') else {}
-    is_long = options.get('dtype') == torch.float32 or item.originalname == 'test_random_steps'
-    is_long = is_long or item.path.name == 'test_unusual_tensors.py'
+    is_long = (
+        item.originalname == 'test_random_steps' or item.path.name == 'test_unusual_tensors.py'
+    )
     if options.get('backend') == 'triton' and is_long and not GPU:
         item.add_marker(pytest.mark.slow)
 

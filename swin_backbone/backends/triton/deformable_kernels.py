@@ -73,7 +73,7 @@ def _places(
 
 @triton.jit
 def _corners(x, y, inside, height, width, start):
-    """For each sample: its upper left pixel, a bit for each corner in the map, and its fractions."""
+    """A sample's upper left pixel, a bit for each corner in the map, and its two fractions."""
     inside = inside & (x > -1) & (y > -1) & (x < width) & (y < height)  # false for NaN
     x, y = tl.where(inside, x, 0.0), tl.where(inside, y, 0.0)
     left, top = tl.floor(x).to(tl.int32), tl.floor(y).to(tl.int32)

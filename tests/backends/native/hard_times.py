@@ -50,11 +50,11 @@ def signals_in_a_forked_worker():
 
         swin_prefer_huge_pages = real.swin_prefer_huge_pages
 
-        def swin_run(self, call):
+        def swin_step(self, call):
             running.append(call)
             while signals:
                 os.kill(os.getpid(), signals.pop())
-            failed = real.swin_run(call)
+            failed = real.swin_step(call)
             running.pop()
             return failed
 

@@ -12,26 +12,40 @@
 extern "C" void GOMP_parallel(void (*)(void*), void*, unsigned, unsigned);
 extern "C" void GOMP_barrier();
 
-constexpr std::size_t kFirst = offsetof(Call, x);
-constexpr std::size_t kPointers = (offsetof(Call, is_backward) - kFirst) / sizeof(void*);
-
 static bool receive(void* to, std::size_t size) { return std::fread(to, 1, size, stdin) == size; }
 
-int main() {
-    for (Call call; receive(&call, sizeof call); std::fflush(stdout)) {
-        void* tensors[kPointers];
-        std::size_t sizes[kPointers];
-        if (!receive(sizes, sizeof sizes)) return 2;
-        for (std::size_t i = 0; i < kPointers; ++i) {
-            tensors[i] = sizes[i] > 0 ? std::malloc(sizes[i]) : nullptr;
-            if (sizes[i] > 0 && !receive(tensors[i], sizes[i])) return 2;
-        }
-        std::memcpy(reinterpret_cast<char*>(&call) + kFirst, tensors, sizeof tensors);
-        call.runtime = {GOMP_parallel, GOMP_barrier, omp_get_thread_num, omp_get_num_threads};
-        if (swin_run(&call) != 0) return 3;
-        for (std::size_t i = 0; i < kPointers; ++i) {
-            if (sizes[i] > 0) std::fwrite(tensors[i], 1, sizes[i], stdout);
-            std::free(tensors[i]);
-        }
+struct Tensor {
+    std::size_t field, size;  // in bytes: where the call points at it, and how large it is
+};
+
+template <class Arguments>
+static int replay(int (*function)(const Arguments*), std::size_t count) {
+    Arguments call;
+    std::vector<Tensor> tensors(count);
+    std::vector<void*> memory;
+    if (!receive(&call, sizeof call) || !receive(tensors.data(), count * sizeof(Tensor))) return 2;
+    for (const Tensor& tensor : tensors) {
+        memory.push_back(std::malloc(tensor.size));
+        if (!receive(memory.back(), tensor.size)) return 2;
+        std::memcpy(reinterpret_cast<char*>(&call) + tensor.field, &memory.back(), sizeof(void*));
     }
+    call.runtime = {GOMP_parallel, GOMP_barrier, omp_get_thread_num, omp_get_num_threads};
+    if (function(&call) != 0) return 3;
+    for (std::size_t i = 0; i < count; ++i) {
+        std::fwrite(memory[i], 1, tensors[i].size, stdout);
+        std::free(memory[i]);
+    }
+    return std::fflush(stdout);
+}
+
+int main() {
+    int status = 0;
+    for (std::size_t head[2]; status == 0 && receive(head, sizeof head);) {
+        const auto [kind, count] = head;  // in the order of `calls.FUNCTIONS`
+        if (kind == 0) status = replay(swin_step, count);
+        if (kind == 1) status = replay(swin_roi_align, count);
+        if (kind == 2) status = replay(swin_deformable_attention, count);
+        if (kind == 3) status = replay(swin_deformable_conv, count);
+    }
+    return status;
 }

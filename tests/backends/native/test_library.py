@@ -11,10 +11,10 @@ import pytest
 import torch
 
 from swin_backbone.backends import Branch, Linear, Norm, Windows
-from swin_backbone.backends.native import KERNELS, library
+from swin_backbone.backends.native import KERNELS, calls, library
 
 from ...helpers import ROOT, python
-from .. import samples
+from .. import operators, samples
 
 pytestmark = pytest.mark.skipif(not library.instruction_sets(), reason='neither AVX2 nor NEON')
 WINDOWS = Windows((45, 50), (7, 7), (3, 3))
@@ -31,28 +31,31 @@ def compares_equal_to_the_header(call):
         ctypes.c_double: 'std::is_same_v<{}, double>',
         ctypes.c_void_p: 'std::is_pointer_v<{}>',
     }
-    claims = [f'sizeof(Call) == {ctypes.sizeof(call)}']
+    struct = call.__name__
+    claims = [f'sizeof({struct}) == {ctypes.sizeof(call)}']
     for name, kind in call._fields_:
         member, weight = name, name.removeprefix('grad_')
-        if weight in library._WEIGHTS:
+        if struct == 'Call' and weight in calls.WEIGHTS:
             member = f'weights.{name}' if name == weight else f'grads.{weight}'
-        claims.append(f'offsetof(Call, {member}) == {getattr(call, name).offset}')
-        claims.append(kinds.get(kind, 'std::is_class_v<{}>').format(f'decltype(Call{{}}.{member})'))
+        claims.append(f'offsetof({struct}, {member}) == {getattr(call, name).offset}')
+        claims.append(
+            kinds.get(kind, 'std::is_class_v<{}>').format(f'decltype({struct}{{}}.{member})')
+        )
     source = '#include <cstddef>\n#include <type_traits>\n#include "call.h"\n'
     source += ''.join(f'static_assert({claim});\n' for claim in claims)
     folder = ROOT / 'swin_backbone/backends/native/csrc'
-    compiler = ['c++', '-std=c++17', '-fsyntax-only', '-I', folder, '-x', 'c++', '-']
+    compiler = ['c++', '-std=c++17', '-fsyntax-only', '-w', '-I', folder, '-x', 'c++', '-']
     return subprocess.run(compiler, input=source, text=True).returncode == 0
 
 
 @pytest.mark.skipif(not shutil.which('c++'), reason='needs a C++ compiler')
 def test_python_and_the_header_agree_on_every_field():
-    assert compares_equal_to_the_header(library.Call)
+    assert all(map(compares_equal_to_the_header, calls.FUNCTIONS))
     swap = dict(height='width', width='height')  # which leaves the size as it is
-    fields = [(swap.get(name, name), kind) for name, kind in library.Call._fields_]
+    fields = [(swap.get(name, name), kind) for name, kind in calls.Call._fields_]
     assert not compares_equal_to_the_header(type('Call', (ctypes.Structure,), {'_fields_': fields}))
     with pytest.raises(AttributeError):
-        library.Call(hieght=1)
+        calls.Call(hieght=1)
 
 
 @pytest.fixture
@@ -76,6 +79,24 @@ def test_threads_give_the_right_result_and_the_same_bits(threads, heads, hidden,
     first, second = (samples.results(samples.on('native'), *sample) for _ in 'ab')
     assert all(map(torch.equal, first, second))
     assert max(map(samples.relative_error, first, alone)) < 1e-5
+
+
+@pytest.mark.parametrize('threads', [2, 3, 7])
+@pytest.mark.parametrize(
+    'make',
+    [
+        lambda: operators.deformable_attention(1, 900, 2, 32, [(20, 30), (9, 9)], 4, 2, True),
+        lambda: operators.deformable_conv((2, 32, 33, 40), 24, (3, 3), ((1, 1),) * 3, (2, 4)),
+        lambda: operators.roi_align((2, 70, 30, 30), 60, (7, 7), 0),
+    ],
+    ids=['deformable attention', 'deformable convolution', 'RoIAlign'],
+)
+def test_threads_give_an_operator_the_same_bits(threads, make, set_threads):
+    sample = make()
+    set_threads(threads)
+    operators.assert_like_reference('native', *sample)
+    first, second = (operators.results('native', *sample) for _ in 'ab')
+    assert all(map(torch.equal, first, second))
 
 
 @pytest.mark.parametrize('threads', [1, 2, 3])

@@ -12,11 +12,11 @@ import pytest
 import torch
 from hypothesis import HealthCheck, given, settings
 
-from swin_backbone.backends import Windows
-from swin_backbone.backends.native import library
+from swin_backbone.backends import FeedForward, Windows
+from swin_backbone.backends.native import calls, library
 
-from .. import samples
-from . import test_roi_align
+from .. import operators, samples
+from ..test_operators import for_random
 
 pytestmark = pytest.mark.slow
 SANITIZED = 'g++ -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all -mfma'
@@ -28,7 +28,6 @@ WAYS = dict(
         'qemu-aarch64 -L /usr/aarch64-linux-gnu',
     ),
 )
-POINTERS = [name for name, kind in library.Call._fields_ if kind is ctypes.c_void_p]
 
 
 @pytest.fixture(params=WAYS)
@@ -44,15 +43,12 @@ def replayed(request, tmp_path, monkeypatch):
     env = dict(os.environ, OMP_WAIT_POLICY='passive')
     pipes, threads = dict(stdin=subprocess.PIPE, stdout=subprocess.PIPE), cycle([1, 2, 3, 4, 5])
 
-    def run(tensors, numbers, _):
-        sizes = [tensors[name].nbytes if name in tensors else 0 for name in POINTERS]
-        buffers = [
-            (ctypes.c_char * size).from_address(tensors[name].data_ptr())
-            for name, size in zip(POINTERS, sizes)
-            if size
-        ]
-        call = library.Call(**numbers, threads=next(threads))
-        process.stdin.writelines([call, struct.pack(f'{len(sizes)}Q', *sizes), *buffers])
+    def run(kind, tensors, numbers, _):
+        tensors = {name: tensor for name, tensor in tensors.items() if tensor.nbytes}
+        buffers = [(ctypes.c_char * t.nbytes).from_address(t.data_ptr()) for t in tensors.values()]
+        head = struct.pack('2Q', list(calls.FUNCTIONS).index(kind), len(tensors))
+        fields = [struct.pack('2Q', getattr(kind, n).offset, t.nbytes) for n, t in tensors.items()]
+        process.stdin.writelines([head, kind(**numbers, threads=next(threads)), *fields, *buffers])
         process.stdin.flush()
         for buffer in buffers:
             assert process.stdout.readinto(buffer) == len(buffer), 'it stopped: see stderr'
@@ -79,11 +75,33 @@ def test_random_steps(replayed):
         assert all(result.isfinite().all() for result in in_bf16)
 
     check()
-    for seed in range(100):
-        test_roi_align.assert_like_torchvision(*test_roi_align.random_case(seed))
-    test_roi_align.test_boxes_far_away_or_reversed_read_nothing()
+    check_operators(30 if replayed == 'neon' else 250)
     for shape in samples.PRODUCTS[: -1 if replayed == 'neon' else None]:
         samples.assert_exact_bf16_products(*shape)
     for hidden in (None, 900):  # wide enough to be saved, and to take several blocks of a product
         windows = Windows((5, 9), (3, 4), (1, 2))
         samples.assert_like_reference('native', *samples.branch(1, windows, 7, 57, hidden=hidden))
+
+
+def check_operators(examples):
+    def check(x, step):
+        operators.assert_like_reference('native', x, step)
+
+    def check_attention(x, step):
+        check(x, step)
+        check(x, operators.spoiled(step))
+
+    def check_conv(x, step):
+        check(x, step)
+        spoiled = operators.results('native', x, operators.spoiled(step))
+        assert all(result.isfinite().all() for result in spoiled)
+
+    for_random(operators.any_attention(), examples, check_attention)
+    for_random(operators.any_conv(), examples // 2, check_conv)
+    for_random(operators.any_roi_align(), examples // 2, check)
+    x, step = operators.roi_align((1, 5, 8, 8), 0, (2, 2), 0)
+    boxes = torch.tensor([[0, 1e30, 0, 1e30, 4], [0, 6, 6, 2, 2]])
+    assert not operators.results('native', x, step._replace(boxes=boxes))[0].any()
+    for norm in (None, samples.norm(21)):
+        step = FeedForward(samples.linear(21, 50), samples.linear(50, 21), norm)
+        samples.assert_like_reference('native', torch.randn(3, 9, 21), step)

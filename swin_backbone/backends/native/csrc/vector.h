@@ -160,9 +160,9 @@ INLINE float largest(Vec value) {
 // Keeps a product from being fused with the sum that it goes into, where torch would round it.
 INLINE Vec unfused(Vec product) {
 #if defined(__x86_64__)
-    asm("" : "+v"(product));
+    asm volatile("" : "+v"(product));
 #else
-    asm("" : "+w"(product));
+    asm volatile("" : "+w"(product));
 #endif
     return product;
 }
