@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from itertools import accumulate
 from operator import methodcaller
+from types import FunctionType
 from typing import Any, TypeVar
 
 import torch
@@ -36,6 +37,12 @@ EXTENSION_FILE = torch._C.__file__  # through which the libraries that torch is 
 PLAIN_TENSORS = (Tensor, nn.Parameter)
 
 SUBMODULES_KEY = '_modules'  # among a module's attributes, and so in a pickle of it
+# Where a module keeps the attributes that its `__getattr__` finds, in the order that it looks.
+MEMBER_KEYS = ('_parameters', '_buffers', SUBMODULES_KEY)
+CALL_METHOD = '_call_impl'  # through which calling a module reaches its hooks and its `forward`
+# Functions that raise unless the argument at that place is true.
+ASSERTIONS = {'_assert': 0, '_check': 0, '_check_with': 1, '_check_tensor_all_with': 1}
+USAGE_LOGGER = '_log_api_usage_once'
 STORAGE_BUILDER = 'torch.storage._load_from_bytes'  # by which a plain pickle holds a tensor's data
 _LAYOUTS = {str(value): value for value in vars(torch).values() if type(value) is torch.layout}
 
@@ -73,16 +80,22 @@ def constant_when_compiled(function: Function) -> Function:
     return function
 
 
+def autocast_dtype(device: str) -> torch.dtype | None:
+    """Autocast's dtype on that type of device, if it is on."""
+    if device == 'meta':
+        return None
+    if hasattr(torch, 'get_autocast_dtype'):
+        return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
+    if device == 'cpu':  # before torch 2.4
+        return torch.get_autocast_cpu_dtype() if torch.is_autocast_cpu_enabled() else None
+    return torch.get_autocast_gpu_dtype() if torch.is_autocast_enabled() else None
+
+
 def compute_dtype(x: Tensor) -> torch.dtype:
     """The dtype that a linear layer would turn `x` into: autocast's, or its own."""
-    device = 'cuda' if x.is_cuda else 'cpu' if x.is_cpu else x.device.type
-    if x.dtype == torch.float64 or device == 'meta':
+    if x.dtype == torch.float64:
         return x.dtype
-    if hasattr(torch, 'get_autocast_dtype'):
-        return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else x.dtype
-    if device == 'cpu':  # before torch 2.4
-        return torch.get_autocast_cpu_dtype() if torch.is_autocast_cpu_enabled() else x.dtype
-    return torch.get_autocast_gpu_dtype() if torch.is_autocast_enabled() else x.dtype
+    return autocast_dtype('cuda' if x.is_cuda else 'cpu' if x.is_cpu else x.device.type) or x.dtype
 
 
 def allows_tf32() -> bool:
@@ -188,3 +201,11 @@ def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None, gelu: bool) ->
 def writes(tensor: torch.Tensor) -> int:
     """A count that grows whenever `tensor` is written in place. Inference tensors keep none."""
     return 0 if tensor.is_inference() else tensor._version
+
+
+def is_torchs_own(function: Any) -> bool:
+    """Whether a function, a method or a property is built in, or was written in torch's files."""
+    function = function.fget if type(function) is property else function
+    if type(function) is FunctionType:
+        return function.__globals__.get('__name__', '').partition('.')[0] == 'torch'
+    return type(function).__module__ == 'builtins'

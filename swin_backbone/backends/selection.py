@@ -161,8 +161,16 @@ def likely(requested: str, device: torch.device, dtype: torch.dtype) -> str:
     """The back end that an ordinary block would get, before any kernel has been tried."""
     if requested != 'auto':
         return requested
-    name = FASTEST.get(device.type, 'portable')
-    return 'portable' if backend(name).limit(Case(Branch, device, dtype, dtype, 96, 384)) else name
+    return would_take(requested, Case(Branch, device, dtype, dtype, 96, 384))
+
+
+def would_take(requested: str, case: Case) -> str:
+    """The same for a case, with 'reference' where no kernel is for its kind."""
+    name = FASTEST.get(case.device.type, 'portable') if requested == 'auto' else requested
+    if name == 'reference':
+        return name
+    is_covered = case.kind in backend(name).KERNELS and not backend(name).limit(case)
+    return name if is_covered else _portable_or_reference(case)
 
 
 @cache

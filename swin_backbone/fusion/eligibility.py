@@ -6,16 +6,12 @@ change their results silently, so each reader raises `NotFusable` unless its mod
 
 from __future__ import annotations
 
-import sys
 from typing import Any
 
-from torch import Tensor, nn
+from torch import nn
 
 from ..backends import Linear, Norm
 from ..torch_internals import PLAIN_TENSORS, constant_when_compiled, has_hooks, members
-
-# Where mmcv and transformers define the decorators that they put on their own `forward`s.
-_OWN_DECORATORS = ('mmengine.utils.misc', 'transformers.modeling_layers')
 
 
 class NotFusable(Exception):
@@ -43,52 +39,36 @@ def is_patched(kind: type, method: str) -> bool:
     """Whether a method was written somewhere else than the class that holds it."""
     for owner in kind.__mro__:
         if method in owner.__dict__:
-            function = owner.__dict__[method]
-            while (home := _home(function)) in _OWN_DECORATORS and hasattr(function, '__wrapped__'):
-                function = function.__wrapped__
-            return home != owner.__module__
+            return _home(owner.__dict__[method]) != owner.__module__
     return True
 
 
-@constant_when_compiled
-def is_replaced(library: str, function: str) -> bool:
-    """Whether a function was written somewhere else than the Python module that holds it."""
-    return _home(getattr(sys.modules[library], function)) != library
-
-
-def unpatched(module: Any, *methods: str) -> None:
-    """Check that none of `methods` has been replaced, on the module or on its class."""
-    for method in methods:
-        if method in module.__dict__ or is_patched(type(module), method):
-            raise NotFusable(f'{_label(module, method)} is patched')
-
-
-def sequence(parent: Any, name: str, length: int, kind: type = nn.Sequential) -> Any:
+def sequence(parent: Any, name: str, length: int) -> Any:
     """The submodule `name`, if it is a plain container of `length` layers."""
-    module = plain(parent, name, kind)
+    module = plain(parent, name, nn.Sequential)
     if len(members(module)) != length:
         raise NotFusable(f'{_label(parent, name)} has {len(module)} layers')
     return module
 
 
-def linear(parent: Any, name: str, *kinds: type) -> Linear:
-    """The weights of a plain `nn.Linear`, or of one of `kinds`."""
-    module = plain(parent, name, nn.Linear, *kinds)
+def linear(parent: Any, name: str) -> Linear:
+    """The weights of a plain `nn.Linear`."""
+    module = plain(parent, name, nn.Linear)
     return Linear(*_weight_and_bias(module, parent, name))
 
 
-def norm(parent: Any, name: str, is_after: bool, *kinds: type) -> Norm:
-    """The weights of a plain `nn.LayerNorm` over the channels, or of one of `kinds`."""
-    module = plain(parent, name, nn.LayerNorm, *kinds)
+def norm(parent: Any, name: str, is_after: bool) -> Norm:
+    """The weights of a plain `nn.LayerNorm` over the channels."""
+    module = plain(parent, name, nn.LayerNorm)
     weight, bias = _weight_and_bias(module, parent, name)
     if bias is None or weight.dim() != 1:
         raise NotFusable(f'{_label(parent, name)} is not the usual LayerNorm')
     return Norm(weight, bias, module.eps, is_after)
 
 
-def gelu(parent: Any, name: str, *kinds: type) -> None:
+def gelu(parent: Any, name: str) -> None:
     """Check that the submodule `name` is the exact GELU."""
-    if getattr(plain(parent, name, nn.GELU, *kinds), 'approximate', 'none') != 'none':
+    if getattr(plain(parent, name, nn.GELU), 'approximate', 'none') != 'none':
         raise NotFusable(f'{_label(parent, name)} is an approximate GELU')
 
 
@@ -104,13 +84,6 @@ def idle_dropout(parent: Any, *names: str) -> None:
         module = plain(parent, name, nn.Dropout)
         if module.training and module.p:
             raise NotFusable(f'{_label(parent, name)} is a Dropout with p={module.p}')
-
-
-def tensor(value: Tensor) -> Tensor:
-    """`value`, if it is no subclass that could compute in a way of its own."""
-    if type(value) not in PLAIN_TENSORS:
-        raise NotFusable(f'one of its weights is a {type(value).__name__}')
-    return value
 
 
 def patch_projection(parent: Any, name: str, patch: tuple[int, int]) -> Linear:

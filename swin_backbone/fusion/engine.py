@@ -11,9 +11,9 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from .. import backends, log
-from ..backends.steps import Step
+from ..backends.steps import Operator, Step
 from .eligibility import LeftUnfused, NotFusable
-from .halves import Half, Residual
+from .halves import Residual
 
 Found = TypeVar('Found')
 
@@ -32,6 +32,9 @@ class Engine(NamedTuple):
     def run(self, x: Tensor, *steps: Step, recompute: bool = False) -> Tensor:
         """Apply steps that have been read already."""
         return backends.run(self.backend, x, *steps, recompute=recompute)
+
+    def run_operator(self, x: Tensor, step: Operator) -> Tensor:
+        return backends.run_operator(self.backend, x, step)
 
     def may_fuse(self, x: Tensor) -> bool:
         """False if every module must be called now, however plain: while tracing, for one."""
@@ -83,14 +86,3 @@ class Engine(NamedTuple):
 
         # The reentrant kind fails under DDP when a step runs the backbone twice.
         return checkpoint(separately, x, use_reentrant=False) if recompute else separately(x)
-
-    def run_half(self, x: Tensor, name: str, half: Half) -> Tensor:
-        """Apply one half of a host's block, which the log calls `name`."""
-        residual = half.as_residual(self.run)
-        return self.run_part(x, name, residual.read, residual.call)
-
-    def run_halves(self, x: Tensor, attention: Half, mlp: Half, recompute: bool = False) -> Tensor:
-        """`run_block` for a host's block, of which only the linear layers are ever called."""
-        return self.run_block(
-            x, attention.as_residual(self.run), mlp.as_residual(self.run), recompute
-        )

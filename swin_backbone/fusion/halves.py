@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Optional
 
 import torch
 from torch import Tensor
@@ -11,16 +11,10 @@ from torch import Tensor
 from ..backends import Branch, DropPath, Norm, reference
 from ..backends.steps import normed_dtype
 from ..torch_internals import compute_dtype
-from .layers import AttentionLayers, MlpLayers, RunStep
+from .layers import AttentionLayers, MlpLayers
 
 Function = Callable[[Tensor], Tensor]
-
-
-class Drop(NamedTuple):
-    """Drop-path, as a draw for a step and as a function. Both use the same random numbers."""
-
-    draw: Callable[[Tensor, torch.dtype], DropPath | None]  # for a map, and the branch's dtype
-    call: Function
+Draw = Callable[[Tensor, torch.dtype], Optional[DropPath]]  # for a map, and the branch's dtype
 
 
 class Residual(NamedTuple):
@@ -38,26 +32,16 @@ class Residual(NamedTuple):
 
 
 class Half(NamedTuple):
-    """The parts of half a block, wherever its model keeps them."""
+    """The parts of half a block."""
 
     norm: Norm
     layers: AttentionLayers | MlpLayers
-    drop: Drop | None
+    draw: Draw | None  # None without drop-path
 
     def read(self, x: Tensor) -> Branch:
         """Assemble the step for the map `x`. Raises NotFusable before drop-path is drawn."""
         weights = self.layers.read(x)
-        if self.drop is None:
+        if self.draw is None:
             return Branch(self.norm, *weights, None)
         dtype = normed_dtype(self.norm, x, compute_dtype(x))
-        return Branch(self.norm, *weights, self.drop.draw(x, dtype))
-
-    def as_residual(self, run: RunStep) -> Residual:
-        """For a block whose own modules cannot be called a half at a time, as a host's cannot."""
-        return Residual(
-            norm=lambda x: reference.layer_norm(x, self.norm),
-            layers=lambda x: self.layers.call(x, run),
-            drop_path=None if self.drop is None else self.drop.call,
-            post_norm=self.norm.is_after,
-            read=self.read,
-        )
+        return Branch(self.norm, *weights, self.draw(x, dtype))

@@ -12,20 +12,19 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from .. import backends
-from ..backends import Attention, selection
-from ..backends.steps import Step
+from ..backends import selection
+from ..backends.steps import Operator, Step
 from ..errors import UsageError
 from ..fusion import NotFusable
 from ..torch_internals import compute_dtype, peak_tensor_bytes, tree_leaves
-from . import acceleration, known
-from .switched import HostEngine
+from . import acceleration
+from .stand_in import HostEngine
 
 ROUNDS = 3
 
 
 class Outcome(NamedTuple):
-    """What became of one block, merge or stem."""
+    """What became of one module that `accelerate` switches."""
 
     name: str
     role: str
@@ -43,7 +42,7 @@ class Comparison:
     """The result of `compare`. Print it for a summary.
 
     Attributes:
-        parts: Each block, merge and stem.
+        parts: Each block, merge and stem, and each deformable operator and layer around it.
         difference: The largest difference of an output, relative to that output's largest value.
         gradient_difference: The same for the weights' gradients, if the model was in training mode.
         seconds: The median time of 'inference', and in training mode of 'training'.
@@ -57,17 +56,18 @@ class Comparison:
     peak_bytes: dict[str, Change] = field(default_factory=dict)
 
     def __str__(self) -> str:
-        roles = dict.fromkeys(part.role for part in self.parts)
-        counts = [
-            f'{sum(not part.cause for part in of_role)} of {len(of_role)} {role}s'
-            for role in sorted(roles)
-            for of_role in [[part for part in self.parts if part.role == role]]
-        ]
+        counts = []
+        for role in sorted({part.role for part in self.parts}):
+            causes = [part.cause for part in self.parts if part.role == role]
+            counts.append(f'{causes.count(None)} of {len(causes)} {role}s')
         paths = ' and '.join(dict.fromkeys(part.path for part in self.parts if part.path))
-        lines = [f'Fused: {", ".join(counts)}' + f', {paths} path' * bool(paths)]
+        if paths:
+            counts.append(f'{paths} path')
+        lines = [f'Fused: {", ".join(counts)}']
         for cause in dict.fromkeys(part.cause for part in self.parts if part.cause):
             first, *others = [part.name for part in self.parts if part.cause == cause]
-            lines.append(f'Not fused: {first}{f" and {len(others)} more" * bool(others)}: {cause}')
+            more = f' and {len(others)} more' if others else ''
+            lines.append(f'Not fused: {first}{more}: {cause}')
         lines.append(f'Largest difference: {self.difference:.1e} of the largest output')
         if self.gradient_difference is not None:
             lines[-1] += f', {self.gradient_difference:.1e} of the largest gradient'
@@ -89,8 +89,8 @@ def compare(model: nn.Module, /, *args: Any, **kwargs: Any) -> Comparison:
     acceleration.modules_of(model, 'compare')
     plain = acceleration.restore(copy.deepcopy(model))
     fast = copy.deepcopy(plain)
-    refused = acceleration.switch_all(fast, _Recorder('auto'))
-    if not any(map(known.is_block, fast.modules())):
+    parts = acceleration.switch_all(fast, _Recorder('auto'))
+    if not parts:
         raise UsageError('compare has nothing to do for our own Swin. Run: swin-backbone benchmark')
     names = {module: name or type(module).__name__ for name, module in fast.named_modules()}
     device = next(model.parameters()).device
@@ -110,13 +110,20 @@ def compare(model: nn.Module, /, *args: Any, **kwargs: Any) -> Comparison:
             rounds = [[_seconds(step, device) for step in steps] for _ in range(ROUNDS)]
             found.seconds[task] = Change(*map(median, zip(*rounds)))
             found.peak_bytes[task] = Change(*(peak_tensor_bytes(step, device) for step in steps))
-        for module, role in dict.fromkeys(known.parts_of(fast)):
-            path, cause = _Recorder.notes.get(module, (None, 'the model did not call it'))
-            cause = refused[module].args[0] if module in refused else cause
-            found.parts.append(Outcome(names[module], role, path, cause))
+        found.parts = [_outcome(names, *part) for part in parts]
     finally:
         _Recorder.notes.clear()
     return found
+
+
+def _outcome(names: dict[nn.Module, str], module: nn.Module, role: str) -> Outcome:
+    notes = _Recorder.notes
+    # A layer that is fused whole does not call its parts.
+    layers = [layer for layer in notes if module in layer.modules() and notes[layer][0]]
+    path, cause = notes.get(module) or (
+        notes[layers[0]] if layers else (None, 'the model did not call it')
+    )
+    return Outcome(names[module], role, path, cause)
 
 
 class _Recorder(HostEngine):
@@ -127,19 +134,20 @@ class _Recorder(HostEngine):
     def enter(self, module: nn.Module) -> None:
         self.notes[module] = self.notes.pop(module, [None, None])  # the last is the one at work
 
-    def leave_to_host(self, module: nn.Module, cause: NotFusable) -> None:
+    def report(self, module: nn.Module, cause: NotFusable, is_partly_fused: bool) -> None:
         self.notes[module][1] = cause.args[0]
 
-    def warn(self, name: str, cause: str) -> None:
-        next(reversed(self.notes.values()))[1] = f'{name} calls its layers, where {cause}'
-
     def run(self, x: Tensor, *steps: Step, recompute: bool = False) -> Tensor:
-        note = next(reversed(self.notes.values()))
-        if note[0] is None or not isinstance(steps[0], Attention):
-            note[0] = selection.select(
-                self.backend, selection.case_of(steps[0], x, compute_dtype(x))
-            )
-        return backends.run(self.backend, x, *steps, recompute=recompute)
+        self._note_path(x, steps[0])
+        return super().run(x, *steps, recompute=recompute)
+
+    def run_operator(self, x: Tensor, step: Operator) -> Tensor:
+        self._note_path(x, step)
+        return super().run_operator(x, step)
+
+    def _note_path(self, x: Tensor, step: Step) -> None:
+        case = selection.case_of(step, x, compute_dtype(x))
+        next(reversed(self.notes.values()))[0] = selection.select(self.backend, case)
 
 
 def _infer(model: nn.Module, args: Any, kwargs: Any) -> list[Tensor]:
@@ -178,7 +186,8 @@ def _floats(value: Any, depth: int = 3) -> list[Tensor]:
     found = []
     for leaf in tree_leaves(value):
         if torch.is_tensor(leaf):
-            found += [leaf] * (leaf.is_floating_point() and leaf.numel() > 0)
+            if leaf.is_floating_point() and leaf.numel():
+                found.append(leaf)
         elif depth and not callable(leaf):
             found += _floats(list(getattr(leaf, '__dict__', {}).values()), depth - 1)
     return found

@@ -1,128 +1,96 @@
-"""Which modules are a host's blocks, merges and stems, and which adapter stands in for each.
+"""Which modules may be a Swin's blocks, merges and stems, or hold a deformable operator.
 
-Nothing else recognises a module. A library's classes go by name, so that it is imported only by
-those who use it. Any other class goes by its structure.
+They go by the names of their parts. That only says where to look: tracing tells what each computes.
 """
 
 from __future__ import annotations
 
-import importlib
-from collections.abc import Container, Iterator
-from typing import NamedTuple
+import inspect
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 from torch import nn
 
-from ..fusion import Engine, Fusable, NotFusable
-from . import layout
-from .adapter import Adapter
+from ..fusion import Fusable
+from ..torch_internals import members
+from .patterns import roles
 
-_TIMM, _TORCHVISION = 'timm.models.swin_transformer', 'torchvision.models.swin_transformer'
-_SWIN = 'transformers.models.swin.modeling_swin'
-_SWINV2 = 'transformers.models.swinv2.modeling_swinv2'
-_SWIN2SR = 'transformers.models.swin2sr.modeling_swin2sr'
-_MASKFORMER = 'transformers.models.maskformer.modeling_maskformer_swin'
-_DONUT = 'transformers.models.donut.modeling_donut_swin'
-_CLAP = 'transformers.models.clap.modeling_clap'
-
-# The host's class, and its adapter in this package.
-BLOCKS = {
-    f'{_SWIN}.SwinLayer': 'transformers.swin_layer',
-    f'{_SWINV2}.Swinv2Layer': 'transformers.NestedLayerV2',
-    f'{_SWIN2SR}.Swin2SRLayer': 'transformers.NestedLayerV2',
-    f'{_CLAP}.ClapAudioLayer': 'transformers.NestedLayer',
-    f'{_MASKFORMER}.MaskFormerSwinLayer': 'transformers.NestedLayer',
-    f'{_DONUT}.DonutSwinLayer': 'transformers.NestedLayer',
-    f'{_TIMM}.SwinTransformerBlock': 'timm.Block',
-    f'{_TIMM}_v2.SwinTransformerV2Block': 'timm.BlockV2',
-    f'{_TORCHVISION}.SwinTransformerBlock': 'torchvision.Block',
-    f'{_TORCHVISION}.SwinTransformerBlockV2': 'torchvision.BlockV2',
-    'mmdet.models.backbones.swin.SwinBlock': 'openmmlab.Block',
-    'mmseg.models.backbones.swin.SwinBlock': 'openmmlab.Block',
-}
-MERGES = {
-    f'{_SWIN}.SwinPatchMerging': 'transformers.Merge',
-    f'{_SWINV2}.Swinv2PatchMerging': 'transformers.MergeV2',
-    f'{_MASKFORMER}.MaskFormerSwinPatchMerging': 'transformers.Merge',
-    f'{_DONUT}.DonutSwinPatchMerging': 'transformers.Merge',
-    f'{_CLAP}.ClapAudioPatchMerging': 'transformers.Merge',
-    f'{_TIMM}.PatchMerging': 'adapter.Merge',
-    f'{_TIMM}_v2.PatchMerging': 'adapter.MergeV2',
-    f'{_TORCHVISION}.PatchMerging': 'adapter.Merge',
-    f'{_TORCHVISION}.PatchMergingV2': 'adapter.MergeV2',
-    'mmdet.models.layers.transformer.utils.PatchMerging': 'openmmlab.Merge',
-    'mmseg.models.utils.embed.PatchMerging': 'openmmlab.Merge',
-}
-# Other models use these classes too. transformers' stem has no norm in it, so we would gain little.
-STEMS = {
-    'timm.layers.patch_embed.PatchEmbed': 'timm.Stem',
-    'torch.nn.modules.container.Sequential': 'torchvision.Stem',
-    'mmdet.models.layers.transformer.utils.PatchEmbed': 'openmmlab.Stem',
-    'mmseg.models.utils.embed.PatchEmbed': 'openmmlab.Stem',
-}
-ALL = {**BLOCKS, **MERGES, **STEMS}
+# The authors' and transformers' names for a block's norms.
+_NORMS = ({'norm1', 'norm2'}, {'layernorm_before', 'layernorm_after'})
+_BIASES = {'relative_position_bias_table', 'relative_coords_table'}
+_DEFORMABLE = {'sampling_offsets', 'attention_weights', 'value_proj', 'output_proj'}
 
 
 class Part(NamedTuple):
-    """A module that an adapter may stand in for."""
+    """A module that our steps may stand in for."""
 
     module: nn.Module
-    role: str  # 'block', 'merge' or 'stem'
+    role: str  # one of those in `patterns/roles.py`
 
 
-def full_name(kind: type) -> str:
-    return f'{kind.__module__}.{kind.__qualname__}'
-
-
-def _ancestor(kind: type, among: Container[str]) -> str | None:
-    """The name of the host's class that `kind` is, or descends from."""
-    return next((name for name in map(full_name, kind.__mro__) if name in among), None)
+def parts_of(model: nn.Module) -> list[Part]:
+    """Every such module of a model, once."""
+    found: dict[nn.Module, str] = {}
+    for module in model.modules():
+        if is_block(module):
+            found[module] = roles.BLOCK
+        elif _is_deformable_attention(module):
+            found[module] = roles.DEFORMABLE_ATTENTION
+        elif _calls_deformable_conv(module):
+            found[module] = roles.DEFORMABLE_CONV
+        else:
+            found.update((part, role) for part, role in _beside(module) if part not in found)
+    return [Part(*item) for item in found.items()]
 
 
 def is_block(module: nn.Module) -> bool:
-    """Whether the module is a Swin block, and not one of our own."""
-    if _ancestor(type(module), BLOCKS):
-        return True
-    return layout.is_block(module) and not isinstance(module, Fusable)
+    """Whether the module has two norms, a shift, and a bias for each offset; and is not ours."""
+    if isinstance(module, Fusable) or not any(names <= members(module).keys() for names in _NORMS):
+        return False
+    parts = [set(_own_names(part)) for part in module.modules()]
+    biases = sum(bool(names & _BIASES) for names in parts)  # a whole backbone has many
+    return biases == 1 and any('shift_size' in names for names in parts)
 
 
-def parts_of(model: nn.Module) -> Iterator[Part]:
-    """The blocks, merges and stems of a model, with those of a subclass."""
-    for module in model.modules():
-        if is_block(module):
-            yield Part(module, 'block')
-        elif _ancestor(type(module), MERGES):
-            yield Part(module, 'merge')
-        else:
-            found = list(_copied_merges_and_stems(module))
-            if found and any(map(is_block, module.modules())):
-                yield from found
+def _own_names(module: nn.Module) -> Iterator[str]:
+    yield from vars(module)
+    yield from (name for name, _ in module.named_parameters(recurse=False))
+    yield from (name for name, _ in module.named_buffers(recurse=False))
 
 
-def _copied_merges_and_stems(parent: nn.Module) -> Iterator[Part]:
-    """Children that count only beside Swin blocks, since other models have their like."""
-    for place, child in enumerate(parent.children()):
-        if _ancestor(type(child), MERGES) or isinstance(child, Fusable):
-            continue
-        if _ancestor(type(child), STEMS):
-            if place == 0 and _ends_in_norm(child):
-                yield Part(child, 'stem')
-        elif layout.is_merge(child):
-            yield Part(child, 'merge')
-        elif layout.is_stem(child):
-            yield Part(child, 'stem')
+def _is_deformable_attention(module: nn.Module) -> bool:
+    return _DEFORMABLE <= members(module).keys()
 
 
-def _ends_in_norm(stem: nn.Module) -> bool:
-    parts = list(stem.children())
-    if isinstance(stem, nn.Sequential):  # only torchvision's
-        if [full_name(type(part)) for part in parts[1:-1]] != ['torchvision.ops.misc.Permute']:
-            return False
-    return bool(parts) and isinstance(parts[-1], nn.LayerNorm)
+def _calls_deformable_conv(module: nn.Module) -> bool:
+    """Whether its `forward` names torchvision's function. mmcv's layers reach us by its ops."""
+    for kind in type(module).__mro__:
+        forward: Any = vars(kind).get('forward')
+        if inspect.isfunction(forward) and 'deform_conv2d' in forward.__code__.co_names:
+            return not kind.__module__.startswith('mmcv.')
+    return False
 
 
-def adapter_for(host: type, role: str, engine: Engine) -> Adapter:
-    """The adapter for a part's class. Raises NotFusable if that descends from a library's."""
-    if full_name(host) not in ALL and (ancestor := _ancestor(host, ALL)):
-        raise NotFusable(f'it is a subclass of {ancestor}')
-    file, name = ALL.get(full_name(host), f'copies.{role.title()}').split('.')
-    return getattr(importlib.import_module(f'{__package__}.{file}'), name)(host, engine)
+def _beside(parent: nn.Module) -> Iterator[Part]:
+    """The parts that count only beside a block or deformable attention: others have their like."""
+    children = [child for child in parent.children() if not isinstance(child, Fusable)]
+    if any(map(_is_deformable_attention, children)):
+        yield Part(parent, roles.LAYER)
+        yield from (Part(child, roles.LAYER) for child in children if type(child).__name__ == 'FFN')
+    found = [Part(child, roles.MERGE) for child in children if _is_merge(child)]
+    found += [Part(child, roles.STEM) for child in children if _is_stem(child)]
+    if found and any(map(is_block, parent.modules())):
+        yield from found
+
+
+def _is_merge(module: nn.Module) -> bool:
+    parts = members(module)
+    return parts.get('reduction') is not None and parts.get('norm') is not None
+
+
+def _is_stem(module: nn.Module) -> bool:
+    """Whether its only weights are those of a convolution that cuts patches, and of a norm."""
+    layers = [child for child in module.children() if next(child.parameters(), None) is not None]
+    if len(layers) != 2 or not isinstance(layers[0], nn.Conv2d):
+        return False
+    return layers[0].kernel_size == layers[0].stride and isinstance(layers[1], nn.LayerNorm)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 import torch
-import torchvision
 from torch import Tensor
 
 from ..backends.casts import widened
+from ..errors import require
 
 
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, offset: int) -> Tensor:
@@ -22,7 +22,9 @@ def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, offset: int) -> Ten
     boxes[:, 2:] += offset
     ranks = torch.arange(len(order), 0, -1, dtype=boxes.dtype, device=boxes.device)
     # mmcv compares in fp32, where an overlap of 3/10 does not exceed 0.3.
-    return order[torchvision.ops.nms(boxes, ranks, float(np.float32(iou_threshold)))]
+    return order[
+        require('torchvision.ops', 'NMS').nms(boxes, ranks, float(np.float32(iou_threshold)))
+    ]
 
 
 def refuse_16_bits(boxes: Tensor) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from torch import Tensor, nn
 
 from ..backends import Branch
-from ..fusion import Drop, Engine, Fusable, Half, Residual, eligibility
+from ..fusion import Draw, Engine, Fusable, Half, Residual, eligibility
 from ..fusion.layers import nested_mlp
 from .attention import ShiftedWindowAttention
 from .drop_path import DropPath
@@ -56,9 +56,9 @@ class SwinBlock(Fusable):
         layers = nested_mlp(eligibility.plain(self, 'ffn', Mlp))
         return Half(norm, layers, self._drop()).read(x)
 
-    def _drop(self) -> Drop | None:
+    def _drop(self) -> Draw | None:
         drop_path = eligibility.plain(self, 'drop_path', DropPath)
-        return Drop(drop_path.draw, drop_path) if drop_path.training else None
+        return drop_path.draw if drop_path.training else None
 
 
 class SwinStage(nn.Module):

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from swin_backbone import accelerate, restore
-from swin_backbone.hosts import buffers, switched
+from swin_backbone.hosts import switched
 
 from ..helpers import assert_maps_close, assert_steps_close, step
 from . import copies
