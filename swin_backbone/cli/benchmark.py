@@ -15,9 +15,14 @@ MODES = {
     'fixed': 'one size',
     'multiscale': 'a new size at every step',
     'detector': 'a whole Mask R-CNN',
+    'dino': 'a whole DINO',
+    'mmdet-mask2former': "mmdet's whole Mask2Former",
+    'operators': 'deformable attention and the other operators, beside plain PyTorch',
     'accelerate': "each library's Swin beside itself after accelerate()",
     'mask2former': "the same for transformers' whole Mask2Former",
-    'swinir': "the same for spandrel's SwinIR",
+    'grounding-dino': 'for its Grounding DINO',
+    'birefnet': 'for BiRefNet-lite, from --code',
+    'swinir': "for spandrel's SwinIR",
     'swinir-light': 'for its small form',
     'authors': "for the authors' detection backbone",
     'swinunetr': "for MONAI's SwinUNETR, on 96 slices",
@@ -48,6 +53,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add('--drop-path', type=float, default=0.0, metavar='RATE', help='the drop-path rate')
     add('--repeats', type=positive, help='rounds to time (default: 5, or 30 on a GPU)')
     add('--no-peaks', action='store_true', help="skip a CPU's peak memory, which is slow to take")
+    add('--code', type=path, metavar='FOLDER', help="a clone of BiRefNet's repository")
     add('--out', type=path, default='work_dirs/benchmark', help='folder for the results')
 
 

@@ -85,7 +85,7 @@ def _beside(parent: nn.Module) -> Iterator[Part]:
 
 def _is_merge(module: nn.Module) -> bool:
     parts = members(module)
-    return parts.get('reduction') is not None and parts.get('norm') is not None
+    return parts.get('reduction') is not None and ('norm' in parts or 'sampler' in parts)
 
 
 def _is_stem(module: nn.Module) -> bool:

@@ -6,7 +6,7 @@ A plan holds for as long as its guards do. All the modules of a class share thei
 from __future__ import annotations
 
 import threading
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
@@ -23,7 +23,8 @@ from .tracing import Trace
 from .tracing.guards import FrozenGuards
 
 MOST_CALLS = 4096  # kinds of call that are remembered for a class, by module and size
-MOST_ALIKE = 32  # plans for one size. More would mean a setting that changes at every step
+MOST_ALIKE = 32  # plans for one size
+MOST_MISSES = 16  # in a row, for a module at one size. Tracing every call would be slow
 
 
 class Plan(NamedTuple):
@@ -33,6 +34,7 @@ class Plan(NamedTuple):
     is_checkpointed: bool = False
     calls_layers: bool = False  # that are hooked or wrapped
     operations: tuple[str, ...] = ()  # of the module's own code
+    stores: tuple[tuple[tuple[int, str], Any], ...] = ()  # as in `Trace`
 
     def is_only_branches(self) -> bool:
         """Whether all that takes memory is one node of branches, which can recompute itself."""
@@ -64,14 +66,8 @@ def make(
             cause = mismatch
     if cause is not None:
         cause = type(cause)(*cause.args)  # without the traceback, which holds the call's tensors
-    plan = Plan(
-        trace.guards.frozen(),
-        program,
-        cause,
-        trace.is_checkpointed,
-        'call' in operations,
-        operations,
-    )
+    plan = Plan(trace.guards.frozen(), program, cause, trace.is_checkpointed, 'call' in operations)
+    plan = plan._replace(operations=operations, stores=tuple(trace.stores.items()))
     values = list(trace.guards.values)
     trace.close()
     return plan, values, own
@@ -94,6 +90,7 @@ class Plans:
     def __init__(self) -> None:
         self._by_size: OrderedDict[Hashable, list[Plan]] = OrderedDict()
         self._last: dict[Hashable, Plan] = {}  # by module and size
+        self._misses: Counter[Hashable] = Counter()  # likewise
         self._lock = threading.Lock()  # DataParallel's threads share a class
 
     def find(self, call: tuple[Any, ...], size: Hashable) -> tuple[Plan, list[Any]] | None:
@@ -102,13 +99,20 @@ class Plans:
         last = self._last.get(key)
         values = None if last is None else last.guards.check(call)
         if last is not None and values is not None:
+            self._misses.pop(key, None)
             return last, values
         for plan in tuple(self._by_size.get(size, ())):
             values = None if plan is last else plan.guards.check(call)
             if values is not None:
                 self._remember(key, plan)
                 return plan, values
+        self._misses[key] += 1
         return None
+
+    def keeps_changing(self, module: nn.Module, size: Hashable) -> bool:
+        """Whether the last calls each needed a new plan. It is tried again now and then."""
+        misses = self._misses[id(module), size]
+        return misses > MOST_MISSES and misses % MOST_MISSES != 0
 
     def add(self, module: nn.Module, size: Hashable, plan: Plan) -> None:
         with self._lock:
@@ -120,6 +124,7 @@ class Plans:
     def _remember(self, key: Hashable, plan: Plan) -> None:
         if len(self._last) >= MOST_CALLS:
             self._last.clear()
+            self._misses.clear()
         self._last[key] = plan
 
 

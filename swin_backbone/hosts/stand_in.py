@@ -61,13 +61,19 @@ class StandIn:
             with FasterDeformableConv(self.engine):
                 return self.host.forward(module, *args, **kwargs)
         call, size = (module, args, kwargs), plans.size_of(x)
-        plan, values = self._plans.find(call, size) or self._new_plan(call, size)
+        found = self._plans.find(call, size)
+        if found is None and self._plans.keeps_changing(module, size):
+            self.engine.report(module, NotFusable('a value that it reads keeps changing'), False)
+            return self.host.forward(module, *args, **kwargs)
+        plan, values = found or self._new_plan(call, size)
         if plan.cause is not None:
             self.engine.report(module, plan.cause, plan.program is not None)
         if plan.program is None:
             return self.host.forward(module, *args, **kwargs)
+        for (place, name), value in plan.stores:
+            setattr(values[place], name, value)
         result = self._run(plan, values)
-        if plan.calls_layers and plan.guards.check(call) is None:
+        if plan.calls_layers and not plan.stores and plan.guards.check(call) is None:
             raise UsageError(
                 f'A hook or a wrapped layer within a {self.host.__name__} changes a setting of it '
                 'while it runs, which accelerate cannot follow. Call restore on that module'

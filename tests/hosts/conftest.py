@@ -21,11 +21,16 @@ def warnings():
 @pytest.fixture
 def steps(monkeypatch):
     """The kinds of the steps that reach a back end. Parity alone would hold with none."""
-    seen, run = [], backends.run
+    seen, run, run_operator = [], backends.run, backends.run_operator
 
     def spy(name, x, *steps, **options):
         seen.extend(type(step).__name__ for step in steps)
         return run(name, x, *steps, **options)
 
+    def operator_spy(name, x, step):
+        seen.append(type(step).__name__)
+        return run_operator(name, x, step)
+
     monkeypatch.setattr(backends, 'run', spy)
+    monkeypatch.setattr(backends, 'run_operator', operator_spy)
     return seen

@@ -19,9 +19,13 @@ from .test_tools import anatomy, with_lora
 PATH = 'portable' if library.obstacle() else 'native'
 
 
+def without_line(cause):
+    return cause and cause.partition(' (')[0]
+
+
 def test_accelerate_logs_one_line(caplog):
     model = build('timm')
-    blocks(model)[0].mlp.act = torch.nn.SiLU()
+    blocks(model)[0].mlp.act = torch.nn.Mish()
     with caplog.at_level(logging.INFO, 'swin_backbone'):
         accelerate(model)
     assert caplog.messages[-1] == f'accelerate: 3 of 4 blocks, {PATH} path on cpu'
@@ -40,11 +44,11 @@ def test_compare_says_what_is_fused_and_why_not_and_changes_nothing():
     before, weights = anatomy(model), copy.deepcopy(model.state_dict())
     random = torch.get_rng_state()
     found = compare(model, x)
-    assert {part.name: (part.path, part.cause) for part in found.parts} == {
+    assert {part.name: (part.path, without_line(part.cause)) for part in found.parts} == {
         'model.patch_embed': (PATH, None),
         'model.layers.0.downsample': (PATH, None),
-        'model.layers.0.blocks.0': (None, 'its result on a probe differs from ours'),
-        'model.layers.0.blocks.1': (None, 'SwinTransformerBlock.norm1 has a hook'),
+        'model.layers.0.blocks.0': (PATH, 'its MLP has relu'),
+        'model.layers.0.blocks.1': (None, 'it calls norm1, which has a hook'),
         'model.layers.1.blocks.0': (PATH, None),
         'model.layers.1.blocks.1': (PATH, None),
     }
@@ -53,7 +57,7 @@ def test_compare_says_what_is_fused_and_why_not_and_changes_nothing():
     assert x.nbytes < memory['training'].after < 0.9 * memory['training'].before
     assert memory['inference'].before < memory['training'].before
     assert f'Fused: 2 of 4 blocks, 1 of 1 merges, 1 of 1 stems, {PATH} path\n' in str(found)
-    assert 'Not fused: model.layers.0.blocks.1: SwinTransformerBlock.norm1 has a' in str(found)
+    assert 'Not fused: model.layers.0.blocks.1: it calls norm1, which has a' in str(found)
     assert anatomy(model) == before and not any(map(switched.is_switched, model.modules()))
     assert torch.equal(torch.get_rng_state(), random)
     assert all(map(torch.equal, model.state_dict().values(), weights.values()))
@@ -63,7 +67,7 @@ def test_compare_takes_an_accelerated_model_with_lora_and_named_inputs():
     model = accelerate(with_lora(build('transformers', head='Model').model, ['q_proj'])).eval()
     found = compare(model, pixel_values=images())
     causes = [part.cause for part in found.parts if part.role == 'block']
-    assert len(causes) == 4 and all('attention calls its layers' in cause for cause in causes)
+    assert len(causes) == 4 and all('q_proj is a peft' in cause for cause in causes)
     assert list(found.seconds) == ['inference'] and 0 < found.difference < 1e-4
     assert all(map(switched.is_switched, blocks(model)))
 

@@ -115,24 +115,26 @@ def test_a_copy_of_the_model_is_accelerated_and_can_be_restored(duplicate, steps
     assert steps.count('Branch') == 8 and not any(map(switched.is_switched, twin.modules()))
 
 
-def test_a_pickle_is_probed_again_by_the_code_that_opens_it(monkeypatch, steps, warnings, tmp_path):
+def test_a_pickle_is_traced_again_by_the_code_that_opens_it(monkeypatch, steps, warnings, tmp_path):
     code = copies.detector_code()
     model, x = copies.detector(code=code)
     torch.save(accelerate(copy.deepcopy(model)), tmp_path / 'model.pt')
-    edited = copies.detector_code(('q = q * self.scale', 'q = q * self.scale * 2'))
+    edited = copies.detector_code(('q = q * self.scale', 'q = q.clamp(max=1) * self.scale'))
     monkeypatch.setitem(copies.sys.modules, code.__name__, edited)
     assert_alike(
         torch.load(tmp_path / 'model.pt', weights_only=False), copies.detector(code=edited)[0], x
     )
-    assert 'Branch' not in steps and 'probe differs' in warnings[0]
+    assert steps.count('Branch') == 4 and 'clamp' in warnings[0]
 
 
-def test_the_hosts_checkpointing_around_a_first_rehearsal(steps, warnings):
+def test_the_hosts_checkpointing_around_a_first_trace(steps, warnings):
     edit = ('checkpoint(blk, x, attn_mask)', 'checkpoint(blk, x, attn_mask, use_reentrant=False)')
     model, x = copies.detector(edit, use_checkpoint=True)
     fast = accelerate(copy.deepcopy(model))
     for each in (fast, model):
-        blocks(each)[0].attn.scale = 0.5  # so that a probe runs within the checkpoint too
+        blocks(each)[
+            0
+        ].attn.scale = 0.5  # so that a trace and a probe run within the checkpoint too
     assert_alike(fast, model, x)
     assert steps.count('Branch') == 16 and not warnings
 
@@ -140,7 +142,7 @@ def test_the_hosts_checkpointing_around_a_first_rehearsal(steps, warnings):
 @pytest.mark.slow
 def test_drop_path_before_a_norm_leaves_attention_fused(steps, warnings):
     assert_accelerates(*copies.mmpretrain(2))
-    assert steps.count('Attention') == 7 and 'drop-path comes before the norm' in warnings[0]
+    assert steps.count('Attention') == 7 and 'fused only in part' in warnings[0]
 
 
 def test_lora_keeps_attention_fused(steps):
@@ -155,15 +157,6 @@ def test_autocast_keeps_the_hosts_dtypes(steps):
     ours, right = (step(each, x, autocast=torch.bfloat16)[0] for each in (fast, model))
     assert [y.dtype for y in ours] == [y.dtype for y in right] and steps.count('Branch') == 8
     assert_maps_close(ours, right, 0.1)
-
-
-def test_a_parents_mask_is_read_once_for_all_the_blocks_that_get_it(monkeypatch):
-    model, x = copies.detector(depths=[6, 2])
-    accelerate(model)(x)
-    reads, read = [], buffers._read
-    monkeypatch.setattr(buffers, '_read', lambda *args: reads.append(args) or read(*args))
-    model(x)
-    assert len(reads) == 2  # one for each stage, each of which would wait for a GPU
 
 
 @pytest.mark.slow

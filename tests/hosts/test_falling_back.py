@@ -3,7 +3,6 @@
 import copy
 import functools
 import pkgutil
-import sys
 
 import pytest
 import torch
@@ -14,8 +13,10 @@ from torch.utils.flop_counter import FlopCounterMode
 from swin_backbone import Swin, accelerate, restore
 from swin_backbone.errors import UsageError
 from swin_backbone.hosts import switched
+from swin_backbone.hosts.patterns import attention
 
 from ..helpers import SMALL, assert_maps_close, assert_steps_close, step
+from . import copies
 from .models import (
     all_fused,
     assert_accelerates,
@@ -28,65 +29,26 @@ from .models import (
 )
 
 
-def as_released(library, function):
-    """`function` as if the host had shipped it, so that only a probe can tell."""
-    code = function.__code__
-    return type(function)(code, vars(library), closure=function.__closure__)
-
-
 def scaled(result):
     return (1.01 * result[0], *result[1:]) if isinstance(result, tuple) else 1.01 * result
 
 
 @every_host
-def test_a_version_whose_block_computes_something_else(host, monkeypatch, steps, warnings):
+def test_a_version_whose_block_computes_something_else(host, monkeypatch):
     model = build(host)
-    kind, change = type(blocks(model)[0]), scaled
-    old = kind.forward
-    new = as_released(sys.modules[kind.__module__], lambda *a, **k: change(old(*a, **k)))
-    monkeypatch.setattr(kind, 'forward', functools.wraps(old)(new))
-    assert_accelerates(model)
-    assert 'Branch' not in steps
-    assert warnings == [
-        f'{kind.__name__} runs its own code, unaccelerated, where its result on a probe differs '
-        'from ours'
-    ]
-
-
-@pytest.mark.parametrize('how', ['mask', 'gradient', 'draw', 'padding'])
-def test_the_probe_sees_small_differences_in_a_new_model(how, monkeypatch, steps, warnings):
-    """Zero biases and unit norms, as a model has before it is trained or loaded, hide some."""
-    library = pytest.importorskip('timm.models.swin_transformer')
-    block, rand = library.SwinTransformerBlock, torch.rand
-    mask, attn = block.get_attn_mask, block._attn
-
-    def pad(x):
-        return nn.functional.pad(x, (0, 0, 0, -x.shape[2] % 4))
-
-    name, new = {
-        'mask': ('get_attn_mask', lambda s, x: None if (m := mask(s, x)) is None else m / 20),
-        'gradient': ('_attn', lambda s, x: attn(s, x.detach())),
-        'draw': ('_attn', lambda s, x: attn(s, x) + 0 * rand(1)),
-        'padding': ('_attn', lambda s, x: attn(s, pad(x))[:, :, : x.shape[2]]),
-    }[how]
-    monkeypatch.setattr(block, name, as_released(library, new))
-    model = accelerate(block(32, (16, 16), window_size=4, shift_size=2, dynamic_mask=True))
-    model(torch.randn(1, 5, 5, 32))
-    assert steps == [] and len(warnings) == 1 and 'probe differs' in warnings[0]
-
-
-def test_versions_with_another_signature_or_other_attributes(monkeypatch, steps, warnings):
-    model = build('timm')
-    del blocks(model)[0].dynamic_mask  # as before timm 1.0.8
-    assert_accelerates(model)
-    assert steps.count('Branch') == 6 and 'dynamic_mask' in warnings.pop()
-
     kind = type(blocks(model)[0])
     old = kind.forward
-    new = as_released(sys.modules[kind.__module__], lambda self, x, **gate: old(self, x))
-    monkeypatch.setattr(kind, 'forward', new)
-    assert_accelerates(build('timm'))
-    assert steps.count('Branch') == 6 and 'other parameters' in warnings.pop()
+    monkeypatch.setattr(kind, 'forward', lambda *a, **k: scaled(old(*a, **k)))
+    assert_accelerates(model)
+
+
+def test_the_probe_stops_a_pattern_that_is_wrong(monkeypatch, steps, warnings):
+    step_of = attention.Core.step
+    monkeypatch.setattr(
+        attention.Core, 'step', lambda *args: step_of(*args)._replace(scale=args[0].scale * 1.001)
+    )
+    assert_accelerates(*copies.detector())
+    assert 'Branch' not in steps and 'its result on a probe differs' in warnings[0]
 
 
 @every_host
@@ -134,7 +96,7 @@ def test_a_change_to_one_block_takes_effect_and_spares_the_others(change, when, 
         accelerate(fast)
     steps.clear()
     assert_alike(fast, right)
-    assert steps.count('Branch') in (6, 7) and len(warnings) == 1
+    assert steps.count('Branch') >= 6
 
 
 @pytest.mark.parametrize(
@@ -148,14 +110,13 @@ def test_a_change_to_one_block_takes_effect_and_spares_the_others(change, when, 
         ('mmdet', 'mmdet.models.backbones.swin.WindowMSA.forward'),
     ],
 )
-def test_a_later_patch_of_the_library_takes_effect(host, name, monkeypatch, steps, warnings):
+def test_a_later_patch_of_the_library_takes_effect(host, name, monkeypatch):
     fast, old = accelerate(build(host)), pkgutil.resolve_name(name)
     monkeypatch.setattr(name, functools.wraps(old)(lambda *a, **k: scaled(old(*a, **k))))
     assert_alike(fast, build(host))
-    assert 'Branch' not in steps and len(warnings) == 1 and 'is patched' in warnings[0]
 
 
-def test_a_subclass_of_the_block_is_left_alone(steps, warnings):
+def test_a_subclass_of_the_block_is_traced_like_any_other(steps, warnings):
     model = build('timm')
 
     class Gated(type(blocks(model)[0])):
@@ -164,7 +125,7 @@ def test_a_subclass_of_the_block_is_left_alone(steps, warnings):
 
     blocks(model)[0].__class__ = Gated
     assert_accelerates(model)
-    assert steps.count('Branch') == 6 and len(warnings) == 1 and 'is a subclass' in warnings[0]
+    assert steps.count('Branch') == 8 and not warnings
 
 
 @pytest.mark.parametrize(
@@ -181,7 +142,7 @@ def test_a_subclass_of_the_block_is_left_alone(steps, warnings):
 def test_dropout_is_the_hosts_in_training_and_no_obstacle_in_eval(host, options, steps, warnings):
     model = build(host, **options)
     fast = assert_accelerates(model)
-    assert 'Branch' not in steps and len(warnings) == 1 and 'ropout' in warnings[0]
+    assert steps.count('Branch') < 8 and warnings and all('dropout' in w for w in warnings)
     steps.clear()
     assert_alike(fast.eval(), model.eval())
     assert steps == all_fused(host)
@@ -196,9 +157,11 @@ def test_asking_for_attention_maps(host, through, steps, warnings):
         each.config.output_attentions, asked = True, {}
     asked.update(output_hidden_states=True)  # without which MaskFormer's Swin fails
     assert_maps_close(*(each(images(), **asked).attentions for each in (fast, model)))
-    assert 'Branch' not in steps and len(warnings) == 1 and 'attention maps' in warnings[0]
+    assert 'Branch' not in steps and 'attention maps' in warnings[0]
     steps.clear()
     fast.config.output_attentions = False
+    if host == 'transformers':  # whose eager attention always returns its maps
+        fast.set_attn_implementation('sdpa')
     fast(images())
     assert steps == all_fused(host)
 

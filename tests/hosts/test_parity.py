@@ -78,7 +78,7 @@ def test_inference(host, steps):
         ('torchvision-v2', dict(window_size=[5, 3]), (18, 37)),
         ('transformers', dict(head='Model'), (32, 47)),  # its second stage loses its shift
         ('transformers', dict(family='DonutSwin', head='Model'), (32, 47)),
-        ('transformers', dict(attn_implementation='eager', qkv_bias=False), (33, 47)),
+        ('transformers', dict(qkv_bias=False), (33, 47)),
         ('transformers', dict(layer_norm_eps=0.1, window_size=7), (33, 47)),
         ('transformers-v2', dict(image_size=24), (33, 47)),  # its second stage has windows of 3
         ('transformers-v2', dict(qkv_bias=False, pretrained_window_sizes=[6, 3]), (33, 47)),

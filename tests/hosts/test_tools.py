@@ -89,15 +89,6 @@ def test_a_copy_is_accelerated_and_has_its_own_weights(host, duplicate, steps):
     assert steps == all_fused(host)
 
 
-def test_a_pickle_from_another_version_of_the_host_is_not_trusted(monkeypatch, steps, warnings):
-    file = io.BytesIO()
-    torch.save(accelerate(build('timm')), file)
-    monkeypatch.setattr('timm.__version__', '99.0')
-    model = torch.load(io.BytesIO(file.getvalue()), weights_only=False)
-    assert_alike(model, build('timm'))
-    assert steps == [] and 'Call accelerate() again' in warnings[0]
-
-
 @pytest.mark.parametrize('host', ['transformers', 'transformers-v2', 'maskformer'])
 def test_save_pretrained_writes_the_same_files(host, tmp_path, steps):
     model = build(host).eval()

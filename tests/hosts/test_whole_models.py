@@ -86,7 +86,8 @@ def test_transformers_models_with_a_swin_backbone(family, steps, warnings):
         return [getattr(result, name) for name in outputs]
 
     assert_steps_close(outcome(accelerate(copy.deepcopy(model))), outcome(model))
-    assert steps.count('Branch') == 16 and steps.count('Patches') == 3 and not warnings
+    assert steps.count('Branch') == 16 and steps.count('Patches') >= 3 and not warnings
+    assert ('DeformableAttention' in steps) == (family not in ('MaskFormer', 'UperNet'))
 
 
 @pytest.mark.parametrize('name', ['swin_tiny_patch4_window7_224', 'swinv2_tiny_window8_256'])

@@ -9,7 +9,7 @@ from ...backends import Attention, Windows, geometry
 from ...backends.geometry import Sides
 from ..tracing import Guards, Node
 from ..tracing.arithmetic import binary, unary
-from ..tracing.graph import ancestors, constant
+from ..tracing.graph import ancestors
 from ..tracing.movement import cat, permute, reshape, transpose
 from . import usual_tensors
 from .rewriting import Mismatch, Rewriter, expect, step_node, unexpected
@@ -236,13 +236,8 @@ def _masked_value(term: Term, windows: Windows, guards: Guards) -> float:
     if mask.op not in ('input', 'constant'):
         raise unexpected(mask, PART)
     in_image = geometry.volume(geometry.grid(windows))
-    images, copies = count // in_image, 1
-    if mask.op == 'constant' and prod(mask.shape) == count * area * area:  # one for each image
-        by_image, copies = mask.args[0].reshape(images, -1), images
-        if by_image.equal(by_image[:1].expand_as(by_image)):
-            mask = constant(by_image[0])
-    right = View.whole((copies, in_image, 1, area, area))
-    right = right.expand(images, in_image, heads, area, area)
+    right = View.whole((1, in_image, 1, area, area))
+    right = right.expand(count // in_image, in_image, heads, area, area)
     is_shaped = term.view.moves_like(right) and prod(mask.shape) == in_image * area * area
     if is_shaped and mask.dtype.is_floating_point and not mask.requires_grad and term.factor > 0:
         # Without the extent's padding, so that many sizes share one usual mask.

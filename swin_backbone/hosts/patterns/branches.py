@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from math import prod
 from typing import Any
 
@@ -16,8 +15,6 @@ from .rewriting import Mismatch, Rewriter, expect, shaped, step_node, unexpected
 from .views import View, source_of, view_of
 from .windows import assembled_from, cut_at
 
-# From what the layers make: what they are given, the map's shape, and the fields of a `Branch`.
-Layers = Callable[[Rewriter, Node], tuple[Node, tuple[int, ...], tuple[Any, Any, Any]]]
 MLP = 'its MLP'
 
 
@@ -51,7 +48,7 @@ def fuse_branch(rewriter: Rewriter, root: Node) -> None:
     norm = None
     if source_of(y).op == 'layer_norm':
         y, norm = norm_at(y, True, part)
-    given, shape, (first, second, core) = layers(rewriter, y)
+    given, shape, (first, second, core) = layers(rewriter, x, y)
     if norm is None:
         given, norm = norm_at(given, False, part)
     if source_of(given, through_casts=False) is not x:
@@ -104,7 +101,8 @@ def _without_drop_path(y: Node, part: str) -> tuple[Node, Any]:
     return y, None if kept is None else DropPath(kept, scale)  # type: ignore[arg-type]
 
 
-def _mlp_layers(rewriter: Rewriter, y: Node) -> Any:
+def _mlp_layers(rewriter: Rewriter, x: Node, y: Node) -> Any:
+    """From what the layers make of `x`: what they take, the map's shape, and a `Branch`'s fields."""
     active, second = linear_at(y, MLP)
     gelu = expect(active, 'gelu', MLP)
     if gelu.args[1] != 'none':
@@ -114,17 +112,19 @@ def _mlp_layers(rewriter: Rewriter, y: Node) -> Any:
     return given, given.shape, (first, second, None)
 
 
-def _attention_layers(rewriter: Rewriter, y: Node) -> Any:
+def _attention_layers(rewriter: Rewriter, x: Node, y: Node) -> Any:
     part, root = attention.PART, _last_attention(y)
     core, (count, heads, area, width) = attention.core_at(root), root.shape
     qkv = attention.joined_source(core.inputs)
     if qkv is not None:
         tokens, first = linear_at(qkv, part)
     else:
-        tokens, first = _joined([linear_at(attention.tokens_of(x), part) for x in core.inputs])
+        tokens, first = _joined([linear_at(attention.tokens_of(one), part) for one in core.inputs])
     if first.weight.shape != (3 * heads * width, heads * width):
         raise Mismatch('its heads together are not as wide as a token')
     cut = cut_at(tokens, area)
+    if source_of(cut.map) is not x and source_of(cut.map).op != 'layer_norm':
+        raise unexpected(source_of(cut.map), part)
     mixed, second = linear_at(assembled_from(y, cut), part)
     view = view_of(mixed)
     if view.source is not root or not view.moves_like(View.whole(root.shape).permute(0, 2, 1, 3)):

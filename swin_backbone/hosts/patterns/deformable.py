@@ -73,7 +73,10 @@ def _source(nodes: list[Node], right: list[View], shape: tuple[int, ...]) -> Nod
             raise unexpected(view.source, _PART)
     if prod(source.shape) != prod(shape):
         raise unexpected(source, _PART)
-    return shaped(source, shape)
+    node = nodes[0]
+    while node is not source and not (node.shape == shape and view_of(node).is_whole()):
+        node = node.args[0]  # the last such view, since the module may return that one too
+    return node if node.shape == shape else shaped(source, shape)
 
 
 def fuse_operator(rewriter: Rewriter, root: Node) -> None:

@@ -50,12 +50,12 @@ def assembled_from(y: Node, cut: Cut) -> Node:
     windows, (batch, *_, width) = cut.windows, cut.shape
     padded = (batch, *geometry.padded_extent(windows), width)
     moves, node = _moves(y, ('slice', 'roll'))
-    _check_moves(moves[::-1], windows, cut.shape, sign=1)
     view, axes = view_of(node), len(windows.size)
+    if view.source.op not in ('linear', 'add') or prod(view.source.shape) != prod(padded):
+        raise unexpected(view.source, 'its attention')
+    _check_moves(moves[::-1], windows, cut.shape, sign=1)
     order = [number for axis in range(1, axes + 1) for number in (axis, axis + axes)]
     right = View.whole((batch, *geometry.grid(windows), *windows.size, width))
-    if prod(view.source.shape) != prod(padded):
-        raise unexpected(view.source, _PART)
     if not view.moves_like(right.permute(0, *order, 2 * axes + 1)):
         raise unexpected(node, _PART)
     return view.source

@@ -103,7 +103,8 @@ def matmul(input: Node, other: Node) -> Node:
     if depth != other_depth:
         raise RuntimeError(f'{input.shape} and {other.shape} cannot be multiplied')
     shape = (*broadcast(first, second), rows, columns)
-    return derived('matmul', input, other, shape=shape, dtype=product_dtype(input, other))
+    # A mask in fp32 makes mmdet's own attention fail with 16-bit weights. Ours takes it.
+    return derived('matmul', input, other, shape=shape, dtype=product_dtype(other))
 
 
 def conv2d(

@@ -30,8 +30,9 @@ HARMLESS.update(
     for name, value in vars(builtins).items()
     if isinstance(value, type) and issubclass(value, BaseException)
 )
-HARMLESS_IDS = set(map(id, [*HARMLESS.values(), functools.reduce, itertools.product]))
-HARMLESS_IDS |= set(map(id, [itertools.chain, itertools.accumulate, operator.mul, operator.add]))
+_FROM_FILES = [functools.partial, functools.reduce, operator.add, operator.index, operator.mul]
+_FROM_FILES += [itertools.accumulate, itertools.chain, itertools.product]
+HARMLESS_IDS = set(map(id, [*HARMLESS.values(), *_FROM_FILES]))
 _USUAL_CHECKS = [type(kind).__subclasscheck__ for kind in (object, Tensor, nn.Parameter)]
 _USUAL_CHECKS.append(ABCMeta.__subclasscheck__)
 

@@ -104,6 +104,10 @@ class ObjectHandler(Handler):
     def usual_attribute(self, name: str) -> Any:
         """What `object.__getattribute__` gives, and a module's `__getattr__` after it."""
         trace = self.trace
+        if (self.place, name) in trace.stores:
+            return trace.stores[self.place, name]
+        if name == '__dict__' and any(place == self.place for place, _ in trace.stores):
+            trace.refuse(f'reads {self._name_of(name)}')
         found = trace.class_attribute(self.kind(), name)
         if found is MISSING or not hasattr(type(found), '__set__'):
             is_member = found is MISSING and self._has_torchs_getattr()
@@ -149,15 +153,14 @@ class ObjectHandler(Handler):
         return bound_to_class(trace, found, label, self.proxy, self.kind())
 
     def store(self, name: str, value: Any) -> None:
-        """Allow only what changes nothing."""
-        setter = self.trace.class_attribute(self.kind(), '__setattr__')
-        is_usual = setter is nn.Module.__setattr__ or setter is object.__setattr__
-        if (
-            is_usual
-            and is_plain(value)
-            and self.trace.class_attribute(self.kind(), name) is MISSING
-        ):
-            if summary(self.trace.guards.value(self.place, own_attribute, name)) == summary(value):
+        """Allow a module to note a plain value. A plan then notes it too."""
+        trace, kind = self.trace, self.kind()
+        is_usual = trace.class_attribute(kind, '__setattr__') is nn.Module.__setattr__
+        if is_usual and is_plain(value) and trace.class_attribute(kind, name) is MISSING:
+            before = trace.guards.value(self.place, module_attribute, name)
+            if before is MISSING or is_plain(before):
+                if summary(before) != summary(value) or (self.place, name) in trace.stores:
+                    trace.stores[self.place, name] = value
                 return
         self.trace.refuse(f'stores {self._name_of(name)}')
 
@@ -293,7 +296,7 @@ class NamespaceHandler(Handler):
         elif name in ('__name__', '__qualname__'):
             return trace.query(getattr, real, name)
         else:
-            found = trace.class_attribute(real, name)
+            found = trace.class_attribute(real, name, sees_ours=True)
             if name == 'apply' and found is trace.class_attribute(Function, name) is not MISSING:
                 return partial(apply_function, trace, self.proxy)
             if found is not MISSING:

@@ -6,6 +6,7 @@ So is whatever is asked of a few integers, such as the sizes of levels: their va
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -142,7 +143,7 @@ def apply(trace: Trace, name: str, function: Any, /, *args: Any, **kwargs: Any) 
     """Apply torch's `function`, or for None the method `name` of the first argument."""
     handlers: list[TensorHandler] = []
     args, kwargs = _unpacked(trace, args, handlers), _unpacked(trace, kwargs, handlers)
-    trace.operation = name.strip('_') if name.startswith('__') else name
+    trace.operation = re.sub(r'^__(?:[ri](?=add|sub|mul|true))?(\w+)__$', r'\1', name)
     try:
         return _apply(trace, name, function, handlers, args, kwargs)
     except RuntimeError as error:
@@ -163,6 +164,8 @@ def _apply(
     if name == 'relu' and (kwargs.pop('inplace', False) or args[1:] == (True,)):
         name, function, args = 'relu_', None, args[:1]
     is_allowed = name in RULES or name in IN_PLACE or name in FOR_CONSTANTS or name in FACTORIES
+    if name in ('expand', 'repeat') and len(handlers[0].node.shape) > 2:
+        is_allowed = False  # so that one image's mask stays in the graph, and not its copies
     if is_allowed and name not in ('dropout', 'bernoulli_') and 'out' not in kwargs:
         if all(handler.is_known() for handler in handlers):
             return _compute(trace, name, function, handlers, args, kwargs)

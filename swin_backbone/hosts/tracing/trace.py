@@ -33,6 +33,7 @@ class Trace:
         refusal: Why the call cannot be followed, if it cannot. The guards then tell how long so.
         nodes: In the order of the code.
         result: What the call returns, with a node for each tensor.
+        stores: The plain values that it gives to attributes, by the module's place and the name.
         is_checkpointed: Whether the code saves memory by computing some of it again.
     """
 
@@ -41,6 +42,7 @@ class Trace:
         self.refusal: NotFusable | None = None
         self.nodes: dict[Node, None] = {}
         self.result: Any = None
+        self.stores: dict[tuple[int, str], Any] = {}
         self.is_checkpointed, self.checkpoint_depth = False, 0
         self.unfollowed = unfollowed  # the linear layers that are to be called, and why
         self.newly_unfollowed: tuple[str, str] | None = None
@@ -186,20 +188,28 @@ class Trace:
             self._globals[id(real)] = Globals(self, real)
         return self._globals[id(real)]
 
-    def class_attribute(self, kind: type, name: str, after: type | None = None) -> Any:
-        """What a class or its bases hold under a name, as it is stored; or MISSING."""
-        if (kind, name, after) not in self._class_attributes:
+    def class_attribute(
+        self, kind: type, name: str, after: type | None = None, sees_ours: bool = False
+    ) -> Any:
+        """What a class or its bases hold under a name, as it is stored; or MISSING.
+
+        Args:
+            after: As for `super`, look only in the bases that follow this one.
+            sees_ours: Look in our subclass too. Its `forward` only stands in for its base's.
+        """
+        key = kind, name, after, sees_ours
+        if key not in self._class_attributes:
             bases = self.guards.pin_attribute(kind, '__mro__')
             found = MISSING
             for base in bases[bases.index(after) + 1 :] if after else bases:
                 if not base.__flags__ & _HEAP_TYPE:
                     found = vars(base).get(name, MISSING)
-                elif base not in OUR_SUBCLASSES:
+                elif sees_ours or base not in OUR_SUBCLASSES:
                     found = self.guards.pin_item(base, vars(base), name)
                 if found is not MISSING:
                     break
-            self._class_attributes[kind, name, after] = found
-        return self._class_attributes[kind, name, after]
+            self._class_attributes[key] = found
+        return self._class_attributes[key]
 
     def query(self, function: Any, *args: Any) -> Any:
         """The answer of a function that only tells how things are. It becomes a guard."""

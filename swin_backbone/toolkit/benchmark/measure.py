@@ -6,12 +6,14 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 
 import torch
 from torch import nn
 from tqdm import trange
 
 from ...errors import UsageError
+from ...torch_internals import peak_tensor_bytes
 from . import contenders, memory
 from .limit import Limit
 from .workloads import Case, Workload
@@ -71,6 +73,15 @@ class Contest:
                     seconds = _seconds(self.case, work, self.models[name], round_)
                     if round_ >= warm_up:
                         result.seconds.setdefault(task, []).append(seconds)
+
+    def weigh_tensors(self, step: Workload) -> None:
+        """Note the most memory that each model's tensors take in a training step."""
+        if self.case.device.type != 'cpu':
+            return self.weigh_on_gpu(step)
+        for name, model in list(self.models.items()):
+            with self.turn_of(name) as result:
+                peak = peak_tensor_bytes(partial(step, model, 0), self.case.device)
+                result.mebibytes[TRAINING_PEAK] = (peak + memory.weight_bytes(model)) / 2**20
 
     def weigh_on_gpu(self, step: Workload) -> None:
         """Note each model's peak memory in a training step, if the case is on a GPU."""

@@ -39,8 +39,11 @@ def gpu_peak_bytes(model: nn.Module, step: Workload, device: torch.device) -> in
     before = torch.cuda.memory_allocated(device)
     torch.cuda.reset_peak_memory_stats(device)
     step(model, 0)
-    weights = sum(p.numel() * p.element_size() for p in model.parameters())
-    return torch.cuda.max_memory_allocated(device) - before + weights
+    return torch.cuda.max_memory_allocated(device) - before + weight_bytes(model)
+
+
+def weight_bytes(model: nn.Module) -> int:
+    return sum(weight.nbytes for weight in model.parameters())
 
 
 def resident_peaks(name: str, case: Case, rounds: int) -> list[int]:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from torch import Tensor, nn
 
 from ...errors import UsageError, require
+from . import birefnet
 from .workloads import Case
 
 
@@ -72,7 +73,15 @@ def _video(case: Case) -> nn.Module:
     return _Listed(video.SwinTransformer3d(*shape, stochastic_depth_prob=case.swin.drop_path_rate))
 
 
+def _birefnet(case: Case) -> nn.Module:
+    assert case.code is not None
+    model = birefnet.lite(case.code).eval()
+    model.train = lambda mode: model  # type: ignore[method-assign,misc]  # training needs kornia
+    return _Listed(model)
+
+
 OTHER_MODELS = {
+    'birefnet': OtherModel('BiRefNet-lite', _birefnet, (512, 512)),
     'swinir': OtherModel('SwinIR', partial(_swinir, 180, 6, 'pixelshuffle'), (128, 128)),
     'swinir-light': OtherModel(
         'SwinIR-light', partial(_swinir, 60, 4, 'pixelshuffledirect'), (128, 128)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 
 import torch
@@ -12,8 +11,9 @@ import torch
 from ...errors import UsageError
 from ..devices import choose_device
 from ..install.diagnosis import version
-from . import counts, measure, report, whole_models
+from . import counts, measure, operators, report, whole_models
 from .contenders import DEMO, LIBRARIES, MODELS, RUNTIMES, STOCK
+from .measure import Contest
 from .other_models import OTHER_MODELS
 from .workloads import Architecture, Case
 
@@ -37,6 +37,7 @@ class Request:
     drop_path: float
     repeats: int | None
     no_peaks: bool
+    code: Path | None
     out: Path
 
 
@@ -47,10 +48,12 @@ def benchmark(request: Request) -> None:
         raise UsageError(f'--mode count runs on the CPU, not on --device {request.device}')
     device = choose_device('cpu' if mode == 'count' else request.device)
     on_gpu = device.type == 'cuda' or mode == 'count'
-    dtype = request.dtype or ('fp32' if not on_gpu else 'fp16' if mode == 'detector' else 'bf16')
+    dtype = request.dtype or ('bf16' if on_gpu else 'fp32')
     other = OTHER_MODELS.get(mode)
     if other and (request.model, request.version, request.window) != ('T', 1, None):
         raise UsageError(f'--model, --version and --window do not apply to --mode {mode}')
+    if (request.code is None) == (mode == 'birefnet'):
+        raise UsageError('--mode birefnet needs --code, and no other mode takes it')
     if not 0 <= request.drop_path < 1:
         raise UsageError(f'--drop-path must be from 0 to below 1, got {request.drop_path:g}')
     swin = Architecture(
@@ -64,11 +67,6 @@ def benchmark(request: Request) -> None:
     if mode == 'fixed' and not (request.sizes or on_gpu):
         shapes += [(request.batch or 1, 512, 512), (request.batch or 8, 224, 224)]
     names = _contenders(request, device)
-    run_case = {
-        'detector': whole_models.run_detectors,
-        'mask2former': whole_models.run_mask2former,
-        'count': counts.run_counts,
-    }.get(mode, partial(measure.run_backbones, peaks=not request.no_peaks))
 
     model = f'Swin{"V2" * (swin.version == 2)}-{request.model}, window {swin.window_size}'
     conditions = dict(
@@ -81,14 +79,28 @@ def benchmark(request: Request) -> None:
     for shape in shapes:
         case = Case(*shape, device, _DTYPES[dtype], mode == 'multiscale', swin)
         if other:
-            case = replace(case, channels=other.channels, slices=other.slices)
+            case = replace(case, channels=other.channels, slices=other.slices, code=request.code)
         repeats = request.repeats or (30 if on_gpu else 5)
-        cases.append(list(run_case(case, names, repeats).results.values()))
-        print(f'\n{report.table(cases[-1])}\n', flush=True)
+        for contest in _run_case(request, case, names, repeats):
+            cases.append(list(contest.results.values()))
+            print(f'\n{report.table(cases[-1])}\n', flush=True)
         report.write(cases, conditions, request.out)
         if any('compiled' in name for name in names):
             torch.compiler.reset()
     print(f'Wrote the results to {request.out}')
+
+
+def _run_case(request: Request, case: Case, names: list[str], repeats: int) -> list[Contest]:
+    mode = request.mode
+    if mode == 'operators':
+        return operators.run_operators(case, names, repeats)
+    if mode in whole_models.MMDET_MODELS:
+        return [whole_models.run_mmdet(mode, case, names, repeats)]
+    if mode in whole_models.TRANSFORMERS_MODELS:
+        return [whole_models.run_transformers(mode, case, names, repeats)]
+    if mode == 'count':
+        return [counts.run_counts(case, names, repeats)]
+    return [measure.run_backbones(case, names, repeats, peaks=not request.no_peaks)]
 
 
 def _contenders(request: Request, device: torch.device) -> list[str]:
@@ -104,7 +116,9 @@ def _contenders(request: Request, device: torch.device) -> list[str]:
         return names + [measure.LIMIT] * (device.type == 'cpu')
     if request.compile not in (None, ['none']):
         raise UsageError(f'--compile does not apply to --mode {mode}')
-    if mode == 'detector':
+    if mode == 'operators':
+        return [operators.PEER, 'ours']
+    if mode in whole_models.MMDET_MODELS:
         return ['mmdet'] * ('mmdet' in libraries) + ['ours']
     if mode in OTHER_MODELS:
         return [mode, f'{mode}, accelerated']

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import lru_cache
+from pathlib import Path
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -42,6 +43,7 @@ class Case:
     swin: Architecture = Architecture()
     channels: int = 3
     slices: int | None = None  # of a volume or a video
+    code: Path | None = None  # of a model that is in no package
 
     def __str__(self) -> str:
         sides = 'x'.join(map(str, self.sides()))
