@@ -209,3 +209,26 @@ def is_torchs_own(function: Any) -> bool:
     if type(function) is FunctionType:
         return function.__globals__.get('__name__', '').partition('.')[0] == 'torch'
     return type(function).__module__ == 'builtins'
+
+
+def is_fixed_size(size: int) -> bool:
+    """While torch compiles: whether a size is a plain number, and not a symbol."""
+    return torch.fx.experimental.symbolic_shapes.has_static_value(size)  # type: ignore[attr-defined]
+
+
+def guard_compilation(holds: Callable[[], bool]) -> bool:
+    """Have the code that is being compiled now run only while `holds()`. False if we cannot."""
+    from torch._C._dynamo.guards import RootGuardManager
+    from torch._dynamo.guards import install_guard
+    from torch._dynamo.source import GlobalStateSource
+
+    parameters = (RootGuardManager.add_lambda_guard.__doc__ or '').count('arg')
+    if parameters not in (2, 3):  # a stack has joined the function and its description
+        return False
+
+    def add(builder: Any, guard: Any) -> None:
+        arguments = [lambda frame: holds(), ['a block of swin_backbone is unchanged'], None]
+        builder.guard_manager.root.add_lambda_guard(*arguments[:parameters])
+
+    install_guard(GlobalStateSource().make_guard(add))
+    return True

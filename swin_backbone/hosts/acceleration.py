@@ -44,6 +44,11 @@ def accelerate(model: Model, *, backend: str = 'auto') -> Model:
     return model
 
 
+def can_accelerate(model: nn.Module) -> bool:
+    """Whether the model has a part that `accelerate` would switch."""
+    return bool(known.parts_of(model))
+
+
 def switch_all(model: nn.Module, engine: HostEngine) -> list[Part]:
     """Switch each part of the model, and return them. Raises UsageError if it has none."""
     parts = known.parts_of(model)
@@ -68,13 +73,13 @@ def describe(parts: list[Part], engine: HostEngine) -> str:
     words = []
     if counts[roles.BLOCK]:
         words.append(f'{counts[roles.BLOCK] - refused} of {counts[roles.BLOCK]} blocks')
-    for role in (roles.DEFORMABLE_ATTENTION, roles.DEFORMABLE_CONV):
-        if counts[role]:
+    for role in (roles.DEFORMABLE_ATTENTION, roles.LAYER, roles.DEFORMABLE_CONV, roles.MASK_HEAD):
+        if counts[role] and role == roles.LAYER:
+            words[-1] += ' with the layers around'
+        elif counts[role]:
             words.append(f'{counts[role]} {role}{"s" if counts[role] > 1 else ""}')
-    if counts[roles.LAYER]:
-        words[-1] += ' with the layers around'
     if refused < len(parts):
-        weight = next(parts[-1].module.parameters(), torch.empty(0))
+        weight = next((x for part in parts for x in part.module.parameters()), torch.empty(0))
         path = selection.likely(engine.backend, weight.device, weight.dtype)
         words.append(f'{path} path on {weight.device}')
     return ', '.join(words)

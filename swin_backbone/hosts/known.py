@@ -38,6 +38,8 @@ def parts_of(model: nn.Module) -> list[Part]:
             found[module] = roles.DEFORMABLE_ATTENTION
         elif _calls_deformable_conv(module):
             found[module] = roles.DEFORMABLE_CONV
+        elif type(module).__name__ == 'MaskFormerFusionHead':
+            found[module] = roles.MASK_HEAD
         else:
             found.update((part, role) for part, role in _beside(module) if part not in found)
     return [Part(*item) for item in found.items()]

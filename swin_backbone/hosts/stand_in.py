@@ -13,8 +13,8 @@ from torch.utils.checkpoint import checkpoint
 from .. import log
 from ..errors import UsageError
 from ..fusion import Engine, LeftUnfused, NotFusable
-from ..torch_internals import is_compiling
-from . import plans, probe
+from ..torch_internals import is_compiling, is_exporting
+from . import compiling, instance_masks, plans, probe
 from .deformable_conv import FasterDeformableConv
 from .patterns import roles
 from .plans import Plan
@@ -51,10 +51,14 @@ class StandIn:
         self._recomputing = functions_on(engine, recompute=True)
         self._verdicts: dict[Any, bool] = {}  # the probe's
         self._probed: set[tuple[str, ...]] = set()  # the operations of real calls since then
+        self._number = len(compiling.planners)
+        compiling.planners[self._number] = lambda call: self._new_plan(call, 'compiled')
 
     def forward(self, module: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if is_compiling():
+            return self._compiled(module, args, kwargs)
         x = plans.first_tensor(args, kwargs)
-        if is_compiling() or not isinstance(x, Tensor) or not self.engine.may_fuse(x):
+        if not isinstance(x, Tensor) or not self.engine.may_fuse(x):
             return self.host.forward(module, *args, **kwargs)
         self.engine.enter(module)
         if self.role == roles.DEFORMABLE_CONV:
@@ -79,6 +83,26 @@ class StandIn:
                 'while it runs, which accelerate cannot follow. Call restore on that module'
             )
         return result
+
+    def _compiled(self, module: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        results = None
+        if self.role == roles.BLOCK and not is_exporting() and self.engine.backend != 'reference':
+            results = compiling.forward(self._number, self._functions, module, args, kwargs)
+        return self.host.forward(module, *args, **kwargs) if results is None else results[0]
+
+    def instances(self, head: Any, mask_cls: Tensor, mask_pred: Tensor) -> Any:
+        """What stands in for the method of a mask head."""
+        method = getattr(self.host, instance_masks.METHOD)
+        if not is_compiling() and self.engine.may_fuse(mask_pred):
+            self.engine.enter(head)
+            if not instance_masks.is_mmdets(method):
+                cause = NotFusable(f"its {instance_masks.METHOD} is not mmdet 3.3.0's")
+            elif not mask_pred.is_cpu or mask_pred.requires_grad:
+                cause = LeftUnfused('its own code is as fast on this device, or with gradients')
+            else:
+                return instance_masks.instances(method, head, mask_cls, mask_pred)
+            self.engine.report(head, cause, is_partly_fused=False)
+        return method(head, mask_cls, mask_pred)
 
     def judge(self, module: nn.Module) -> Plan | None:
         """The plan for a made-up call, after the probe. None if there is no such call."""

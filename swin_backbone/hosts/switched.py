@@ -11,6 +11,7 @@ from typing import Any
 
 from torch import nn
 
+from . import compiling, instance_masks
 from .patterns import roles
 from .stand_in import HostEngine, StandIn, say_unfused
 from .tracing.trace import OUR_SUBCLASSES
@@ -32,6 +33,7 @@ def was_subclassed_again(module: nn.Module) -> bool:
 
 def switch(module: nn.Module, role: str, engine: HostEngine) -> None:
     module.__class__ = _subclass(host_class(module), role, engine)
+    compiling.modules[id(module)] = module
 
 
 def switch_back(module: nn.Module) -> None:
@@ -55,7 +57,11 @@ def _subclass(host: Any, role: str, engine: HostEngine) -> Any:
         switch_back(self)
         return self
 
-    members = dict(forward=forward, __reduce_ex__=reduce, __prepare_scriptable__=prepare_scriptable)
+    members: dict[str, Any] = dict(__reduce_ex__=reduce, __prepare_scriptable__=prepare_scriptable)
+    if role == roles.MASK_HEAD:
+        members[instance_masks.METHOD] = lambda *args, **kwargs: stand_in.instances(*args, **kwargs)
+    else:
+        members['forward'] = forward
     # Under the host's name, by which FSDP's policies and `device_map` look for blocks.
     subclass = type(host)(host.__name__, (host,), dict(members, __module__=__name__))
     OUR_SUBCLASSES[subclass] = host
@@ -71,4 +77,6 @@ def _rebuild(host: type, backend: str, version: str, role: str = '') -> Any:
     if not role:
         role = roles.MERGE if 'Merging' in host.__name__ else roles.BLOCK
         role = roles.STEM if host.__name__ in ('PatchEmbed', 'Sequential') else role
-    return object.__new__(_subclass(host, role, HostEngine(backend)))
+    module = object.__new__(_subclass(host, role, HostEngine(backend)))
+    compiling.modules[id(module)] = module
+    return module

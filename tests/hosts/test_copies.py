@@ -160,10 +160,10 @@ def test_autocast_keeps_the_hosts_dtypes(steps):
 
 
 @pytest.mark.slow
-def test_torch_compile_gets_the_hosts_code(steps, warnings):
+def test_torch_compile_gives_the_copys_own_result(warnings):
     model, x = copies.swinir()
     fast = accelerate(copy.deepcopy(model))
     fast.compile(backend='eager')
     assert_alike(fast, model, x)
     torch.compiler.reset()
-    assert not steps and not warnings
+    assert not warnings

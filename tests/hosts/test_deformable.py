@@ -210,3 +210,20 @@ def test_the_whole_birefnet(steps, warnings):
     with torch.no_grad():
         assert relative_error(accelerate(copy.deepcopy(model))(x)[-1], model(x)[-1]) < 1e-4
     assert steps.count('DeformableConv') == 20 and steps.count('Branch') == 48 and not warnings
+
+
+@pytest.mark.parametrize('stuff', [0, 2])
+def test_mask2formers_instances(stuff, monkeypatch, warnings):
+    kind = pytest.importorskip('mmdet.models.seg_heads').MaskFormerFusionHead
+    right, inputs = (
+        kind(3, stuff, dict(max_per_image=9)),
+        (torch.randn(6, 4 + stuff), images()[:, :2]),
+    )
+    inputs = inputs[0], inputs[1].flatten(0, 1) - torch.arange(6)[:, None, None]  # some are empty
+    head = accelerate(copy.deepcopy(right))
+    with monkeypatch.context() as patch:
+        patch.delattr('torch.arange')  # which mmdet's method calls, and ours does not
+        ours = head.instance_postprocess(*inputs)
+    torch.testing.assert_close(ours.to_dict(), right.instance_postprocess(*inputs).to_dict())
+    monkeypatch.setattr(kind, 'instance_postprocess', lambda *_: 'edited')
+    assert not warnings and head.instance_postprocess(*inputs) == 'edited' and warnings

@@ -248,3 +248,18 @@ def test_torch_compile_makes_one_graph_with_our_attention(host, warnings):
     assert_alike(fast, model)
     torch.compiler.reset()
     assert graphs[0].count('torch.ops.swin_backbone.attention') == 4 and not warnings
+
+
+@needs_dynamo
+def test_an_edit_after_compiling_takes_effect(monkeypatch):
+    graphs, model = [], build('torchvision', depths=[2], num_heads=[2]).eval()
+    fast = accelerate(copy.deepcopy(model))
+    fast.compile(fullgraph=True, backend=lambda graph, _: graphs.append(graph.code) or graph)
+    try:
+        for _ in range(2):
+            assert_maps_close(fast(images()), model(images()))
+        assert [code.count('swin_backbone.attention') for code in graphs] == [2]
+        monkeypatch.setattr(nn.GELU, 'forward', lambda self, x: x.clamp(min=0))
+        assert_maps_close(fast(images()), model(images()))
+    finally:
+        torch.compiler.reset()

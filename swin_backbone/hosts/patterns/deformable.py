@@ -13,7 +13,7 @@ from ..tracing.graph import constant, derived
 from ..tracing.movement import cat, expand, reshape
 from ..tracing.tensors import integers_of
 from .attention import by_number
-from .rewriting import Mismatch, Rewriter, expect, shaped, step_node, unexpected
+from .rewriting import Rewriter, expect, shaped, step_node, unexpected
 from .views import View, source_of, view_of
 
 _PART = 'its deformable attention'

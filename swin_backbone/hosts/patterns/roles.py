@@ -8,6 +8,7 @@ from .rewriting import Mismatch, Rewriter
 
 BLOCK, MERGE, STEM = 'block', 'merge', 'stem'
 DEFORMABLE_ATTENTION, DEFORMABLE_CONV = 'deformable attention', 'deformable convolution'
+MASK_HEAD = 'mask head'
 LAYER = 'layer'  # of an encoder, or a part of one: around or beside deformable attention
 
 

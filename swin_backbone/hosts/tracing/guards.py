@@ -15,6 +15,7 @@ import torch
 from ...torch_internals import PLAIN_TENSORS
 
 MISSING: Any = type('Missing', (), {})()  # in place of an attribute or an item that is not there
+_OTHER = object()
 # Values that cannot change and run nobody's code. Traced code gets them as they are.
 _PLAIN = {type(None), type(...), type(NotImplemented), bool, int, float, str, bytes, range}
 _PLAIN |= {torch.Size, torch.dtype, torch.device, torch.memory_format, torch.layout}
@@ -59,7 +60,8 @@ class Guards:
     def __init__(self, roots: Sequence[Any]) -> None:
         self.values = list(roots)  # and then the result of each read
         self._pins: dict[tuple[int, Any], tuple[Any, Any, Any]] = {}
-        self._reads: list[tuple[int, Reader, Any, Any]] = []
+        self._getters: dict[int, Any] = {}
+        self._reads: list[tuple[int, Reader, Any, Any, Any]] = []
         self._places: dict[tuple[int, Reader, Any], int] = {}
         self._objects = {0: 0}  # for each place of an object, the first place of that object
         self._first_places = {id(roots[0]): 0}
@@ -67,7 +69,9 @@ class Guards:
 
     def pin_item(self, owner: Any, namespace: Any, key: str) -> Any:
         """The item `key` of `namespace`, which is that of a class or a file; or MISSING."""
-        return self._pin(owner, namespace.get, key)
+        if id(owner) not in self._getters:
+            self._getters[id(owner)] = namespace.get
+        return self._pin(owner, self._getters[id(owner)], key)
 
     def pin_attribute(self, owner: Any, name: str) -> Any:
         """An attribute that Python itself provides, such as a function's code."""
@@ -97,7 +101,8 @@ class Guards:
 
     def _add(self, source: int, reader: Reader, key: Any) -> int:
         value = reader(self.values[source], key)
-        self._reads.append((source, reader, key, summary(value)))
+        is_kept = value is MISSING or type(value) in _PLAIN
+        self._reads.append((source, reader, key, value if is_kept else _OTHER, summary(value)))
         self.values.append(value)
         if type(value) is tuple:
             self._kept += [item for item in value if issubclass(type(item), _BY_IDENTITY)]
@@ -115,20 +120,22 @@ class FrozenGuards:
     def __init__(
         self, pins: list[Any], reads: list[Any], objects: dict[int, int], kept: list[Any]
     ) -> None:
-        self._pins, self._reads, self._kept = pins, reads, kept
+        # By column: thousands of plans of small tuples would slow Python's garbage collection.
+        self._pins, self._reads, self._kept = [*zip(*pins)], [*zip(*reads)], kept
         self._objects = itemgetter(0, *objects)
         self._distinct = len(set(objects.values()))
         self._aliases = [pair for pair in objects.items() if pair[0] != pair[1]]
 
     def check(self, roots: Sequence[Any]) -> list[Any] | None:
         """Read everything again. Returns the values, or None if anything has changed."""
-        for get, key, pinned in self._pins:
+        for get, key, pinned in zip(*self._pins):
             if get(key, MISSING) is not pinned:
                 return None
         values = list(roots)
-        for source, reader, key, expected in self._reads:
+        for source, reader, key, same, expected in zip(*self._reads):
             value = reader(values[source], key)
-            if summary(value) != expected:
+            # The first two tests are quick, and settle most reads.
+            if value is not same and type(value) is not expected and summary(value) != expected:
                 return None
             values.append(value)
         if len(set(map(id, self._objects(values)))) != self._distinct:

@@ -51,8 +51,13 @@ def own_attribute(owner: Any, name: str) -> Any:
         return MISSING
 
 
+def _in_dict(module: nn.Module, name: str) -> Any:
+    """The same for a module, which is sure to have a dict."""
+    return module.__dict__.get(name, MISSING)
+
+
 def module_attribute(module: nn.Module, name: str) -> Any:
-    """The same for a module, with its weights, buffers and submodules."""
+    """The same, with its weights, buffers and submodules."""
     attributes = module.__dict__
     if name in attributes:
         return attributes[name]
@@ -110,10 +115,10 @@ class ObjectHandler(Handler):
             trace.refuse(f'reads {self._name_of(name)}')
         found = trace.class_attribute(self.kind(), name)
         if found is MISSING or not hasattr(type(found), '__set__'):
-            is_member = found is MISSING and self._has_torchs_getattr()
-            place = trace.guards.read(
-                self.place, module_attribute if is_member else own_attribute, name
-            )
+            reader: Any = own_attribute
+            if self._has_torchs_getattr():
+                reader = module_attribute if found is MISSING else _in_dict
+            place = trace.guards.read(self.place, reader, name)
             if trace.guards.values[place] is not MISSING:
                 return trace.proxy(place, self._name_of(name))
         if found is MISSING:
