@@ -25,7 +25,7 @@ _READ = _TRAINING | {
     *('default_hooks', 'custom_hooks', 'custom_imports', 'default_scope', 'env_cfg', 'launcher'),
     *('log_level', 'log_processor', 'visualizer', 'randomness', 'experiment_name', 'work_dir'),
     *('model_wrapper_cfg', 'find_unused_parameters', 'sync_bn', 'runner_type', 'strategy'),
-    *('tta_model', 'tta_pipeline', 'check_data', 'mixed_precision', 'image_sizes'),
+    *('tta_model', 'tta_pipeline', 'check_data', 'mixed_precision', 'image_sizes', 'accelerate'),
 }
 # Other classes refuse an argument that they do not know. Some of these take any.
 _LENIENT = dict(val_evaluator=METRICS, test_evaluator=METRICS, default_hooks=HOOKS)

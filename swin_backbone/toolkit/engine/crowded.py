@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -22,18 +23,20 @@ class CrowdedMasksHook(Hook):
         self._begin(runner, runner.test_evaluator.metrics)
 
     def after_val(self, runner: Runner) -> None:
-        for head in self.heads:
-            del head.predict_by_feat
+        for head, predict_by_feat in self.replaced.items():
+            head.predict_by_feat = predict_by_feat
 
     after_test = after_val
 
     def _begin(self, runner: Runner, metrics: list[Any]) -> None:
-        self.heads: list[Any] = []
+        self.replaced: dict[Any, Callable] = {}  # each head's method, which may be a wrapper
         is_drawn = any(getattr(hook, 'draw', False) for hook in runner.hooks)
-        if not is_drawn and all(_is_ours(metric) for metric in metrics):
-            self.heads = [m for m in runner.model.modules() if type(m).__name__ == 'FCNMaskHead']
-        for head in self.heads:
-            head.predict_by_feat = partial(_predict_in_parts, head)
+        if is_drawn or not all(_is_ours(metric) for metric in metrics):
+            return
+        for head in runner.model.modules():
+            if type(head).__name__ == 'FCNMaskHead':
+                self.replaced[head] = head.predict_by_feat
+                head.predict_by_feat = partial(_predict_in_parts, head.predict_by_feat)
 
 
 def _is_ours(metric: Any) -> bool:
@@ -42,7 +45,7 @@ def _is_ours(metric: Any) -> bool:
 
 
 def _predict_in_parts(
-    head: Any,
+    predict_by_feat: Callable,
     mask_preds: Any,
     results_list: list[InstanceData],
     batch_img_metas: list[dict],
@@ -53,7 +56,7 @@ def _predict_in_parts(
     from mmdet.structures.mask import encode_mask_results
 
     def predict(logits: Any, objects: InstanceData, about: dict) -> InstanceData:
-        return type(head).predict_by_feat(head, [logits], [objects], [about], *args, **options)[0]
+        return predict_by_feat([logits], [objects], [about], *args, **options)[0]
 
     results = []
     for logits, objects, about in zip(mask_preds, results_list, batch_img_metas):

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 from mmengine.dist import broadcast, master_only
@@ -16,8 +17,31 @@ from mmengine.hooks import CheckpointHook, Hook
 from mmengine.runner import Runner
 
 from ...files import replacing
+from ..acceleration import accelerate_model
 from ..runs.directory import CURVES
 from .terminal import routine
+
+
+class AccelerateHook(Hook):
+    """Accelerates the model. The saved config and the checkpoints stay as they are."""
+
+    def before_run(self, runner: Runner) -> None:
+        accelerate_model(runner.model, runner.cfg)
+
+
+class DeterminismHook(Hook):
+    """Lets a deterministic run use an operator that has no deterministic version, with a warning.
+
+    On a GPU, torch has none for parts of DINO, Mask2Former and UperNet, and would raise an error.
+    """
+
+    def before_run(self, runner: Runner) -> None:
+        if not torch.are_deterministic_algorithms_enabled():
+            return
+        torch.use_deterministic_algorithms(True, warn_only=True)
+        os.environ.setdefault('CUBLAS_WORKSPACE_CONFIG', ':4096:8')  # makes cuBLAS deterministic
+        if hasattr(torch.utils, 'deterministic'):  # since 2.2, torch fills every new tensor
+            torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
 
 
 class SafeCheckpointHook(CheckpointHook):

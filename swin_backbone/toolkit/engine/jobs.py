@@ -21,7 +21,7 @@ from .continuing import ContinuingHook
 from .crowded import CrowdedMasksHook
 from .divergence import FiniteLossHook
 from .guards import PicturesGuard, WholeModelGuard
-from .hooks import CurvesHook
+from .hooks import AccelerateHook, CurvesHook, DeterminismHook
 from .mistakes import MistakesHook
 from .progress import ProgressHook
 from .ranks import Ranks
@@ -94,8 +94,11 @@ class _StartHook(Hook):
 def _build_runner(cfg: Config, filename: str) -> Runner:
     require_toolbox(cfg)
     exact = config_as(ExactConfig, cfg, filename)
-    if 'runner_type' not in cfg:
-        return SwinRunner.from_cfg(exact)
-    runner = RUNNERS.build(exact)
-    quieten(runner.logger)
+    if 'runner_type' in cfg:
+        runner = RUNNERS.build(exact)
+        quieten(runner.logger)
+    else:
+        runner = SwinRunner.from_cfg(exact)
+    runner.register_hook(AccelerateHook(), 'HIGHEST')
+    runner.register_hook(DeterminismHook(), 'HIGHEST')
     return runner

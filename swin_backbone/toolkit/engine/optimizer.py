@@ -46,6 +46,7 @@ def _merged_groups(optimizer: Optimizer) -> list[dict[str, Any]]:
     if _should_fuse(optimizer):
         for group in merged.values():
             group.update(fused=True, foreach=None)
+            _lay_out_gradients(group['params'])
     return list(merged.values())
 
 
@@ -63,6 +64,16 @@ def _should_fuse(optimizer: Optimizer) -> bool:
         for group in optimizer.param_groups
         for weight in group['params']
     )
+
+
+def _lay_out_gradients(weights: list[nn.Parameter]) -> None:
+    """Give each gradient its weight's strides, without which the fused kernel refuses it.
+
+    Autograd leaves those of an axis of length 1 as they come, as in a 1x1 convolution.
+    """
+    for weight in weights:
+        if weight.grad is not None and weight.grad.stride() != weight.stride():
+            weight.grad = torch.empty_like(weight).copy_(weight.grad)
 
 
 def _lay_out_state(optimizer: Optimizer) -> None:

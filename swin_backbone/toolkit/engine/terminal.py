@@ -20,6 +20,7 @@ from ... import log
 from ...openmmlab.logs import log_through_mmengine
 
 _LIBRARIES = {'mmengine', 'mmcv', 'mmdet', 'mmseg', 'torch'}
+_NONDETERMINISTIC = ' does not have a deterministic implementation'  # in torch's warning
 
 
 class _Terminal(logging.Handler):
@@ -100,7 +101,11 @@ def routine(prints: bool = True, warnings: bool = True) -> Iterator[None]:
         _terminal.hides_others = hid_others
 
 
-def _log_warning(message: Any, kind: Any, filename: str, line: int, *_: Any) -> None:
+def _log_warning(message: Any, kind: Any, filename: str, line: int, *rest: Any) -> None:
+    operator, is_nondeterministic, _ = str(message).partition(_NONDETERMINISTIC)
+    if is_nondeterministic:
+        log.once(logging.WARNING, f'{operator} is not deterministic: torch has no such version')
+        return
     is_routine = _LIBRARIES.intersection(Path(filename).parts)
     text = f'{message} ({kind.__name__} at {filename}:{line})'
     print_log(text, 'current', logging.INFO if is_routine else logging.WARNING)

@@ -14,6 +14,7 @@ from PIL import Image
 
 from ... import log
 from ...errors import UsageError
+from ..acceleration import accelerate_model
 from ..devices import choose_device
 from ..runs.opening import open_trained
 from . import pictures, tiles
@@ -63,6 +64,7 @@ class Predictor:
             raise UsageError(f'batch_size must be at least 1, got {batch_size}')
         device = choose_device(device)
         self.model = TrainedModel(*open_trained(run, checkpoint, cfg_options), device)
+        accelerate_model(self.model.module, self.model.cfg)
         self.classes, self.tiling = self.model.classes, Tiling(self.model, tile, scale)
         self.score_thr = self.model.score_thr if score_thr is None else score_thr
         self._trial = ScaleTrial(self.model)

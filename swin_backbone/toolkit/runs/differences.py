@@ -20,7 +20,7 @@ _FIXED = ('optim_wrapper.optimizer', 'optim_wrapper.paramwise_cfg', 'optim_wrapp
 _FIXED_ENDINGS = ('.num_classes', 'auto_scale_lr.enable', 'randomness.seed')
 _SCHEDULE = ('param_scheduler', 'train_cfg.max_iters', 'train_cfg.max_epochs')
 _OF_THE_START = ('work_dir', 'load_from', 'resume', 'launcher', 'custom_imports', 'image_sizes')
-_OF_SPEED = ('optimizer.fused', 'optimizer.foreach', 'cudnn_benchmark', 'pin_memory')
+_OF_SPEED = ('optimizer.fused', 'optimizer.foreach', 'cudnn_benchmark', 'pin_memory', 'accelerate')
 _MOST_LINES = 12
 
 

@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 import pytest
 import torch
+from mmdet.models.roi_heads import FCNMaskHead
 from mmdet.structures import mask as mask_utilities
 from mmdet.structures.mask import BitmapMasks
 from mmengine.registry import TASK_UTILS
@@ -154,3 +155,16 @@ def test_masks_that_are_scored_in_parts_are_the_same(config, work, monkeypatch):
         mask_utilities, 'encode_mask_results', lambda x: counts.append(len(x)) or encode(x)
     )
     assert scored() == whole and counts == [2, 2, 1] * 2
+
+
+def test_masks_are_pasted_in_fp32_in_every_validation_under_amp(config, work, monkeypatch):
+    seen, predict = [], FCNMaskHead._predict_by_feat_single
+
+    def spy(head, mask_preds, *args, **kwargs):
+        seen.append(mask_preds.dtype)
+        return predict(head, mask_preds, *args, **kwargs)
+
+    monkeypatch.setattr(FCNMaskHead, '_predict_by_feat_single', spy)
+    twice = 'train_cfg = dict(max_iters=2, val_interval=1)'
+    command('train', config('detector', twice), '--amp', '--work-dir', work)
+    assert len(seen) >= 2 and set(seen) == {torch.float32}

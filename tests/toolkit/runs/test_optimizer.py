@@ -150,3 +150,15 @@ train_dataloader['sampler']['shuffle'] = False
         saved = checkpoint.load(tmp_path / work / 'iter_4.pth')['optimizer']
         assert saved.keys() == right.keys() and saved['param_groups'] == right['param_groups']
         torch.testing.assert_close(saved['state'], right['state'], rtol=1e-2, atol=1e-4)
+
+
+def test_the_fused_step_gets_gradients_with_their_weights_strides():
+    layer = torch.nn.Conv2d(4, 8, 1)
+    optimizer = torch.optim.AdamW(layer.parameters())
+    merge_steps(optimizer)
+    gradient = torch.randn(8, 1, 1, 4).permute(0, 3, 1, 2)  # as a channels-last input leaves it
+    layer.weight.grad = gradient
+    assert gradient.stride() != layer.weight.stride()
+    optimizer.step()
+    assert layer.weight.grad.stride() == layer.weight.stride()
+    assert torch.equal(layer.weight.grad, gradient)
