@@ -25,9 +25,9 @@ test: setup
 test-full: setup
 	$(PYTEST)
 
-# To use an environment of your own: make test-gpu GPU_PYTHON=python
-GPU_PYTHON ?= $(BIN)/python
-test-gpu: $(if $(filter $(BIN)/python,$(GPU_PYTHON)),setup)
+# It installs nothing. To use an environment of your own: make test-gpu GPU_PYTHON=python
+GPU_PYTHON ?= $(firstword $(wildcard $(BIN)/python) $(PYTHON))
+test-gpu:
 	$(GPU_PYTHON) -m tests.proof
 
 test-install:

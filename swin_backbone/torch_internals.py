@@ -183,6 +183,23 @@ def resolved(x: Tensor) -> Tensor:
     return x.clone() if x.is_neg() or x._is_zerotensor() else x
 
 
+def is_sharded(module: nn.Module) -> bool:
+    """Whether FSDP holds the module's weights, which are then whole only while it is called."""
+    return getattr(module, '_is_fsdp_managed_module', False)
+
+
+def has_memory(x: Tensor) -> bool:
+    """False for a tensor without values, and for a weight or a view that FSDP has freed."""
+    return x.data_ptr() > x.storage_offset() * x.element_size()
+
+
+def readable(x: Tensor, name: str) -> Tensor:
+    """`resolved(x)`. Raises ValueError where reading `x` would crash the process."""
+    if x.numel() and not (has_memory(x) or x._is_zerotensor() or x.is_meta):
+        raise ValueError(f'{name} has no memory, as when FSDP has sharded it')
+    return resolved(x)
+
+
 def _has_function_mode() -> bool:
     """Whether a function mode is active, but for `torch.device(...)`, which changes no result."""
     return torch._C._len_torch_function_stack() > 0 and any(

@@ -20,7 +20,7 @@ class Kernel(Protocol):
 
     `dtype` is that of the matrix products; under autocast it is not that of the weights. `x` and
     `grad` are dense, in any layout. A kernel that reads a weight by its pointer first passes it
-    through `torch_internals.resolved`.
+    through `torch_internals.readable`.
 
     It may also have `in_place(x, step, dtype)`, which returns the result and may write it over `x`.
     """

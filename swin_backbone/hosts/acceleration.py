@@ -15,6 +15,7 @@ from ..errors import UsageError
 from ..fusion import Fusable, NotFusable
 from ..mmcv_ops import detr_extension
 from ..model import Swin
+from ..torch_internals import is_sharded
 from . import known, switched
 from .known import Part
 from .patterns import roles
@@ -110,7 +111,7 @@ def _obstacle(module: nn.Module, role: str, engine: HostEngine) -> NotFusable | 
     """Why a part will run its own code, if that can be told before it is called."""
     if 'forward' in vars(module):
         return NotFusable('its forward is replaced, as by a device_map')
-    if switched.was_subclassed_again(module):
+    if switched.was_subclassed_again(module) or any(map(is_sharded, module.modules())):
         return None
     plan = StandIn(switched.host_class(module), role, engine).judge(module)
     return plan.cause if plan is not None and plan.program is None else None

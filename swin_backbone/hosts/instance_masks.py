@@ -1,6 +1,6 @@
 """From MaskFormer's enlarged masks to mmdet's instances, one mask at a time.
 
-mmdet's own method makes seven copies of all the masks, which on a CPU takes a third of a prediction.
+mmdet's own method makes seven copies of all the masks, a third of a prediction on a CPU.
 Its shapes depend on its values, so it cannot be traced. It is known by its source instead.
 """
 

@@ -40,7 +40,7 @@ def made_up_calls(host: type, role: str, module: nn.Module) -> Iterator[tuple[An
         or any(x.is_meta or oddity(x) for x in weights)
     ):
         return
-    like = dict(device=weights[0].device, dtype=weights[0].dtype)
+    like: dict[str, Any] = dict(device=weights[0].device, dtype=weights[0].dtype)
     for shape, windows in _inputs(role, module):
         twin = _told_the_size(module, windows, like)
         x = torch.empty((), **like).expand(shape).requires_grad_(weights[0].is_floating_point())
@@ -108,7 +108,7 @@ def _other_arguments(forward: FunctionType, windows: Windows, like: Any) -> dict
     extent = windows.extent
     values = dict(extent=extent, height=extent[-2], width=extent[-1], mask=_mask(windows, like))
     values['index'] = geometry.relative_index(windows.size, like['device'])
-    given = {}
+    given: dict[str, Any] = {}
     for parameter in list(inspect.signature(forward).parameters.values())[2:]:
         name, is_needed = parameter.name, parameter.default is parameter.empty
         for meaning, words in _PARAMETERS.items():

@@ -1,4 +1,4 @@
-"""A block, and a stage of them. Both take and return maps of shape (B, H, W, C)."""
+"""A block, and a stage of them. Their maps have the shape (B, H, W, C)."""
 
 from __future__ import annotations
 
@@ -62,14 +62,20 @@ class SwinBlock(Fusable):
 
 
 class SwinStage(nn.Module):
-    """Blocks at one resolution. It also owns the merge that follows, which the backbone calls."""
+    """Blocks at one resolution. It also holds the merge that follows them."""
 
     def __init__(self, blocks: Iterable[SwinBlock], downsample: PatchMerging | None) -> None:
         super().__init__()
         self.blocks = nn.ModuleList(blocks)
         self.downsample = downsample
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, merges: bool = True) -> tuple[Tensor, Tensor | None]:
+        """The stage's map, and the next stage's input or None.
+
+        The merge runs within this call, since FSDP gathers a stage's weights only for its call.
+        """
         for block in self.blocks:
             x = block(x)
-        return x
+        if not merges or self.downsample is None:
+            return x, None
+        return x, self.downsample(x)

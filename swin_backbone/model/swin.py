@@ -237,11 +237,10 @@ class Swin(nn.Module):
 
         maps, last = [], max(self.out_indices)
         for i in range(last + 1):
-            x = self.stages[i](x)
+            own, x = self.stages[i](x, i < last)
             if i in self.out_indices:
-                maps.append(self._output(x, f'norm{i}'))
-            if i < last:
-                x = self.stages[i].downsample(x)
+                maps.append(self._output(own, f'norm{i}'))
+            del own  # or it would stay in memory through the next stage
         return maps
 
     def init_weights(self) -> None:

@@ -11,7 +11,9 @@ from ..helpers import relative_error
 from . import operators, samples
 
 DTYPES = pytest.mark.parametrize('dtype', samples.TOLERANCES, ids=str)
-ON_A_CPU = pytest.mark.parametrize('backend', ['native', 'native avx2', 'portable'], indirect=True)
+WITHOUT_TRITON = pytest.mark.parametrize(
+    'backend', ['native', 'native avx2', 'portable as on a GPU'], indirect=True
+)
 FAST = pytest.mark.parametrize('backend', ['native', 'native avx2', 'triton'], indirect=True)
 LEVELS = [(6, 9), (3, 5), (1, 2)]
 PLAIN = (1, 1), (1, 1), (1, 1)
@@ -101,13 +103,13 @@ def test_new_weights_get_the_gradients_of_grid_sample():
     assert relative_error(ours, right) < 1e-5
 
 
-@ON_A_CPU
+@WITHOUT_TRITON
 @DTYPES
 def test_deformable_conv(backend, dtype):
     check(backend, *operators.deformable_conv((2, 16, 9, 11), 20, (3, 3), PLAIN), dtype)
 
 
-@ON_A_CPU
+@WITHOUT_TRITON
 def test_random_deformable_conv(backend):
     for_random(operators.any_conv(), 50, lambda *sample: check(backend, *sample))
 
@@ -121,7 +123,7 @@ def test_a_tap_that_is_not_finite_lies_outside(backend):
     assert max(map(relative_error, ours, right)) < 1e-5
 
 
-@ON_A_CPU
+@WITHOUT_TRITON
 def test_random_roi_align(backend):
     for_random(operators.any_roi_align(), 60, lambda *sample: check(backend, *sample))
 
@@ -198,7 +200,7 @@ def test_what_does_not_fit_is_named(make, cause):
         backends.run_operator('auto', *make())
 
 
-@ON_A_CPU
+@WITHOUT_TRITON
 def test_boxes_far_away_or_reversed_read_nothing(backend):
     x, step = operators.roi_align((1, 5, 8, 8), 0, (2, 2), 0)
     boxes = torch.tensor([[0, 1e30, 0, 1e30, 4], [0, 0, -1e30, 4, -1e30], [0, 6, 6, 2, 2]])

@@ -57,13 +57,16 @@ def turn_on():
     cached.cache_clear()
 Slots.shared = False
 """
-CONDITIONS = """True; True; True; FLAG; flag(); TABLE['on']; TABLE.get('on'); cfg.on; slots.on; lazy.on
+CONDITIONS = """True; True; True
+    ; FLAG; flag(); TABLE['on']; TABLE.get('on'); cfg.on; slots.on; lazy.on
     ; cfg.text == 'sharp'; cfg.mode is Mode.ON; cfg.mode.value; cfg.number > 0; ITEMS[0]; sum(ITEMS)
-    ; 'on' in NAMES; ARRAY[0]; counter > 0; steps > 0; other.training; enclosed(); helper(); cached()
+    ; 'on' in NAMES; ARRAY[0]; counter > 0; steps > 0
+    ; other.training; enclosed(); helper(); cached()
     ; swapped(); Slots.shared; counting.on; getattr(self, 'chosen', False); not self.training
     ; {v}.shape[0] % 2; {v}.numel() > 3000; {v}.dtype is torch.float64; {v}.requires_grad
     ; self.training and not torch.is_grad_enabled(); {v}.abs().max() > 3; random.random() < 0.5"""
-STATEMENTS = """{v} = {v}.clamp(-0.7, 0.7); {v} = {v} * 1.5; {v} = {v} / 3; {v} = {v} + 0.25; {v} = -{v}
+STATEMENTS = """{v} = {v}.clamp(-0.7, 0.7); {v} = {v} * 1.5
+    ; {v} = {v} / 3; {v} = {v} + 0.25; {v} = -{v}
     ; {v} = {v}.tanh(); {v} = {v} * {v}; {v} = {v} + {v}; {v} = {v} - {v}.sum(-1).unsqueeze(-1) / 9
     ; {v} = {v}.relu(); {v} = {v}.detach(); {v} = {v}.half().to({v}.dtype); {v} = Scale.apply({v})
     ; {v} = {v}.roll(1, 0); {v} = {v}.roll(1, 1); {v} = {v}.roll(1, -1); {v} = {v}.flip(-1)

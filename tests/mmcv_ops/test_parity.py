@@ -4,6 +4,7 @@ import itertools
 
 import pytest
 import torch
+import torchvision
 
 from ..helpers import relative_error
 
@@ -94,6 +95,15 @@ def test_nms_keeps_the_same_boxes_in_the_same_order(count, compiled, use):
         ours = ops.nms(boxes, scores, threshold, offset)
         use(compiled)
         assert all(map(torch.equal, ours, ops.nms(boxes, scores, threshold, offset)))
+
+
+def test_nms_keeps_what_a_plain_loop_keeps(device):
+    boxes, scores = boxes_and_scores(200)[0], torch.randperm(200).float()
+    overlaps, kept = torchvision.ops.box_iou(boxes, boxes), []
+    for box in scores.argsort(descending=True).tolist():
+        if not (overlaps[box, kept] > 0.5).any():
+            kept.append(box)
+    assert ops.nms(boxes.to(device), scores.to(device), 0.5)[1].tolist() == kept
 
 
 @slow

@@ -7,6 +7,7 @@ a kernel or a driver can take the report with it.
 import argparse
 import os
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -33,11 +34,11 @@ class Result(NamedTuple):
     output: str
 
 
-def run_part(part, env, out, patience=1):
+def run_part(part, env, details, patience=1):
     """Run one part to its end or its limit, with its whole output in a file."""
     if part.obstacle:
         return Result(part.name, 'skipped', 0, '', part.obstacle)
-    log, start = out / f'{part.name}.log', time.monotonic()
+    log, start = details / f'{part.name}.log', time.monotonic()
     with log.open('w') as file:
         streams = dict(stdin=subprocess.DEVNULL, stdout=file, stderr=file)
         process = subprocess.Popen(
@@ -75,19 +76,26 @@ def report(machine, results, seconds):
     for one in results:
         output = [line[:300] for line in one.output.splitlines()]
         if len(output) > HEAD + TAIL:
-            output[HEAD:-TAIL] = [f'[... the rest is in {one.name}.log]']
+            output[HEAD:-TAIL] = [f'[... the rest is in details.zip, as {one.name}.log]']
         command = [f'$ {one.command}'] if one.command else []
         lines += ['', f'## {one.name}: {one.verdict}', '', '```text', *command, *output, '```']
     return '\n'.join([*lines, ''])
 
 
-def prove(machine, parts, env, out, one_by_one=False, patience=1):
+def write_results(text, details, out):
+    """Replace the two files: the report, and the archive of every log and measurement."""
+    (out / 'partial.md').write_text(text, 'utf-8')
+    (out / 'partial.md').replace(out / 'report.md')
+    Path(shutil.make_archive(out / 'partial', 'zip', details)).replace(out / 'details.zip')
+
+
+def prove(machine, parts, env, details, out, one_by_one=False, patience=1):
     """Run the parts, and renew the report after each. Returns whether none had a fault."""
     results, start = {}, time.monotonic()
     together = [] if one_by_one else [part for part in parts if not part.is_timed]
     for group in filter(None, [together, *([part] for part in parts if part not in together)]):
         with ThreadPoolExecutor(len(group)) as pool:
-            jobs = [pool.submit(run_part, part, env, out, patience) for part in group]
+            jobs = [pool.submit(run_part, part, env, details, patience) for part in group]
             try:
                 for job in as_completed(jobs):
                     one = job.result()
@@ -96,9 +104,9 @@ def prove(machine, parts, env, out, one_by_one=False, patience=1):
                     done = [results[part.name] for part in parts if part.name in results]
                     text = report(machine, done, time.monotonic() - start)
                     waiting = [part.name for part in parts if part.name not in results]
-                    text += f'\nNot finished: {", ".join(waiting)}\n' * bool(waiting)
-                    (out / 'report.partial').write_text(text, 'utf-8')
-                    (out / 'report.partial').replace(out / 'report.md')
+                    if waiting:
+                        text += f'\nNot finished: {", ".join(waiting)}\n'
+                    write_results(text, details, out)
             finally:  # at Ctrl-C, which the parts do not get from the terminal
                 for process in list(RUNNING):
                     send(process, signal.SIGINT)
@@ -110,7 +118,7 @@ def main():
     add = parser.add_argument
     add('parts', nargs='*', help='run only the parts whose names start with one of these')
     add('--wheels', type=Path, help='a folder with the wheels of tests/proof/wheels.txt')
-    add('--out', type=Path, default='work_dirs/proof', help='for report.md and the logs')
+    add('--out', type=Path, default='work_dirs/proof', help='for report.md and details.zip')
     add('--cpu', action='store_true', help='rehearse, with the CPU standing in for the GPU')
     add('--one-by-one', action='store_true', help='run no two parts at once, as with --cpu')
     add('--patience', type=float, default=1, metavar='FACTOR', help='multiply each time limit')
@@ -127,7 +135,9 @@ def main():
         machine = examine(env)
         if not (machine.gpus or args.cpu):
             sys.exit(f'torch finds no GPU: {machine.text}\nTo rehearse without one, give --cpu')
-        parts = all_parts(machine, Path(scratch), out)
+        details = Path(scratch, 'details')
+        details.mkdir()
+        parts = all_parts(machine, Path(scratch), details)
         names = [part.name for part in parts]
         for start in args.parts:
             if not any(name.startswith(start) for name in names):
@@ -135,7 +145,8 @@ def main():
         parts = [part for part in parts if part.name.startswith(tuple(args.parts) or '')]
         print(machine.text, flush=True)
         out.mkdir(parents=True, exist_ok=True)
-        is_sound = prove(machine.text, parts, env, out, args.one_by_one or args.cpu, args.patience)
+        one_by_one = args.one_by_one or args.cpu
+        is_sound = prove(machine.text, parts, env, details, out, one_by_one, args.patience)
     print(f'The report to paste: {out / "report.md"}')
     sys.exit(not is_sound)
 

@@ -2,6 +2,8 @@
 
 import json
 import os
+import runpy
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -32,9 +34,9 @@ def variables(wheels, scratch, hides_gpus):
     for wheel in sorted(wheels.glob('*.whl')) if wheels else ():
         _unpack_if_missing(wheel, site)
     if (site / 'mmcv').exists():  # as `swin-backbone setup` does
-        (site / 'mmcv/_ext.py').write_text(
-            'from swin_backbone.mmcv_ops.extension import entry_point as __getattr__\n'
-        )
+        # By its path, since importing the package would import torch.
+        write = runpy.run_path(str(ROOT / 'swin_backbone/mmcv_ops/wheel.py'))['write']
+        shutil.unpack_archive(write(scratch), site, 'zip')
     path = [ROOT, site, *filter(None, [env.get('PYTHONPATH')])]
     env.update(PYTHONPATH=os.pathsep.join(map(str, path)), PYTHON=sys.executable)
     env.update(PYTHONUNBUFFERED='1', HF_HUB_OFFLINE='1')

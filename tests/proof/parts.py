@@ -13,21 +13,20 @@ DTYPES = dict(fp32='float32', fp16='(float16 and not bfloat16)', bf16='bfloat16'
 class Part(NamedTuple):
     name: str
     command: list
-    limit: int = 330  # seconds
+    limit: int = 295  # seconds
     grace: int = 5  # from the request to stop until it is killed
     is_timed: bool = False  # and so needs the GPU to itself
     env: dict = {}
     obstacle: str = ''  # why it cannot run here
 
 
-def all_parts(machine, scratch, out):
-    training = [*PYTHON, 'tests.proof.training', str(scratch / 'training')]
+def all_parts(machine, scratch, details):
     return [
         Part('doctor', [*PYTHON, 'swin_backbone', 'doctor']),
         *_parity(machine),
         *_sanitizers(machine),
-        Part('training', training, limit=300, grace=35),  # torchrun kills a hung rank after 30 s
-        *_benchmarks(machine, out),
+        *_trainings(scratch),
+        *_benchmarks(machine, details),
     ]
 
 
@@ -48,7 +47,17 @@ def _parity(machine):
         'behaviour': 'not follows_stock',
     }.items():
         yield Part(name, [*on_gpu, chosen], obstacle=obstacle)
-    yield Part('ops', [*quick, 'tests/mmcv_ops/test_parity.py'])
+    operators = [*quick, 'tests/backends/test_operators.py', '-k']
+    yield Part('ops-attention', [*operators, 'triton and test_deformable_attention'])
+    yield Part('ops-others', [*operators, '(triton or GPU) and not test_deformable_attention'])
+    yield Part('ops-mmcv', [*quick, 'tests/mmcv_ops/test_parity.py'])
+
+
+def _trainings(scratch):
+    for model in ('mask-rcnn', 'dino'):
+        command = [*PYTHON, 'tests.proof.training', model, str(scratch / model)]
+        # torchrun kills a hung rank after 30 s.
+        yield Part(f'training-{model}', command, limit=265, grace=35)
 
 
 def _sanitizers(machine):
@@ -65,12 +74,15 @@ def _sanitizers(machine):
         )
 
 
-def _benchmarks(machine, out):
+def _benchmarks(machine, details):
     command = [*PYTHON, 'swin_backbone', 'benchmark', '--compile', 'none', '--peers', 'mmdet']
     if not machine.gpus:
         command += ['--model', 'demo', '--sizes', '64x64', '--repeats', '1', '--no-peaks']
-    has_bf16 = machine.runs_triton
-    for dtype, limit in {'bf16' if has_bf16 else 'fp16': 110, 'fp32': 80}.items():
-        name = f'benchmark-{dtype}'
-        options = ['--dtype', dtype, '--out', str(out / name)]
+    half = 'bf16' if machine.runs_triton else 'fp16'
+    for name, options, limit in (
+        (f'benchmark-{half}', ['--dtype', half], 105),
+        ('benchmark-fp32', ['--dtype', 'fp32'], 75),
+        ('benchmark-ops', ['--dtype', 'fp32', '--mode', 'operators'], 40),
+    ):
+        options += ['--out', str(details / name)]
         yield Part(name, command + options, limit, is_timed=True)

@@ -9,7 +9,7 @@ if not torch.cuda.is_available():
 
 from swin_backbone.backends import Windows
 
-from ..backends import samples
+from ..backends import operators, samples
 
 ONE_TILE, SEVERAL_TILES = Windows((3, 8), (7, 7), (3, 3)), Windows((2, 13), (12, 12), (6, 6))
 
@@ -33,6 +33,10 @@ def main():
     for name, (sample, dtype) in cases.items():
         samples.assert_like_reference('triton', *sample, dtype, device)
         print(f'{name}: as the reference')
+    attention = operators.deformable_attention(1, 3, 1, 24, [(2, 3), (1, 1)], 3, 4, True)
+    for x, step in (attention, operators.focal_loss(3, 5, 2.0, True)):
+        operators.assert_like_reference('triton', x, step, half, device)
+        print(f'{type(step).__name__}: as the reference')
 
 
 if __name__ == '__main__':

@@ -38,7 +38,8 @@ def test_one_fault_hides_no_other(tmp_path):
         Part('nothing', [*PYTEST, str(tmp_path / 'test_none.py')]),
         Part('absent', [], obstacle='not installed'),
     ]
-    assert not prove('a machine', parts, dict(os.environ), tmp_path)
+    (details := tmp_path / 'details').mkdir()
+    assert not prove('a machine', parts, dict(os.environ), details, tmp_path)
     assert verdicts(tmp_path) == dict(
         last='passed',
         crash='FAILED',
@@ -49,7 +50,8 @@ def test_one_fault_hides_no_other(tmp_path):
     )
     text = (tmp_path / 'report.md').read_text()
     assert 'so far\nExit status -9' in text and '\n999\n' in text and '\n500\n' not in text
-    assert (tmp_path / 'last.log').read_text() == '5\n'  # it ran after all the others
+    with zipfile.ZipFile(tmp_path / 'details.zip') as archive:
+        assert archive.read('last.log') == b'5\n'  # it ran after all the others
 
 
 @pytest.mark.parametrize('runs_triton', [False, True])
@@ -81,12 +83,13 @@ def test_the_rehearsal(tmp_path):
     sanitizer.write_text('#!/bin/sh\nshift 4\nexec "$@"\n')
     sanitizer.chmod(0o755)
     env = dict(PATH=f'{tmp_path}{os.pathsep}{os.environ["PATH"]}')
-    options = ('--cpu', '--patience', 5, '--out', tmp_path)
+    options = ('--cpu', '--patience', 5, '--out', tmp_path / 'out')
     finish(start(sys.executable, '-m', 'tests.proof', *options, env=env, cwd=ROOT), timeout=3600)
-    found = verdicts(tmp_path)
+    found = verdicts(tmp_path / 'out')
+    assert sorted(os.listdir(tmp_path / 'out')) == ['details.zip', 'report.md']
     assert {name for name in found if found[name] != 'passed'} == {
         'swin-t',
         'window-12',
         'behaviour',
     }
-    assert {'parity-bf16-v2', 'memcheck', 'training', 'benchmark-bf16'} < found.keys()
+    assert {'parity-bf16-v2', 'memcheck', 'training-dino', 'benchmark-ops'} < found.keys()

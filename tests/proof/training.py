@@ -1,4 +1,4 @@
-"""Trains Mask R-CNN through `tools/dist_train.sh` with `--amp`, resumes it, and checks the run."""
+"""Trains a detector through `tools/dist_train.sh` with `--amp`, resumes it, and checks the run."""
 
 import json
 import os
@@ -17,6 +17,7 @@ from ..helpers import ROOT, free_port
 
 GPUS = torch.cuda.device_count() if torch.cuda.is_available() else 0
 RANKS = 2 if GPUS > 1 else 1
+MODELS = {'mask-rcnn': 'mask-rcnn_swin-t_1x_coco.py', 'dino': 'dino_swin-t_12e_coco.py'}
 # The shipped Swin-T model, on a schedule short enough to learn from random weights.
 CONFIG = """
 _base_ = {base!r}
@@ -31,7 +32,16 @@ log_processor = dict(by_epoch=False, window_size=1)
 randomness = dict(seed=0)
 """
 # A CPU gets the same model with little to do.
-LIGHTER = """
+LIGHTER = {}
+LIGHTER['dino'] = """
+model.update(
+    num_queries=20,
+    encoder=dict(num_layers=1),
+    decoder=dict(num_layers=2),
+    test_cfg=dict(max_per_img=10),
+)
+"""
+LIGHTER['mask-rcnn'] = """
 model.update(
     train_cfg=dict(rpn_proposal=dict(max_per_img=20), rcnn=dict(sampler=dict(num=8))),
     test_cfg=dict(rpn=dict(max_per_img=10), rcnn=dict(max_per_img=3)),
@@ -84,14 +94,16 @@ def train(config, *options):
     return ''.join(lines)
 
 
-def main(folder):
+def main(model, folder):
     signal.signal(signal.SIGINT, lambda *_: None)  # the launcher gets it too, and ends the ranks
     steps, side = (100, 512) if GPUS else (5, 64)
-    data, config, run = folder / 'data', folder / 'mask-rcnn.py', folder / 'run'
+    if model == 'dino':  # a step takes longer, and the map must have a pixel for each query
+        steps, side = (60, 512) if GPUS else (10, 128)
+    data, config, run = folder / 'data', folder / f'{model}.py', folder / 'run'
     write_shapes(data, side)
-    base = str(ROOT / 'configs/mmdet/mask-rcnn_swin-t_1x_coco.py')
+    base = str(ROOT / 'configs/mmdet' / MODELS[model])
     text = CONFIG.format(base=base, steps=steps, warm_up=steps // 5 + 1, workers=2 if GPUS else 0)
-    config.write_text(text + LIGHTER * (not GPUS))
+    config.write_text(text if GPUS else text + LIGHTER[model])
 
     first = train(config, '--data', data, '--size', side, '--work-dir', run, '--amp')
     second = train(run, '--resume', '--cfg-options', f'train_cfg.max_iters={2 * steps}')
@@ -99,7 +111,10 @@ def main(folder):
     is_recent = GPUS and torch.cuda.get_device_capability() >= (8, 0)
     for output in (first, second):
         assert f'Mixed precision, in {"bf16" if is_recent or not GPUS else "fp16"}' in output
-        assert not is_recent or ('runs the triton path' in output and 'portable' not in output)
+        assert not is_recent or (
+            'Swin runs the triton' in output and 'not the triton' not in output
+        )
+        assert model != 'dino' or ('deformable attention' in output and 'own code' not in output)
     assert f'Going on after step {steps}' in second
     saved = checkpoint.load(run / f'iter_{2 * steps}.pth')
     updates = max(int(state['step']) for state in saved['optimizer']['state'].values())
@@ -116,4 +131,4 @@ def main(folder):
 
 
 if __name__ == '__main__':
-    main(Path(sys.argv[1]))
+    main(sys.argv[1], Path(sys.argv[2]))

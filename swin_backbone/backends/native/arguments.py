@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...torch_internals import PLAIN_TENSORS, resolved
+from ...torch_internals import PLAIN_TENSORS, has_memory, readable
 from . import library
 
 MAP_DTYPES = (torch.float32, torch.bfloat16)
@@ -85,9 +85,6 @@ def checked(
         raise ValueError(f'{name} must have the shape {tuple(shape)}, got {tuple(tensor.shape)}')
     if dtypes and tensor.dtype not in dtypes:
         raise ValueError(f'the native kernels cannot take {name} in {tensor.dtype}')
-    if tensor.data_ptr() and not tensor.is_neg():  # as nearly always
+    if has_memory(tensor) and not tensor.is_neg():  # as nearly always
         return tensor
-    tensor = resolved(tensor)
-    if not tensor.data_ptr() and tensor.numel():  # as FSDP leaves a weight that it has freed
-        raise ValueError(f'{name} has no memory')
-    return tensor
+    return readable(tensor, name)

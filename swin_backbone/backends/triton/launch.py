@@ -12,7 +12,7 @@ import torch
 import triton
 from torch import Tensor
 
-from ...torch_internals import resolved
+from ...torch_internals import has_memory, readable
 
 # Since 3.3, a compiled kernel is called with its constants too.
 _CAN_REUSE = tuple(map(int, triton.__version__.split('.')[:2])) >= (3, 3)
@@ -81,6 +81,6 @@ def processors(device: torch.device) -> int:
 
 def small_operand(x: Tensor) -> Tensor:
     """A bias, gain or table in fp32, as it usually is already: one compiled variant serves all."""
-    if x.dtype is torch.float32 and x.is_contiguous() and x.data_ptr() and not x.is_neg():
+    if x.dtype is torch.float32 and x.is_contiguous() and has_memory(x) and not x.is_neg():
         return x
-    return resolved(x).float().contiguous()
+    return readable(x, 'a weight').float().contiguous()

@@ -106,19 +106,21 @@ def _attention(
     out, grad_qkv = out.cpu().view(grad.shape), grad_qkv.cpu().view(qkv.shape)
     assert grads.padding is not None
 
+    what, precision = f'attention with window {size}', torch.float16 if tf32 else dtype
     for i in range(heads):  # one at a time, or large windows would take gigabytes
         one = slice(i, i + 1)
-        expected = _expected(
+        *expected, of_temperature, of_padding = _expected(
             lambda x, *rest: attend(x.flatten(-3), step(*rest)),
             [qkv[..., one, :], table[:, one], temperature[one], padding[:, one]],
             grad[..., i, :],
         )
-        of_temperature = None if grads.temperature is None else grads.temperature[one]
-        results = [out[..., i, :], grad_qkv[..., one, :], grads.table[:, one], of_temperature]
+        results = [out[..., i, :], grad_qkv[..., one, :], grads.table[:, one]]
         results.append(grads.padding.view(padding.shape)[:, one])
-        _compare(
-            f'attention with window {size}', torch.float16 if tf32 else dtype, results, expected
-        )
+        _compare(what, precision, results, [*expected, of_padding])
+        if grads.temperature is not None:
+            # A sum over all logits, which may be near 0. Its rounding grows with its terms.
+            terms = float(expected[2].norm()) * head**-0.5
+            _compare(what, precision, [grads.temperature[one]], [of_temperature], max(terms, 1))
 
 
 @cache
@@ -223,8 +225,8 @@ def _deformable_attention(
 
     def step(locations: Tensor, weights: Tensor) -> DeformableAttention:
         own = anchors[..., :anchor_width].to(locations.device) if anchor_width else None
-        levels = (x.to(locations.device) for x in (sizes, areas.cumsum(0) - areas))
-        return DeformableAttention(locations, weights, own, *levels, takes_logits)  # type: ignore[call-arg]
+        own_sizes, starts = (x.to(locations.device) for x in (sizes, areas.cumsum(0) - areas))
+        return DeformableAttention(locations, weights, own, own_sizes, starts, takes_logits)
 
     x, on_device = inputs[0].to(device), step(*(x.to(device) for x in inputs[1:]))
     grad = grad.to(dtype)
@@ -267,10 +269,13 @@ def _expected(function: Callable[..., Tensor], inputs: list[Tensor], grad: Tenso
     return [out.detach(), *torch.autograd.grad(out, leaves, grad.double(), allow_unused=True)]
 
 
-def _compare(what: str, dtype: torch.dtype, results: Sequence[Any], expected: list[Any]) -> None:
+def _compare(
+    what: str, dtype: torch.dtype, results: Sequence[Any], expected: list[Any], least: float = 1
+) -> None:
+    """Raise if an error is too large beside the largest expected value, or beside `least`."""
     for result, right in zip(results, expected):
         if right is not None:
             difference = (result.cpu().double().reshape(right.shape) - right).abs().max()
-            error = float(difference / right.abs().max().clamp(min=1))
+            error = float(difference / right.abs().max().clamp(min=least))
             if not error <= _TOLERANCE[dtype]:
                 raise ArithmeticError(f'{what} in {dtype} is off the reference by {error:.2g}')

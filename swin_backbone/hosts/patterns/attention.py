@@ -181,7 +181,7 @@ def _with_source(node: Node, old: Node, new: Node) -> Node:
     """The same chain of views, of another source."""
     if node is old:
         return new
-    fields = vars(node) | {'args': (_with_source(node.args[0], old, new), *node.args[1:])}
+    fields: Any = vars(node) | {'args': (_with_source(node.args[0], old, new), *node.args[1:])}
     return Node(**fields)
 
 

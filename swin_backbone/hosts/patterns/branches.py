@@ -102,7 +102,7 @@ def _without_drop_path(y: Node, part: str) -> tuple[Node, Any]:
 
 
 def _mlp_layers(rewriter: Rewriter, x: Node, y: Node) -> Any:
-    """From what the layers make of `x`: what they take, the map's shape, and a `Branch`'s fields."""
+    """Read `y` as an MLP of `x`. Returns its input, the map's shape and a `Branch`'s fields."""
     active, second = linear_at(y, MLP)
     gelu = expect(active, 'gelu', MLP)
     if gelu.args[1] != 'none':
@@ -114,7 +114,7 @@ def _mlp_layers(rewriter: Rewriter, x: Node, y: Node) -> Any:
 
 def _attention_layers(rewriter: Rewriter, x: Node, y: Node) -> Any:
     part, root = attention.PART, _last_attention(y)
-    core, (count, heads, area, width) = attention.core_at(root), root.shape
+    core, (_, heads, area, width) = attention.core_at(root), root.shape
     qkv = attention.joined_source(core.inputs)
     if qkv is not None:
         tokens, first = linear_at(qkv, part)

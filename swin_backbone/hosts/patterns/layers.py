@@ -19,7 +19,8 @@ def linear_at(node: Node, part: str) -> tuple[Node, Any]:
         layer, extra = source_of(source.args[0]), source.args[1]  # a bias that is added apart
         if layer.op == 'linear' and extra.shape == layer.shape[-1:] == source.shape[-1:]:
             x, weight, bias = layer.args
-            return x, Linear(weight, extra if bias is None else binary('add', bias, extra))
+            total: Any = extra if bias is None else binary('add', bias, extra)
+            return x, Linear(weight, total)
     x, weight, bias = expect(source, 'linear', part).args
     return x, Linear(weight, bias)
 

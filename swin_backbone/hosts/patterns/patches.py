@@ -67,7 +67,7 @@ def _as_maps(node: Node, width: int) -> list[Node]:
 
 
 def _order_of_patches(views: list[View], whole: View) -> bool | None:
-    """Whether `views` read (dx, dy, C) of each patch of `whole`, or (C, dy, dx). None for neither."""
+    """Whether `views` read each patch of `whole` as (dx, dy, C), (C, dy, dx) or neither."""
     batch, height, width, channels = whole.shape
     if whole.source is not views[0].source:
         return None

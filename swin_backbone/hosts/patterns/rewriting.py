@@ -102,7 +102,7 @@ class Rewriter:
 
 
 def step_node(x: Node, step: Any, like: Node, shape: Iterable[int] | None = None) -> Node:
-    """A node that applies a step, which holds nodes in place of tensors, with the dtype of `like`."""
+    """A node of `like`'s dtype that applies a step, which holds nodes in place of tensors."""
     tensors, template = tensors_of(step, []), with_tensors(step, repeat(...))
     return derived('steps', (template,), x, *tensors, shape=shape or x.shape, dtype=like.dtype)
 

@@ -21,8 +21,10 @@ def fuse(role: str, rewriter: Rewriter, has_dense_kernels: bool) -> str | None:
     if role == BLOCK:
         return _block(rewriter)
     if role in (MERGE, STEM):
-        return _patches(role, rewriter)
-    return _around_deformable_attention(role, rewriter, has_dense_kernels)
+        _patches(role, rewriter)
+    else:
+        _around_deformable_attention(role, rewriter, has_dense_kernels)
+    return None
 
 
 def _block(rewriter: Rewriter) -> str | None:

@@ -48,7 +48,7 @@ class View(NamedTuple):
         return self._of_axes([axes[dim] for dim in order])
 
     def expand(self, *shape: int) -> View:
-        axes = [[]] * (len(shape) - len(self.shape)) + self._by_axis()
+        axes: list[Any] = [[]] * (len(shape) - len(self.shape)) + self._by_axis()
         return self._of_axes([digits or [(side, 0)] for digits, side in zip(axes, shape)])
 
     def select(self, dim: int, index: int) -> View:

@@ -33,7 +33,7 @@ HARMLESS.update(
 _FROM_FILES = [functools.partial, functools.reduce, operator.add, operator.index, operator.mul]
 _FROM_FILES += [itertools.accumulate, itertools.chain, itertools.product]
 HARMLESS_IDS = set(map(id, [*HARMLESS.values(), *_FROM_FILES]))
-_USUAL_CHECKS = [type(kind).__subclasscheck__ for kind in (object, Tensor, nn.Parameter)]
+_USUAL_CHECKS: list[Any] = [type(kind).__subclasscheck__ for kind in (object, Tensor, nn.Parameter)]
 _USUAL_CHECKS.append(ABCMeta.__subclasscheck__)
 
 
@@ -46,7 +46,7 @@ def builtins_for(trace: Trace) -> dict[str, Any]:
         if type(value) is tuple:
             return tuple(map(real_class, value))
         handler = handler_of(value)
-        kind = value if handler is None else getattr(handler, 'real', None)
+        kind: Any = value if handler is None else getattr(handler, 'real', None)
         if type(kind).__module__ == 'typing':
             kind = kind.__origin__
         if not isinstance(kind, type) or type(kind).__subclasscheck__ not in _USUAL_CHECKS:

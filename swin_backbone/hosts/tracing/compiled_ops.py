@@ -71,7 +71,7 @@ def apply_function(trace: Trace, function: Any, *args: Any) -> Any:
     found = [getattr(handler_of(value), 'node', None) for value in grads]
     for place in (0, 3, 4):
         source = _before(node.args[place], 'cast')
-        gradient = found[given.index(source)] if source in given else None
+        gradient: Any = found[given.index(source)] if source in given else None
         is_usual = gradient is not None and gradient.op == 'gradient'
         if not (
             is_usual

@@ -23,6 +23,8 @@ def call(trace: Trace, proxy: Any, *args: Any, **kwargs: Any) -> Any:
     module: ObjectHandler = handler_of(proxy)
     if not is_torchs_own(trace.class_attribute(module.kind(), CALL_METHOD)):
         trace.refuse(f'calls {module.name}, whose way of being called is patched')
+    if module.kind().__name__ == 'FullyShardedDataParallel':
+        trace.refuse(f'calls {module.name}, which FSDP shards by itself')
     is_hooked = trace.guards.value(module.place, _is_hooked)
     if len(args) != 1 or kwargs or not _is_like_linear(module.real):
         if is_hooked:

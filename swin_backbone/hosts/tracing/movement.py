@@ -89,7 +89,7 @@ def repeat(x: Node, *counts: Any) -> Node:
 
 def broadcast(*shapes: Sequence[int]) -> tuple[int, ...]:
     rank = max(map(len, shapes))
-    result = []
+    result: list[int] = []
     for sides in zip(*((1,) * (rank - len(shape)) + tuple(shape) for shape in shapes)):
         lengths = set(sides) - {1} or {1}
         if len(lengths) > 1:
@@ -208,7 +208,9 @@ def pad(input: Node, pad: Sequence[int], mode: str = 'constant', value: Any = No
     return derived('pad', input, margins, shape=shape)
 
 
-def unfold(input: Node, kernel_size: Any, dilation: Any = 1, padding: Any = 0, stride: Any = 1) -> Node:  # fmt: skip
+def unfold(
+    input: Node, kernel_size: Any, dilation: Any = 1, padding: Any = 0, stride: Any = 1
+) -> Node:
     """Patches that neither overlap nor leave gaps: (B, C, H, W) -> (B, C * dy * dx, patches)."""
     (down, across), (batch, channels, height, width) = pair(kernel_size), input.shape
     if (pair(stride), pair(dilation), pair(padding)) != ((down, across), (1, 1), (0, 0)):

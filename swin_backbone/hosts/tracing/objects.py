@@ -247,7 +247,7 @@ class ObjectHandler(Handler):
             self.trace.refuse(f'goes through {self.name}, which is long')
         items = self.trace.proxy(place, self.name)
         if not issubclass(base, dict):
-            return base(items)
+            return base(items)  # type: ignore[call-arg]
         items = {key: self._look_up('get', key) for key in items}
         if self.name.endswith('_modules'):  # as the user would name a submodule
             for key, item in items.items():

@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     from .trace import Trace
 
 _ARITHMETIC = 'add sub mul matmul truediv floordiv mod divmod pow lshift rshift and xor or'.split()
-_OTHERS = """call getitem setitem delitem len iter next reversed contains bool int float complex index
-    round trunc floor ceil neg pos abs invert eq ne lt le gt ge hash str repr format bytes dir
+_OTHERS = """call getitem setitem delitem len iter next reversed contains bool int float complex
+    index round trunc floor ceil neg pos abs invert eq ne lt le gt ge hash str repr format bytes dir
     enter exit""".split()
 SPECIAL_METHODS = [
     *(f'__{prefix}{name}__' for name in _ARITHMETIC for prefix in ('', 'r', 'i')),

@@ -1,10 +1,10 @@
-"""Timing each operator beside its version in plain PyTorch or torchvision, at a detector's sizes."""
+"""Timing each operator beside its version in PyTorch or torchvision, at a detector's sizes."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -13,10 +13,16 @@ from ... import backends
 from ...backends import DeformableAttention, DeformableConv, FocalLoss, RoiAlign
 from ...backends.geometry import ceil_div
 from ...errors import require
+from ...mmcv_ops.nms import nms
 from .measure import INFERENCE, TRAINING, Contest
 from .workloads import Case
 
 PEER = 'PyTorch'
+
+
+class _Nms(NamedTuple):
+    scores: Tensor
+    threshold: float
 
 
 def run_operators(case: Case, names: Sequence[str], repeats: int) -> list[Contest]:
@@ -30,7 +36,8 @@ def run_operators(case: Case, names: Sequence[str], repeats: int) -> list[Contes
         for name, module in contest.models.items():
             module.compute = partial(_ours if name == 'ours' else _peer, x, step)  # type: ignore[assignment]
         contest.time(INFERENCE, _forward, repeats)
-        contest.time(TRAINING, partial(_both_ways, leaves), repeats)
+        if leaves:
+            contest.time(TRAINING, partial(_both_ways, leaves), repeats)
         for result in contest.results.values():
             result.case = f'{title}, {case}'
         contests.append(contest)
@@ -55,8 +62,8 @@ def deformable_attention(case: Case) -> tuple[Tensor, Any, list[Tensor]]:
 def _deformable_conv(case: Case) -> tuple[Tensor, Any, list[Tensor]]:
     """A 3x3 layer of DyHead, on its finest level."""
     maps = [torch.randn(case.batch, channels, *_sides(case, 8)) for channels in (256, 18, 9)]
-    x, *others = leaves = _leaves(case, *maps, torch.randn(256, 256, 3, 3) / 48)
-    return x, DeformableConv(*others, None, (1, 1), (1, 1), (1, 1)), leaves  # type: ignore[call-arg]
+    x, offsets, mask, weight = leaves = _leaves(case, *maps, torch.randn(256, 256, 3, 3) / 48)
+    return x, DeformableConv(offsets, mask, weight, None, (1, 1), (1, 1), (1, 1)), leaves
 
 
 def _roi_align(case: Case) -> tuple[Tensor, Any, list[Tensor]]:
@@ -75,11 +82,19 @@ def _focal_loss(case: Case) -> tuple[Tensor, Any, list[Tensor]]:
     return x, FocalLoss(torch.randint(81, (len(x),)), None, 2.0, 0.25), leaves
 
 
+def _nms(case: Case) -> tuple[Tensor, Any, list[Tensor]]:
+    """The proposals of an R-CNN for one image, always in fp32."""
+    corners = torch.rand(4000, 2) * torch.tensor([case.width, case.height])
+    boxes = torch.cat([corners, corners + 8 + 100 * torch.rand(4000, 2)], 1)
+    return boxes, _Nms(torch.rand(4000), 0.7), []
+
+
 OPERATORS: dict[str, Callable[[Case], tuple[Tensor, Any, list[Tensor]]]] = {
     'deformable attention': deformable_attention,
     'deformable convolution': _deformable_conv,
     'RoIAlign': _roi_align,
     'focal loss': _focal_loss,
+    'NMS': _nms,
 }
 
 
@@ -92,6 +107,8 @@ def _leaves(case: Case, *tensors: Tensor) -> list[Tensor]:
 
 
 def _ours(x: Tensor, step: Any) -> Tensor:
+    if isinstance(step, _Nms):
+        return nms(x, *step, offset=0)
     return backends.run_operator('auto', x, step)
 
 
@@ -104,6 +121,8 @@ def _peer(x: Tensor, step: Any) -> Tensor:
         peer = require('mmdet.models.losses.focal_loss', 'This benchmark')
         is_target = nn.functional.one_hot(step.target, x.shape[1] + 1)[:, :-1]
         return peer.py_sigmoid_focal_loss(x, is_target, reduction='none')
+    if isinstance(step, _Nms):
+        return require('torchvision.ops', 'This benchmark').nms(x, *step)
     return backends.run_operator('reference', x, step)
 
 

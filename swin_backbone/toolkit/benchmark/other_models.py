@@ -35,6 +35,13 @@ class _Listed(nn.Module):
         return [out] if isinstance(out, Tensor) else list(out)
 
 
+class _Predicting(_Listed):
+    """Stays in evaluation mode when it is trained. BiRefNet's training mode needs kornia."""
+
+    def train(self, mode: bool = True) -> _Predicting:
+        return super().train(False)
+
+
 def _swinir(width: int, groups: int, upsampler: str, case: Case) -> nn.Module:
     """As published for enlarging twice. It is built for the case's size, so it keeps its masks."""
     require('spandrel', 'This benchmark')
@@ -75,9 +82,7 @@ def _video(case: Case) -> nn.Module:
 
 def _birefnet(case: Case) -> nn.Module:
     assert case.code is not None
-    model = birefnet.lite(case.code).eval()
-    model.train = lambda mode: model  # type: ignore[method-assign,misc]  # training needs kornia
-    return _Listed(model)
+    return _Predicting(birefnet.lite(case.code)).eval()
 
 
 OTHER_MODELS = {

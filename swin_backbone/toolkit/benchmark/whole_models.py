@@ -1,4 +1,4 @@
-"""Timing whole models: mmdet's, on stock's Swin and on ours; others before and after `accelerate`."""
+"""Timing whole models: mmdet's on stock's Swin and on ours, others around `accelerate`."""
 
 from __future__ import annotations
 

@@ -4,6 +4,7 @@
 
 prints, as JSON, each compiled kernel's registers, spilled bytes, shared memory and inner loops.
 The dtype `tf32` is fp32 with TF32 allowed. The window `6x6x6/7x7x7` has shrunk from the second.
+The case `bfloat16:operators` is deformable attention, in its three forms, and the focal loss.
 """
 
 import json
@@ -16,9 +17,19 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from swin_backbone.backends import Attention, BiasMlp, Branch, DropPath, Linear, Norm, Windows
+from swin_backbone.backends import (
+    Attention,
+    BiasMlp,
+    Branch,
+    DeformableAttention,
+    DropPath,
+    FocalLoss,
+    Linear,
+    Norm,
+    Windows,
+)
 from swin_backbone.backends.geometry import table_rows
-from swin_backbone.backends.triton import bias_mlp, branch, launch
+from swin_backbone.backends.triton import bias_mlp, branch, deformable_attention, focal_loss, launch
 
 
 class AbsentGpu:
@@ -72,7 +83,26 @@ def resources(kernel):
     )
 
 
+def launch_operators(dtype, size, heads):
+    batch, queries, pixels = size
+    value, levels = torch.zeros(batch, pixels, heads, 32, dtype=dtype), torch.zeros(4, 2).long()
+    locations = torch.zeros(batch, queries, heads, 4, 4, 2, dtype=dtype)
+    for width in (0, 2, 4):
+        anchors = torch.zeros(batch, queries, 4, width) if width else None
+        step = DeformableAttention(
+            locations, locations[..., 0], anchors, levels, levels[:, 0], width > 0
+        )
+        out, _ = deformable_attention.forward(value, step, dtype, True)
+        deformable_attention.backward(out, value, step, dtype, (), True)
+    logits = torch.zeros(queries, heads, dtype=dtype)
+    step = FocalLoss(torch.zeros(queries).long(), None, 2, 0.25)
+    out, _ = focal_loss.forward(logits, step, dtype, True)
+    focal_loss.backward(out, logits, step, dtype, (), True)
+
+
 def launch_all(case, size, heads, shifted):
+    if case.endswith(':operators'):
+        return launch_operators(getattr(torch, case.partition(':')[0]), size, heads)
     dtype, window, head, version = case.split(':')
     torch.backends.cuda.matmul.allow_tf32 = dtype == 'tf32'
     dtype, head, is_v2 = getattr(torch, dtype.replace('tf', 'float')), int(head), version == 'v2'

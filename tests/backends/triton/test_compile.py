@@ -6,7 +6,7 @@ import pytest
 
 from ...helpers import ROOT, python
 
-SHARED_KIB = {80: 163, 86: 99, 89: 99, 90: 227, 100: 227, 120: 99}  # for one block
+SHARED_KIB = {75: 64, 80: 163, 86: 99, 89: 99, 90: 227, 100: 227, 120: 99}  # for one block
 RELEASED = ['bfloat16:7:32:v1', 'float16:12:32:v1', 'bfloat16:8:32:v2']
 FP32 = ['float32:7:32:v1', 'tf32:7:32:v1', 'float32:12:32:v1']
 CAPABILITIES = [90, *(pytest.param(c, marks=pytest.mark.slow) for c in (80, 86, 89, 100, 120))]
@@ -32,10 +32,9 @@ def compile_and_check(capability, cases):
         assert result['for_other_sizes'] == 0, case
         assert len(result['kernels']) >= 6
         for kernel in result['kernels']:
-            assert kernel['shared'] <= SHARED_KIB[capability] * 1024 and not kernel['atomics'], (
-                case,
-                kernel,
-            )
+            assert kernel['shared'] <= SHARED_KIB[capability] * 1024, (case, kernel)
+            may_add_atomically = case.endswith('operators') and kernel['kernel'] == 'backward'
+            assert kernel['atomics'] == may_add_atomically, (case, kernel)
     return [kernel for result in results.values() for kernel in result['kernels']]
 
 
@@ -63,3 +62,9 @@ def test_fp32_hardly_spills_and_takes_one_product_where_tf32_is_allowed(capabili
     exact, rounded = [kernel for kernel in kernels if kernel['kernel'] == 'forward'][:2]
     # Tensor-core instructions for each logit: a warp has 16 rows of a tile of 16 x warps columns.
     assert exact['loops'][0][1] / exact['warps'] == 3 * rounded['loops'][0][1] / rounded['warps']
+
+
+@pytest.mark.parametrize('capability', [*CAPABILITIES, pytest.param(75, marks=pytest.mark.slow)])
+def test_the_operators_compile_once_and_stay_in_registers(capability):
+    kernels = compile_and_check(capability, ['float32:operators', 'float16:operators'])
+    assert len(kernels) == 16 and not any(kernel['spilled'] for kernel in kernels)

@@ -3,11 +3,12 @@
 import pytest
 import torch
 
-from swin_backbone import SwinBackbone
+from swin_backbone import SwinBackbone, backends
 from swin_backbone.backends import Windows
+from swin_backbone.backends.steps import tensors_of, with_tensors
 
 from ...helpers import assert_steps_close, messages, small, step, stock
-from .. import samples
+from .. import operators, samples
 
 pytestmark = pytest.mark.gpu
 
@@ -58,6 +59,23 @@ def test_a_step_at_a_new_size_does_not_wait_for_the_gpu(name):
     finally:
         torch.cuda.set_sync_debug_mode('default')
     assert model.patch_embed.projection.weight.grad is not None
+
+
+@pytest.mark.parametrize('is_attention', [True, False], ids=['deformable attention', 'focal loss'])
+def test_an_operator_does_not_wait_for_the_gpu(is_attention):
+    x, operator = operators.focal_loss(300, 7, 2.0, True)
+    if is_attention:
+        x, operator = operators.deformable_attention(2, 70, 8, 32, [(9, 7), (5, 4)], 4, 2, True)
+    x = x.float().cuda().requires_grad_()
+    tensors = (t.float() if t.is_floating_point() else t for t in tensors_of(operator, []))
+    operator = with_tensors(operator, (t.cuda() for t in tensors))
+    backends.run_operator('triton', x, operator)  # the self-check waits, once
+    torch.cuda.set_sync_debug_mode('error')
+    try:
+        backends.run_operator('triton', x, operator).sum().backward()
+    finally:
+        torch.cuda.set_sync_debug_mode('default')
+    assert x.grad.any()
 
 
 def test_torch_compile_keeps_the_kernel():

@@ -8,8 +8,16 @@ from pathlib import Path
 import pytest
 import torch
 
-from swin_backbone.backends import Attention, BiasMlp, Branch, Patches, selection
-from swin_backbone.backends.interface import Case
+from swin_backbone.backends import (
+    Attention,
+    BiasMlp,
+    Branch,
+    DeformableAttention,
+    FocalLoss,
+    Patches,
+    selection,
+)
+from swin_backbone.backends.interface import Case, Sampling
 from swin_backbone.backends.portable import patches
 from swin_backbone.errors import UsageError
 from swin_backbone.fusion import halves
@@ -17,7 +25,16 @@ from swin_backbone.fusion import halves
 from ...helpers import messages, require_triton, small, step
 
 require_triton()
-from swin_backbone.backends.triton import attention, bias_mlp, branch, launch, rows, self_check  # noqa: E402
+from swin_backbone.backends.triton import (  # noqa: E402
+    attention,
+    bias_mlp,
+    branch,
+    deformable_attention,
+    focal_loss,
+    launch,
+    rows,
+    self_check,
+)
 
 DEVICE = torch.device('cuda' if torch.cuda.is_available() else 'cpu')
 ONE_TILE = Case(Attention, DEVICE, torch.float32, torch.float32, 32, 0, None, 2, (4, 4))
@@ -26,7 +43,14 @@ TILED = STRIPS._replace(width=40)
 VOLUME = STRIPS._replace(width=10, window=(2, 2, 3), table_size=(3, 3, 3))
 MLP = Case(Branch, DEVICE, torch.float32, torch.float32, 32, 128, False)
 BIAS_MLP = MLP._replace(kind=BiasMlp, width=40, inner=3, norm_is_after=None)
-KERNELS = 'tiles positions window_kernels tiled_kernels strip_kernel row_kernels bias_mlp_kernels'
+SAMPLING = Sampling(3, 6, 4, True, torch.float32, torch.float32)
+DEFORMABLE = Case(DeformableAttention, DEVICE, torch.float32, torch.float32, 8, variant=SAMPLING)
+FOCAL = DEFORMABLE._replace(kind=FocalLoss, variant=True)
+KERNELS = """tiles positions window_kernels tiled_kernels strip_kernel row_kernels bias_mlp_kernels
+    deformable_kernels focal_kernel"""
+# The released Swins: the heads of their first stage, which are 32 wide; the window; V2 or not.
+RELEASED = [(heads, window, False) for heads in (3, 4, 6) for window in (7, 12)]
+RELEASED += [(heads, window, True) for heads in (3, 4, 6) for window in (8, 12, 16, 24)]
 
 
 @pytest.fixture(autouse=True)
@@ -36,7 +60,9 @@ def as_on_an_a100(monkeypatch):
     monkeypatch.setitem(selection.FASTEST, DEVICE.type, 'triton')
     monkeypatch.setattr(selection.time, 'sleep', lambda seconds: None)
     checks = (self_check._attention, self_check._step, self_check._gelu, self_check._bias_mlp)
+    checks += (self_check._deformable_attention, self_check._focal_loss)
     launchers = (attention.Programs, rows._launcher, bias_mlp._launcher)
+    launchers += (deformable_attention._launcher, focal_loss._launcher)
     for cache in (*checks, *launchers):
         cache.cache_clear()
     yield
@@ -62,14 +88,17 @@ def spoil(tmp_path, monkeypatch):
             monkeypatch.setattr(attention, module, sys.modules[f'{package}.{module}'])
         monkeypatch.setattr(rows, 'kernels', sys.modules[f'{package}.row_kernels'])
         monkeypatch.setattr(bias_mlp, 'kernels', sys.modules[f'{package}.bias_mlp_kernels'])
+        deformable_kernels = sys.modules[f'{package}.deformable_kernels']
+        monkeypatch.setattr(deformable_attention, 'kernels', deformable_kernels)
+        monkeypatch.setattr(focal_loss, 'focal_kernel', sys.modules[f'{package}.focal_kernel'])
 
     return spoil
 
 
 @pytest.mark.parametrize(
     'case',
-    [ONE_TILE, STRIPS, TILED, VOLUME, MLP, BIAS_MLP],
-    ids=['one tile', 'strips', 'tiled', 'volume', 'mlp', 'bias mlp'],
+    [ONE_TILE, STRIPS, TILED, VOLUME, MLP, BIAS_MLP, DEFORMABLE, FOCAL],
+    ids=['one tile', 'strips', 'tiled', 'volume', 'mlp', 'bias mlp', 'deformable', 'focal'],
 )
 def test_an_unchanged_copy_of_the_kernels_passes(case, spoil):
     spoil('tiles', 'import triton', 'import triton')
@@ -102,6 +131,12 @@ def test_an_unchanged_copy_of_the_kernels_passes(case, spoil):
         (MLP._replace(norm_is_after=True), 'row_kernels', 'of_y += values', 'of_y = values'),
         (MLP, 'row_kernels', 'total += values', 'total = values'),
         (MLP, 'row_kernels', 'total += grad_x', 'total = grad_x'),
+        (DEFORMABLE, 'deformable_kernels', 'left + 1 < width', 'left + 2 < width'),
+        (DEFORMABLE, 'deformable_kernels', 'expected += ', 'expected = '),
+        (DEFORMABLE, 'deformable_kernels', 'step_y * part_y', 'step_y * part_x'),
+        (DEFORMABLE, 'deformable_kernels', 'grad_value += (image', 'grad_value += 0 * (image'),
+        (FOCAL, 'focal_kernel', 'at * grad_step', 'at * 0'),
+        (FOCAL, 'focal_kernel', 'first % classes', 'first % 1'),
     ],
     ids=lambda value: value if isinstance(value, str) else '',
 )
@@ -109,6 +144,32 @@ def test_a_broken_kernel_fails_the_check(case, name, right, wrong, spoil):
     spoil(name, right, wrong)
     with pytest.raises(ArithmeticError, match='off the reference'):
         self_check.check(case)
+
+
+@pytest.mark.parametrize('dtype', [torch.bfloat16, torch.float16, torch.float32], ids=str)
+@pytest.mark.parametrize(
+    'heads, window, is_v2',
+    [
+        pytest.param(*swin, marks=() if swin[0] == 3 and swin[1] < 12 else pytest.mark.slow)
+        for swin in RELEASED
+    ],
+)
+def test_every_released_swin_passes_with_room(heads, window, is_v2, dtype, monkeypatch):
+    monkeypatch.setitem(self_check._TOLERANCE, dtype, self_check._TOLERANCE[dtype] / 2)
+    self_check._attention(DEVICE, dtype, False, (window, window), None, heads, 32, is_v2)
+
+
+@pytest.mark.parametrize('factor', [0, 0.5, -1])
+def test_a_wrong_gradient_of_the_temperature_fails_in_bf16(factor, monkeypatch):
+    backward = attention.backward
+
+    def spoiled(*arguments):
+        grad, grads = backward(*arguments)
+        return grad, grads._replace(temperature=grads.temperature * factor)
+
+    monkeypatch.setattr(attention, 'backward', spoiled)
+    with pytest.raises(ArithmeticError, match='off the reference'):
+        self_check._attention(DEVICE, torch.bfloat16, False, (4, 4), None, 3, 32, True)
 
 
 def test_the_check_leaves_no_trace():

@@ -54,8 +54,8 @@ def test_an_unswitched_config_runs_on_our_kernels_with_stocks_results(
     family,
     data,
     tmp_path,
-    steps,
-    capsys,  # noqa: F811
+    steps,  # noqa: F811
+    capsys,
 ):
     train = ('train', write_unswitched(family, tmp_path), '--data', data, '--size', 256)
     ours, stocks = tmp_path / 'ours', tmp_path / 'stocks'
