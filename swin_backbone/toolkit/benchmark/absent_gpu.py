@@ -26,7 +26,7 @@ _IN_32_BITS = {'layer_norm', 'softmax', 'normalize'}
 @contextmanager
 def gpu_paths(on_launch: Callable[..., None]) -> Iterator[None]:
     """Make the back ends work as on a GPU, but call `on_launch(*arguments)` for each kernel."""
-    from ...backends.triton import attention, bias_mlp, launch, rows
+    from ...backends.triton import attention, bias_mlp, deformable_attention, launch, rows
 
     def compile_and_run(launcher: object, programs: int, *arguments: object) -> object:
         on_launch(*arguments)
@@ -42,7 +42,8 @@ def gpu_paths(on_launch: Callable[..., None]) -> Iterator[None]:
         _replace(stack, torch.backends.mkldnn, enabled=False)
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(1)  # a GPU's host waits for no other thread
-        for cached in (selection.select, attention.Programs, rows._launcher, bias_mlp._launcher):
+        launchers = (module._launcher for module in (rows, bias_mlp, deformable_attention))
+        for cached in (selection.select, attention.Programs, *launchers):
             cached.cache_clear()  # type: ignore[union-attr]
             stack.callback(cached.cache_clear)  # type: ignore[union-attr]
         yield

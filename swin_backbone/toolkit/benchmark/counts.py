@@ -21,6 +21,7 @@ from .workloads import Case
 
 LAUNCHES, COPIES, MOVED, HOST = 'launches', 'copies from the host', 'bytes moved', 'host time'
 _FREE = {'empty', 'empty_like', 'new_empty', 'empty_strided', 'new_empty_strided', '_unsafe_view'}
+_FREE |= {'set_'}
 _OVERWRITE = {'copy_', '_foreach_copy_', 'fill_', 'zero_', 'zeros_like', 'new_zeros', 'ones_like'}
 _GATHER = {'index', 'index_select'}
 

@@ -44,7 +44,8 @@ VOLUME = STRIPS._replace(width=10, window=(2, 2, 3), table_size=(3, 3, 3))
 MLP = Case(Branch, DEVICE, torch.float32, torch.float32, 32, 128, False)
 BIAS_MLP = MLP._replace(kind=BiasMlp, width=40, inner=3, norm_is_after=None)
 SAMPLING = Sampling(3, 6, 4, True, torch.float32, torch.float32)
-DEFORMABLE = Case(DeformableAttention, DEVICE, torch.float32, torch.float32, 8, variant=SAMPLING)
+DEFORMABLE = Case(DeformableAttention, DEVICE, torch.float32, torch.float32, 8, 0)
+DEFORMABLE = DEFORMABLE._replace(variant=SAMPLING)
 FOCAL = DEFORMABLE._replace(kind=FocalLoss, variant=True)
 KERNELS = """tiles positions window_kernels tiled_kernels strip_kernel row_kernels bias_mlp_kernels
     deformable_kernels focal_kernel"""
