@@ -3,7 +3,7 @@ BIN := .venv/bin
 # One thread each: OpenMP's threads spin while they wait, and would starve the other workers.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
 CSRC := swin_backbone/backends/native/csrc
-KERNELS := $(wildcard $(CSRC)/*)
+KERNELS := $(wildcard $(CSRC)/*.h $(CSRC)/*.cpp)
 PACKAGE := setup.cfg setup.py $(KERNELS)
 WARNINGS := -std=c++17 -Wall -Wextra -Werror
 VECTORS := $(if $(filter x86_64,$(shell uname -m)),-mavx2 -mfma)

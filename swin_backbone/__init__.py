@@ -3,14 +3,14 @@
 import importlib.util
 import warnings
 
-from .errors import CheckpointError
+from .errors import CheckpointError, remedy_for
 
 __all__ = ['CheckpointError', 'Swin', 'SwinBackbone', 'SwinLayerDecay']
 # Imported when they are first used, so that the backbone depends on none of them.
 _ON_DEMAND = dict(
     accelerate='hosts', compare='hosts', restore='hosts', Predictor='toolkit.prediction'
 )
-__version__ = '0.2.0'
+__version__ = '0.3.0'
 
 # `swin-backbone doctor` and `setup` must start even if torch or mmengine is broken. And mmengine,
 # resolving a dotted type, would turn an ImportError into "not in the registry".
@@ -31,8 +31,15 @@ except Exception as error:
 
 def __getattr__(name: str) -> object:
     if name in _ON_DEMAND:
-        return getattr(importlib.import_module(f'{__name__}.{_ON_DEMAND[name]}'), name)
+        try:
+            return getattr(importlib.import_module(f'{__name__}.{_ON_DEMAND[name]}'), name)
+        except ModuleNotFoundError as error:
+            package = str(error.name).partition('.')[0]
+            message = f'swin_backbone.{name} needs {package}. Run: {remedy_for(package)}'
+            raise ImportError(message) from error
     if name not in __all__:
         raise AttributeError(name)
-    remedy = f'{_cause!r}. Run: swin-backbone doctor' if _cause else 'Run: pip install mmengine'
+    if _cause is None:
+        raise ImportError(f'swin_backbone.{name} needs mmengine. Run: swin-backbone setup')
+    remedy = f'{_cause!r}. Run: swin-backbone doctor'
     raise ImportError(f'swin_backbone.{name} cannot be loaded. {remedy}') from _cause

@@ -5,6 +5,12 @@ from __future__ import annotations
 import importlib
 from types import ModuleType
 
+# What `swin-backbone setup` brings, by itself or through OpenMMLab.
+FROM_SETUP = set(
+    """mmengine mmcv mmdet mmseg cv2 PIL matplotlib scipy pycocotools yaml pkg_resources tqdm
+    tifffile imagecodecs ftfy regex""".split()
+)
+
 
 class UsageError(RuntimeError):
     """An argument, config, data set or environment that cannot work."""
@@ -14,12 +20,15 @@ class CheckpointError(UsageError):
     """A checkpoint that cannot be read, or does not fit the model."""
 
 
+def remedy_for(package: str) -> str:
+    """The command that installs a package, which is named as it is imported."""
+    return 'swin-backbone setup' if package in FROM_SETUP else f'pip install {package}'
+
+
 def require(module: str, purpose: str) -> ModuleType:
     """Import an optional dependency, or say how to get it."""
     try:
         return importlib.import_module(module)
     except (ImportError, OSError, AssertionError) as error:  # OpenMMLab asserts on versions
         package = module.partition('.')[0]
-        is_openmmlab = package in ('mmcv', 'mmdet', 'mmseg')
-        remedy = 'swin-backbone setup' if is_openmmlab else f'pip install {package}'
-        raise UsageError(f'{purpose} needs {package} ({error}). Run: {remedy}') from error
+        raise UsageError(f'{purpose} needs {package} ({error}). Run: {remedy_for(package)}') from error

@@ -18,11 +18,6 @@ def is_amd() -> bool:
     return 'AuthenticAMD' in _facts().get('vendor_id', platform.processor())
 
 
-def has(flag: str) -> bool:
-    """Whether it has the set of instructions that Linux calls `flag`, such as 'amx_bf16'."""
-    return flag in _facts().get('flags', '').split()
-
-
 @cache
 def _facts() -> dict[str, str]:
     """What Linux says of the first core. Empty on other systems."""

@@ -13,7 +13,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from .. import log, processor, torch_internals
+from .. import log, torch_internals
 from ..errors import UsageError
 from .interface import Backend, Case, Kernel, Sampling
 from .native import library
@@ -146,6 +146,9 @@ def select(requested: str, case: Case) -> str:
     if not (limit or fault):
         log.once(logging.INFO, f'{subject} runs the {name} path on {case.device}')
         return name
+    if limit == library.NOT_BUILT:
+        log.once(logging.WARNING, f'swin_backbone runs its slower, portable path: {limit}')
+        return _portable_or_reference(case)
     rank, level = _rank(), logging.WARNING if fault else logging.INFO
     place = f'{case.device} of rank {rank}' if rank else case.device
     message = f'{subject} runs the portable path on {place}, not the {name}: {limit or fault}'
@@ -182,7 +185,7 @@ def backend(name: str) -> Backend:
 def _why_not_native(case: Case) -> str | None:
     """Why the portable path is the faster for a case that the native one covers, if it is."""
     has_bf16_products = case.dtype is torch.bfloat16 and case.kind in _WITH_PRODUCTS
-    if has_bf16_products and processor.has('amx_bf16') and not library.uses_amx():
+    if has_bf16_products and library.leaves_amx_idle():
         return "torch's products use this processor's AMX for bf16, and this build of ours cannot"
     return None
 

@@ -14,7 +14,7 @@ import warnings
 from collections.abc import Sequence
 
 from .. import __version__
-from ..errors import UsageError
+from ..errors import UsageError, remedy_for
 
 COMMANDS = 'train test infer inspect convert export benchmark demo configs setup doctor'.split()
 
@@ -49,14 +49,21 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    args = build_parser().parse_args(argv)
+    if sys.platform == 'win32':  # whose pipes take a code page, which cannot hold every path
+        for stream in (sys.stdout, sys.stderr):
+            stream.reconfigure(encoding='utf-8')
     # What OpenMMLab does with newer libraries is nothing that a user can change.
     warnings.filterwarnings('ignore', category=FutureWarning)
     warnings.filterwarnings('ignore', 'pkg_resources is deprecated')
+    args = build_parser().parse_args(argv)
     try:
         args.run(args)
     except (UsageError, OSError, subprocess.CalledProcessError) as error:
         sys.exit(f'swin-backbone {args.command}: {error}')
+    except ModuleNotFoundError as error:
+        package = str(error.name).partition('.')[0]
+        remedy = 'swin-backbone setup' if package == 'torchvision' else remedy_for(package)
+        sys.exit(f'swin-backbone {args.command} needs {package}. Run: {remedy}')
     except ImportError as error:
         sys.exit(f'swin-backbone {args.command}: {error}. For a remedy, run: swin-backbone doctor')
     except KeyboardInterrupt:

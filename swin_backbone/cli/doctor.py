@@ -7,7 +7,7 @@ import sys
 
 from .. import __version__
 from ..errors import UsageError
-from ..toolkit.install.diagnosis import examine
+from ..toolkit.install.diagnosis import examine, subjects_in_use
 
 EXAMPLE = 'swin-backbone doctor --speed'
 
@@ -30,7 +30,10 @@ def run(args: argparse.Namespace) -> None:
 
 def _check_packages() -> bool:
     print(f'swin-backbone {__version__}, Python {sys.version.split()[0]}: {sys.executable}')
-    findings = examine()
+    subjects, absent = subjects_in_use()
+    if absent:
+        print(f'Not installed: {" and ".join(absent)}. To train, run: swin-backbone setup')
+    findings = examine(*subjects)
     print(*findings, sep='\n')
     return all(finding.works for finding in findings)
 

@@ -10,17 +10,15 @@ from . import samples
 
 @pytest.mark.skipif(bool(library.obstacle()), reason='needs the native kernels')
 @pytest.mark.parametrize(
-    'requested, dtype, has_amx, uses_amx, expected',
+    'requested, dtype, is_idle, expected',
     [
-        ('auto', torch.bfloat16, True, False, 'portable'),
-        ('auto', torch.bfloat16, True, True, 'native'),
-        ('auto', torch.bfloat16, False, False, 'native'),
-        ('auto', torch.float32, True, False, 'native'),
-        ('native', torch.bfloat16, True, False, 'native'),
+        ('auto', torch.bfloat16, True, 'portable'),
+        ('auto', torch.bfloat16, False, 'native'),
+        ('auto', torch.float32, True, 'native'),
+        ('native', torch.bfloat16, True, 'native'),
     ],
 )
-def test_only_auto_minds_an_idle_amx(monkeypatch, requested, dtype, has_amx, uses_amx, expected):
-    monkeypatch.setattr('swin_backbone.processor.has', lambda flag: has_amx)
-    monkeypatch.setattr(library, 'uses_amx', lambda: uses_amx)
+def test_only_auto_minds_an_idle_amx(monkeypatch, requested, dtype, is_idle, expected):
+    monkeypatch.setattr(library, 'leaves_amx_idle', lambda: is_idle)
     x, step = samples.branch(1, Windows((4, 4), (4, 4), (0, 0)), 2, 16)
     assert select(requested, case_of(step, x, dtype)) == expected

@@ -3,9 +3,14 @@
 from __future__ import annotations
 
 import ctypes
+import sys
 from typing import Any
 
-RUNTIME = ('GOMP_parallel', 'GOMP_barrier', 'omp_get_thread_num', 'omp_get_num_threads')
+if sys.platform == 'win32':
+    _TEAM = ['_vcomp_set_num_threads', '_vcomp_fork', '_vcomp_barrier']
+else:
+    _TEAM = ['GOMP_parallel', 'GOMP_barrier']
+RUNTIME = (*_TEAM, 'omp_get_thread_num', 'omp_get_num_threads')  # `Runtime`
 ATTENTION, BRANCH, PATCHES, OUTPUT_NORM = range(4)  # `Kind`
 BEFORE_LAYERS, AFTER_LAYERS, AFTER_RESIDUAL = range(3)  # `NormPlace`
 WEIGHTS = """norm_weight norm_bias first_weight first_bias second_weight second_bias

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import platform
+import sys
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,11 @@ import torch
 
 from ...torch_internals import EXTENSION_FILE
 from . import after_fork, calls
+
+NOT_BUILT = (
+    'this installation has no CPU kernels, since they could not be compiled. Install a wheel for '
+    'this system, or install again with pip install -v, which shows the cause'
+)
 
 
 def instruction_sets() -> list[str]:
@@ -24,8 +30,9 @@ def instruction_sets() -> list[str]:
 
 def built() -> dict[str, Path]:
     """The libraries that this processor runs, by instruction set."""
-    folder = Path(__file__).parent
-    return {name: file for name in instruction_sets() for file in folder.glob(f'_{name}*.so')}
+    suffix = '.dll' if sys.platform == 'win32' else '.so'
+    files = {name: Path(__file__).with_name(f'_{name}{suffix}') for name in instruction_sets()}
+    return {name: file for name, file in files.items() if file.exists()}
 
 
 def obstacle() -> str | None:
@@ -33,7 +40,7 @@ def obstacle() -> str | None:
     if not instruction_sets():
         return 'the kernels need a processor with AVX2 or NEON'
     if not built():
-        return 'the kernels were not compiled. Install a C++ compiler, and then this package again'
+        return NOT_BUILT
     if _runtime() is None:
         return "this torch's threads are not OpenMP's, which the kernels run on"
     return None
@@ -50,12 +57,12 @@ def load(name: str | None = None) -> Any:
     return library
 
 
-def uses_amx() -> bool:
-    """Whether bf16 products run on AMX.
+def leaves_amx_idle() -> bool:
+    """Whether the processor has AMX, and our bf16 products do not run on it.
 
-    That takes the AVX-512 library, a compiler that knows AMX, and Linux's permission.
+    That takes the AVX-512 library, a compiler that knows AMX, and Linux with its permission.
     """
-    return bool(load().swin_uses_amx())
+    return bool(load().swin_has_amx()) and not load().swin_uses_amx()
 
 
 def run(kind: Any, tensors: dict[str, torch.Tensor], numbers: dict[str, Any], threads: int) -> None:
@@ -78,11 +85,17 @@ def run(kind: Any, tensors: dict[str, torch.Tensor], numbers: dict[str, Any], th
 
 @cache
 def _runtime() -> Any:
-    """The functions of whichever OpenMP torch is linked to. LLVM's and Intel's have GNU's too."""
-    linked = ctypes.CDLL(EXTENSION_FILE)
-    if not (
-        torch.backends.openmp.is_available() and all(hasattr(linked, n) for n in calls.RUNTIME)
-    ):
+    """The functions of whichever OpenMP torch is linked to, or None.
+
+    LLVM's and Intel's have GNU's entry points too. On Windows, Intel's has Microsoft's instead.
+    """
+    if not torch.backends.openmp.is_available():
+        return None
+    try:  # Windows looks for a name only in the very library, which torch has loaded
+        linked = ctypes.CDLL('libiomp5md.dll' if sys.platform == 'win32' else EXTENSION_FILE)
+    except OSError:
+        return None
+    if not all(hasattr(linked, name) for name in calls.RUNTIME):
         return None
     addresses = (ctypes.cast(getattr(linked, name), ctypes.c_void_p) for name in calls.RUNTIME)
     return (ctypes.c_void_p * len(calls.RUNTIME))(*addresses)

@@ -9,6 +9,7 @@ import json
 import re
 import subprocess
 import sys
+from importlib.util import find_spec
 from typing import NamedTuple
 
 from ...errors import UsageError
@@ -33,7 +34,8 @@ def _gpu() -> str:
         return f'{torch.cuda.get_device_name()}, CUDA {torch.version.cuda}'
     found = ctypes.c_int()  # such as 12040 for 12.4
     with contextlib.suppress(OSError):
-        ctypes.CDLL('libcuda.so.1').cuDriverGetVersion(ctypes.byref(found))
+        library = ctypes.CDLL('nvcuda.dll' if sys.platform == 'win32' else 'libcuda.so.1')
+        library.cuDriverGetVersion(ctypes.byref(found))
     if 0 < (driver := found.value // 1000) < int((torch.version.cuda or '0').partition('.')[0]):
         fitting = _TORCH_FOR_DRIVER.get(driver)
         cause = f'the driver is for CUDA {driver}, and this torch needs {torch.version.cuda}'
@@ -81,7 +83,7 @@ _CHECKS = {
     'mmseg': ('mmseg.models', 'mmsegmentation onedl-mmsegmentation'),
 }
 _REMEDIES = {  # for all else, it is `setup`
-    'torch': "pip install -U 'torch>=2.1'; before torch 2.3, also 'numpy<2'",
+    'torch': 'pip install -U "torch>=2.1"; before torch 2.3, also "numpy<2"',
     'GPU': 'update the driver, or change torch. Until then, everything runs on the CPU',
     'the fastest path': 'see above. Until then the portable path runs, with the same results',
     'torchvision': 'install the one that was built for this torch, from the same index',
@@ -109,6 +111,17 @@ def version(distribution: str) -> str | None:
         return None
 
 
+def subjects_in_use() -> tuple[list[str], list[str]]:
+    """The subjects to check, and the toolboxes that are not installed, which is no fault."""
+    absent = [name for name in ('mmdet', 'mmseg') if not find_spec(name)]
+    if len(absent) < 2:
+        return [subject for subject in _CHECKS if subject not in absent], absent
+    subjects = ['torch', 'GPU', 'the fastest path']
+    if find_spec('mmengine'):
+        subjects += ['OpenCV', 'mmengine']
+    return subjects, absent
+
+
 def check(subject: str) -> Finding:
     """Check one subject in this process."""
     test = _CHECKS[subject][0]
@@ -120,8 +133,7 @@ def check(subject: str) -> Finding:
 
 
 def examine(*subjects: str) -> list[Finding]:
-    """Check these subjects, or all, in one new process: a mismatched binary can crash on import."""
-    subjects = subjects or tuple(_CHECKS)
+    """Check these subjects in one new process, since a mismatched binary can crash on import."""
     command = [sys.executable, '-m', __name__, *subjects]
     try:
         done = subprocess.run(command, capture_output=True, timeout=600)

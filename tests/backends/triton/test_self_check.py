@@ -137,7 +137,7 @@ def test_an_unchanged_copy_of_the_kernels_passes(case, spoil):
         (DEFORMABLE, 'deformable_kernels', 'step_y * part_y', 'step_y * part_x'),
         (DEFORMABLE, 'deformable_kernels', 'grad_value += (image', 'grad_value += 0 * (image'),
         (FOCAL, 'focal_kernel', 'at * grad_step', 'at * 0'),
-        (FOCAL, 'focal_kernel', 'first % classes', 'first % 1'),
+        (FOCAL, 'focal_kernel', 'alpha, 1 - alpha', 'alpha, alpha'),
     ],
     ids=lambda value: value if isinstance(value, str) else '',
 )

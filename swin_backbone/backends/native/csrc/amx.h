@@ -8,7 +8,6 @@ constexpr Index kAmxRows = 16;  // a register's rows, and the steps that one ins
 // In assembly, as the pairs are. A compiler that has the header has an assembler that knows them.
 #if defined(__AVX512F__) && defined(__linux__) && \
     (__has_include(<amxtileintrin.h>) || __has_include(<amxintrin.h>))
-#include <cpuid.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -16,13 +15,9 @@ constexpr bool kMayHaveAmx = true;
 
 // Whether this process may use AMX. Linux lends the registers only to one that has asked.
 inline bool has_amx() {
-    static const bool granted = [] {
-        constexpr unsigned kAmxBf16 = 1U << 22;
-        constexpr int kAskPermission = 0x1023, kTileData = 18;
-        unsigned a = 0, b = 0, c = 0, d = 0;
-        return has_pairs() && __get_cpuid_count(7, 0, &a, &b, &c, &d) != 0 && (d & kAmxBf16) != 0 &&
-               syscall(SYS_arch_prctl, kAskPermission, kTileData) == 0;
-    }();
+    constexpr int kAskPermission = 0x1023, kTileData = 18;
+    static const bool granted =
+        has_amx_unit() && syscall(SYS_arch_prctl, kAskPermission, kTileData) == 0;
     return granted;
 }
 

@@ -1,6 +1,7 @@
 // bf16: the upper half of a float. Maps may be stored in it, and some processors multiply it.
 #pragma once
 
+#include "processor.h"
 #include "vector.h"
 
 // Rounds to the nearest bf16, which is left in the upper half of each lane. NaN stays NaN.
@@ -64,8 +65,6 @@ INLINE void prefetch(Row row, Index length) {
 #if defined(__AVX512F__)
 constexpr bool kMayHavePairs = true;
 
-inline bool has_pairs() { return __builtin_cpu_supports("avx512bf16") != 0; }
-
 // Makes pairs of neighbouring lanes: those in `low`, then those in `high`.
 INLINE Vec pairs_along(Vec low, Vec high) {
     Vec pairs;
@@ -88,7 +87,6 @@ INLINE Vec add_pair_products(Vec total, Vec a, Vec b) {
 #else
 constexpr bool kMayHavePairs = false;
 
-inline bool has_pairs() { return false; }
 INLINE Vec pairs_along(Vec /*low*/, Vec /*high*/) { __builtin_trap(); }
 INLINE Vec pairs_between(Vec /*even*/, Vec /*odd*/) { __builtin_trap(); }
 INLINE Vec add_pair_products(Vec /*total*/, Vec /*a*/, Vec /*b*/) { __builtin_trap(); }

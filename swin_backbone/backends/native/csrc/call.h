@@ -8,7 +8,12 @@ using Index = std::int64_t;
 
 // The OpenMP runtime that torch has loaded. We link none, so there is never a second pool.
 struct Runtime {
+#if defined(_WIN32)  // Microsoft's entry points
+    void (*set_next_count)(int threads);
+    void (*fork)(int is_parallel, int argument_count, void (*body)(void*), ...);
+#else  // GNU's
     void (*parallel)(void (*body)(void*), void* data, unsigned threads, unsigned flags);
+#endif
     void (*barrier)();
     int (*thread_index)();
     int (*thread_count)();

@@ -25,8 +25,6 @@
 #include "patches.h"
 #include "roi_align.h"
 
-#define EXPORT extern "C" __attribute__((visibility("default")))
-
 namespace {
 
 template <class Step, class Arguments>
@@ -54,6 +52,8 @@ EXPORT Index swin_size_of_calls() {
     return sizeof(Call) + sizeof(RoiAlignCall) + sizeof(DeformableAttentionCall) +
            sizeof(DeformableConvCall);
 }
+
+EXPORT int swin_has_amx() { return has_amx_unit() ? 1 : 0; }
 
 EXPORT int swin_uses_amx() { return has_amx() ? 1 : 0; }
 

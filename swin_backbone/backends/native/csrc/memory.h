@@ -1,25 +1,12 @@
 // Working memory. All of it is taken before the threads start, where a failure can be reported.
 #pragma once
 
-#include <sys/mman.h>
-
 #include <atomic>
 #include <memory>
 #include <new>
 
 #include "bf16.h"
-
-// Asks Linux for huge pages. A fresh tensor otherwise costs a page fault for each 4 KiB, which is
-// more than filling it does.
-inline void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] Index bytes) {
-#if defined(MADV_HUGEPAGE)
-    constexpr std::size_t kHuge = std::size_t{1} << 21;
-    auto space = static_cast<std::size_t>(bytes);
-    if (data != nullptr && std::align(kHuge, kHuge, data, space) != nullptr) {
-        madvise(data, space / kHuge * kHuge, MADV_HUGEPAGE);
-    }
-#endif
-}
+#include "system.h"
 
 // While one of these lives, its thread takes working memory from a block that is kept between
 // calls. Pages that no call has touched cost nothing. What does not fit comes from the heap, and so
@@ -28,12 +15,12 @@ class KeptMemory {
   public:
     KeptMemory() : is_held_(kBytes > 0 && !is_taken_.exchange(true)) {
         if (!is_held_) return;
-        if (block_ == MAP_FAILED) {
-            block_ = mmap(nullptr, kBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
-            if (block_ != MAP_FAILED) prefer_huge_pages(block_, kBytes);
+        if (block_ == nullptr) {
+            block_ = reserve_pages(kBytes);
+            prefer_huge_pages(block_, kBytes);
         }
         next_ = block_;
-        left_ = block_ == MAP_FAILED ? 0 : kBytes;
+        left_ = block_ == nullptr ? 0 : kBytes;
         std::align(std::size_t{1} << 21, 0, next_, left_);
     }
 
@@ -61,7 +48,7 @@ class KeptMemory {
     static constexpr std::size_t kBytes = std::size_t{64} << 20;
 #endif
     static inline std::atomic<bool> is_taken_{false};
-    static inline void* block_ = MAP_FAILED;
+    static inline void* block_ = nullptr;
     static inline thread_local void* next_ = nullptr;
     static inline thread_local std::size_t left_ = 0;
     bool is_held_;

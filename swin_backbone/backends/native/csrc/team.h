@@ -1,13 +1,9 @@
 // Threads. Work is shared out by index alone wherever its order could change a sum.
 #pragma once
 
-#include <pthread.h>
-#include <sys/mman.h>
-#include <sys/resource.h>
-
 #include <atomic>
-#include <new>
 
+#include "system.h"
 #include "vector.h"
 
 struct Range {
@@ -47,27 +43,6 @@ class FlushDenormals {
 #endif
 };
 
-// Throws bad_alloc if a limit on memory leaves no room for the stacks of `count` more threads.
-// OpenMP ends the process when it cannot start one, and does not tell which it has started already.
-inline void check_room_for_threads(Index count) {
-    const auto is_limited = [](auto resource) {
-        rlimit limit{};
-        return getrlimit(resource, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY;
-    };
-    if (!is_limited(RLIMIT_AS) && !is_limited(RLIMIT_DATA)) return;
-    constexpr std::size_t kBesideStack = std::size_t{1} << 20;  // its guard and its own variables
-    std::size_t stack = 0;
-    pthread_attr_t defaults;
-    pthread_attr_init(&defaults);
-    pthread_attr_getstacksize(&defaults, &stack);
-    pthread_attr_destroy(&defaults);
-    const std::size_t bytes = count * (stack + kBesideStack);
-    void* room =
-        mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON | MAP_NORESERVE, -1, 0);
-    if (room == MAP_FAILED) throw std::bad_alloc();
-    munmap(room, bytes);
-}
-
 // Runs `body(member)` on each thread. OpenMP may grant fewer than `call.threads`.
 template <class Body>
 void in_parallel(const Pass& call, Body body) {
@@ -79,9 +54,8 @@ void in_parallel(const Pass& call, Body body) {
                  : Member{runtime.thread_index(), runtime.thread_count(), runtime.barrier});
     };
     if (call.threads == 1) return on_thread();
-    check_room_for_threads(call.threads - 1);
     const auto start = [](void* function) { (*static_cast<decltype(on_thread)*>(function))(); };
-    call.runtime.parallel(start, &on_thread, static_cast<unsigned>(call.threads), 0);
+    start_threads(call.runtime, start, &on_thread, call.threads);
 }
 
 // Hands the next job to whichever thread is free, so that a slow core holds nobody up.
