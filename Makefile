@@ -4,7 +4,7 @@ BIN := .venv/bin
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
 CSRC := swin_backbone/backends/native/csrc
 KERNELS := $(wildcard $(CSRC)/*.h $(CSRC)/*.cpp)
-PACKAGE := setup.cfg setup.py $(KERNELS)
+PACKAGE := setup.cfg setup.py tools/build_kernels.py $(KERNELS)
 WARNINGS := -std=c++17 -Wall -Wextra -Werror
 VECTORS := $(if $(filter x86_64,$(shell uname -m)),-mavx2 -mfma)
 # uv is several times quicker. It does not read pip's settings, so pip serves those who need them.
@@ -14,7 +14,7 @@ install = $(BIN)/uv pip install --python $(BIN)/python --reinstall-package swin-
 # uv compiles no bytecode. Without any, each process would spend seconds compiling torch.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-full test-gpu test-install test-torch lint setup
+.PHONY: demo test test-full test-gpu test-install test-torch test-windows wheels lint setup
 
 demo: .venv/demo-packages .venv/mmcv
 	$(BIN)/swin-backbone demo
@@ -22,8 +22,17 @@ demo: .venv/demo-packages .venv/mmcv
 test: setup
 	$(PYTEST) -m 'not slow'
 
-test-full: setup
+test-full: setup wheels .venv/emulators
 	$(PYTEST)
+
+test-windows: setup wheels .venv/emulators
+	$(BIN)/pytest tests/systems/test_windows.py
+
+# Their compiler is zig's, which the usual set-up does without.
+wheels: .venv/packages
+	$(BIN)/uv pip install --quiet --python $(BIN)/python -r requirements-wheels.txt \
+		|| $(BIN)/python -m pip install --quiet -r requirements-wheels.txt
+	$(BIN)/python tools/build_wheels.py
 
 # It installs nothing. To use an environment of your own: make test-gpu GPU_PYTHON=python
 GPU_PYTHON ?= $(firstword $(wildcard $(BIN)/python) $(PYTHON))
@@ -69,4 +78,13 @@ $(BIN)/uv:
 .venv/mmcv: requirements-demo.txt | .venv/demo-packages
 	$(BIN)/python -c 'import sympy, scipy.optimize, scipy.signal, matplotlib.pyplot' & \
 		$(BIN)/swin-backbone setup --no-check && wait
+	touch $@
+
+# Wine and qemu, from Debian's packages. Their Pythons come through micromamba.
+EMULATORS := wine wine64 qemu-user g++-aarch64-linux-gnu
+AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
+.venv/emulators: | $(BIN)/uv
+	@command -v micromamba >/dev/null || { echo 'These tests need micromamba on the path'; false; }
+	dpkg -s $(EMULATORS) >/dev/null 2>&1 || { $(AS_ROOT) apt-get update \
+		&& $(AS_ROOT) apt-get install -y --no-install-recommends $(EMULATORS); }
 	touch $@

@@ -37,13 +37,19 @@ class BuildLibraries(build_ext):
 
 class WheelForAnyPython(bdist_wheel):
     def get_tag(self):
-        return 'py3', 'none', SYSTEM.wheel_tag if build_kernels.RELEASE_FOR else super().get_tag()[2]
+        return (
+            'py3',
+            'none',
+            SYSTEM.wheel_tag if build_kernels.RELEASE_FOR else super().get_tag()[2],
+        )
 
 
 setup(
     packages=[*find_packages(include=['swin_backbone*']), 'swin_backbone.configs'],
     ext_modules=[
-        Extension(f'swin_backbone.backends.native._{name}', [], optional=not build_kernels.RELEASE_FOR)
+        Extension(
+            f'swin_backbone.backends.native._{name}', [], optional=not build_kernels.RELEASE_FOR
+        )
         for name in (SYSTEM.instruction_sets if SYSTEM else ())
     ],
     setup_requires=build_kernels.build_requirements(),

@@ -31,4 +31,6 @@ def require(module: str, purpose: str) -> ModuleType:
         return importlib.import_module(module)
     except (ImportError, OSError, AssertionError) as error:  # OpenMMLab asserts on versions
         package = module.partition('.')[0]
-        raise UsageError(f'{purpose} needs {package} ({error}). Run: {remedy_for(package)}') from error
+        raise UsageError(
+            f'{purpose} needs {package} ({error}). Run: {remedy_for(package)}'
+        ) from error

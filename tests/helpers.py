@@ -157,8 +157,8 @@ def finish(process, succeeds=True, timeout=600):
     return output
 
 
-def run(*arguments, succeeds=True, **options):
-    return finish(start(*arguments, **options), succeeds)
+def run(*arguments, succeeds=True, timeout=600, **options):
+    return finish(start(*arguments, **options), succeeds, timeout)
 
 
 def python(*arguments, **options):

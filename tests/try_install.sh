@@ -14,7 +14,7 @@ iterations=${DEMO_ITERATIONS:-20}
 PATH=$scratch/env/bin:$PATH
 pip wheel --quiet --no-deps --wheel-dir dist "git+file://${root// /%20}"
 pip install --quiet --no-compile dist/*.whl
-python -c 'import torch, swin_backbone; swin_backbone.SwinBackbone()(torch.ones(1, 3, 32, 32))'
+python -c 'import torch, swin_backbone; swin_backbone.Swin(backend="native")(torch.ones(1, 3, 32, 32))'
 
 swin-backbone setup
 swin-backbone doctor | tee doctor.txt

@@ -72,7 +72,14 @@ def build_requirements() -> list[str]:
 
 def compile_library(target: System, instruction_set: str, library: Path) -> None:
     """Write the library. Raises CalledProcessError if the compiler fails."""
-    compiler = own_compiler() or [sys.executable, '-m', 'ziglang', 'c++', '-target', target.zig_target]
+    compiler = own_compiler() or [
+        sys.executable,
+        '-m',
+        'ziglang',
+        'c++',
+        '-target',
+        target.zig_target,
+    ]
     flags = [*FLAGS.split(), *target.instruction_sets[instruction_set].split()]
     flags += shlex.split(os.environ.get('CXXFLAGS', ''))
     link = ['-shared', *shlex.split(os.environ.get('LDFLAGS', ''))]

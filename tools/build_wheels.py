@@ -1,6 +1,6 @@
 """Builds the source package and, from it, a wheel for each system; then checks them.
 
-    python tools/build_wheels.py [--out dist] [SYSTEM ...]
+python tools/build_wheels.py [--out dist] [SYSTEM ...]
 """
 
 from __future__ import annotations

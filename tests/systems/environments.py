@@ -4,14 +4,25 @@ The interpreters come from conda-forge, through micromamba.
 """
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
+
+import pytest
+
+from swin_backbone import __version__
 
 from ..helpers import ROOT
 
 UV = Path(sys.executable).with_name('uv')
 WINE = '/usr/lib/wine/wine64'
+USE_THE_KERNELS = """
+import logging, torch, swin_backbone
+logging.basicConfig(level=logging.INFO)
+swin_backbone.Swin(depths=[2], out_indices=[0])(torch.ones(1, 3, 64, 64))[0].sum().backward()
+print(swin_backbone.__file__.encode('ascii', 'replace'))
+"""
 
 
 def call(*command, timeout=3600, succeeds=True, **options):
@@ -25,10 +36,18 @@ def call(*command, timeout=3600, succeeds=True, **options):
 
 def wheel_for(tag):
     """The wheel that `make wheels` has built."""
-    from swin_backbone import __version__
-
-    [wheel] = (ROOT / 'dist').glob(f'swin_backbone-{__version__}-*{tag}.whl')
+    wheel = ROOT / f'dist/swin_backbone-{__version__}-py3-none-{tag}.whl'
+    if not wheel.exists():
+        pytest.skip('run: make wheels')
     return wheel
+
+
+def copy_tests(folder, chosen='native'):
+    """Put the tests where they find no package but the installed one. Returns how to run some."""
+    shutil.copytree(ROOT / 'tests', folder / 'tests', ignore=shutil.ignore_patterns('__pycache__'))
+    shutil.copy(ROOT / 'pyproject.toml', folder)
+    files = ['tests/backends/test_parity.py', 'tests/backends/test_operators.py']
+    return ['-m', 'pytest', '-q', '-m', 'not slow', '-k', chosen, *files]
 
 
 def create_python(folder, platform, *packages):
@@ -58,7 +77,9 @@ class Windows:
         self.root, home = root, root / 'python'
         self.executable = home / 'python.exe'
         create_python(home, 'win-64')
-        install(home / 'Lib/site-packages', 'windows', 'torch==2.14.1', 'pip', 'pytest', 'hypothesis')
+        install(
+            home / 'Lib/site-packages', 'windows', 'torch==2.14.1', 'pip', 'pytest', 'hypothesis'
+        )
         self.variables = outer_variables() | dict(
             LC_ALL='C.UTF-8',  # for Wine's view of our files. Windows's own code page stays 1252
             WINEPREFIX=str(root / 'wine'),
@@ -78,7 +99,9 @@ class Windows:
 
     def paste(self, line, **options):
         """Run a line in cmd.exe."""
-        script = f'import subprocess, sys; sys.exit(subprocess.run({line!a}, shell=True).returncode)'
+        script = (
+            f'import subprocess, sys; sys.exit(subprocess.run({line!a}, shell=True).returncode)'
+        )
         (self.root / 'paste.py').write_text(script)
         return self.python(self.root / 'paste.py', **options)
 
@@ -89,7 +112,10 @@ class Arm:
     def __init__(self, root):
         self.root, home = root, root / 'python'
         create_python(home, 'linux-aarch64')
-        self.executable, self.site_packages = home / 'bin/python', home / 'lib/python3.11/site-packages'
+        self.executable, self.site_packages = (
+            home / 'bin/python',
+            home / 'lib/python3.11/site-packages',
+        )
         self.install('torch==2.9.1', 'pytest', 'hypothesis')  # later ones need CUDA's libraries
 
     def install(self, *requirements):

@@ -189,9 +189,9 @@ def test_shapes_are_checked_before_a_pointer_is_passed(spoil, cause, monkeypatch
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize('compiler', [{}, dict(CC='absent', CXX='absent')], ids=['g++', 'none'])
-def test_installing_with_and_without_a_compiler(compiler, tmp_path, monkeypatch):
-    leave = shutil.ignore_patterns('.*', '*.so', '*.egg-info', 'build', 'work_dirs', 'data_root')
+@pytest.mark.parametrize('compiler', [{}, dict(CXXFLAGS='--no-such-flag')], ids=['works', 'fails'])
+def test_installing_where_the_compiler(compiler, tmp_path, monkeypatch):
+    leave = shutil.ignore_patterns('.*', '*.so', '*.egg-info', 'build', 'work_dirs', 'dist')
     shutil.copytree(ROOT, tmp_path / 'source', ignore=leave)
     options = ['--no-deps', '--no-build-isolation', '--target', tmp_path / 'site']
     python('-m', 'pip', 'install', *options, tmp_path / 'source', env=compiler)
@@ -207,7 +207,8 @@ print(examine('the fastest path'))
 """
     output = python('-c', code, env=dict(PYTHONPATH=tmp_path / 'site', CUDA_VISIBLE_DEVICES=''))
     if compiler:
-        assert 'works=False' in output and 'Install a C++ compiler' in output
+        assert 'works=False' in output and output.count('runs its slower, portable path') == 1
+        assert 'Install a wheel' in output
     else:
         assert 'native on cpu' in output and 'works=True' in output
 

@@ -54,6 +54,8 @@ def test_mmdet_works_without_a_compiler_and_pip_can_undo_it(tmp_path):
     error = output.splitlines()[-1]
     assert 'box_iou_rotated' in error and 'swin-backbone setup --compile' in error
 
+    env.python('-c', 'from MultiScaleDeformableAttention import ms_deform_attn_forward')
+
     env.pip('uninstall', '-y', 'swin-backbone-ops')
     assert not [*env.packages.glob('mmcv/_ext*')] and (env.packages / 'mmcv/ops/nms.py').exists()
 
@@ -62,16 +64,20 @@ def test_a_compiled_mmcv_is_left_alone_or_helped(tmp_path):
     env, no_gpu = Environment(tmp_path, all_but('mmcv')), dict(CUDA_VISIBLE_DEVICES='')
     env.command('setup', '--no-check')
     env.command('setup', '--no-check', '--compile', env=no_gpu)
-    assert env.installed() == {'mmcv'}
-    assert 'pip' not in env.command('setup', '--no-check', env=no_gpu)
+    assert env.installed() == {'mmcv', 'swin_backbone_ops'}
+    assert not (env.packages / 'mmcv/_ext').exists()
+    env.command('setup', '--no-check', env=no_gpu)
+    assert not (env.packages / 'mmcv/_ext').exists()
 
     output = env.python('-c', SETUP_WHERE_THE_OPS_FAIL + OTHER_OP)
-    assert 'ops from swin-backbone' in output and 'overlap 1.0' in output
-    assert env.installed() == {'mmcv', 'swin_backbone_ops'}
+    # Our module now lies over a compiled one that works, as when mmcv is installed after `setup`.
+    assert (env.packages / 'mmcv/_ext').exists()
+    assert 'ops from GCC' in output and 'overlap 1.0' in output
 
     env.pip('uninstall', '-y', 'swin-backbone-ops')
     next(env.packages.glob('mmcv/_ext.*')).write_text('as if built for another torch')
     assert 'are ready' in env.command('setup')
+    assert 'ops from swin-backbone' in env.python('-c', OTHER_OP, succeeds=False)
 
 
 def test_onedls_packages_are_left_alone_and_used(tmp_path, folder):
@@ -106,15 +112,21 @@ def test_a_driver_that_is_too_old_leaves_the_cpu_and_names_a_torch(tmp_path):
     assert 'are ready' in output and 'Traceback' not in output
 
 
-def test_without_dependencies_swin_and_accelerate_work(tmp_path):
-    env = Environment(tmp_path / 'env', only('torch', 'torchvision', 'pip'))
-    for name in ('swin_backbone', 'configs'):
-        shutil.copytree(ROOT / name, tmp_path / 'source' / name)
+def test_a_plain_install_without_a_compiler_has_the_kernels_and_no_openmmlab(tmp_path):
+    env = Environment(tmp_path / 'env', only('torch', 'torchvision', 'pip', 'rich'))
+    for name in ('swin_backbone', 'configs', 'tools'):
+        shutil.copytree(
+            ROOT / name, tmp_path / 'source' / name, ignore=shutil.ignore_patterns('*.so')
+        )
     for name in ('setup.py', 'setup.cfg', 'pyproject.toml', 'README.md'):
         shutil.copy(ROOT / name, tmp_path / 'source')
-    outside = dict(PYTHONPATH='', CC='absent', CXX='absent')  # another test builds the kernels
-    env.pip('install', '--no-deps', tmp_path / 'source', env=outside)
+    outside = dict(PYTHONPATH='', CC='absent', CXX='absent')
+    env.pip('install', tmp_path / 'source', env=outside, timeout=1800)
     assert env.installed() == {'swin_backbone'}
+    output = env.command('doctor', env=outside)
+    assert 'native on cpu' in output and 'FAULT' not in output
+    for command in (['train', '--data', '.'], ['infer', 'run', 'a.png'], ['demo']):
+        assert 'Run: swin-backbone setup' in env.command(*command, env=outside, succeeds=False)
     code = """
 import importlib.util, os, torch, torchvision
 assert not importlib.util.find_spec('mmengine') and not importlib.util.find_spec('cv2')
