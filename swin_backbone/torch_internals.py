@@ -5,11 +5,13 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from itertools import accumulate
 from operator import methodcaller
 from types import FunctionType
 from typing import Any, TypeVar
+from unittest import mock
 
 import torch
 import torch.nn.functional as F
@@ -125,7 +127,9 @@ def own_tensors(module: nn.Module) -> dict[str, Any]:
 
 def peak_tensor_bytes(work: Callable[[], Any], device: torch.device) -> int:
     """The most memory that the tensors which `work` makes on `device` take at once."""
-    with torch.autograd.profiler.profile(profile_memory=True) as profile:
+    # The profiler would print its start, its end, and an "ERROR" where there is no GPU.
+    quiet = mock.patch.dict(os.environ, KINETO_LOG_LEVEL=os.environ.get('KINETO_LOG_LEVEL', '6'))
+    with quiet, torch.autograd.profiler.profile(profile_memory=True) as profile:
         work()
     results: Any = profile.kineto_results
     events = [event for event in results.events() if event.name() == '[memory]']

@@ -11,7 +11,7 @@ from swin_backbone.backends.native import library
 from swin_backbone.errors import UsageError
 from swin_backbone.hosts import switched
 
-from ..helpers import SMALL
+from ..helpers import SMALL, python
 from . import copies
 from .models import blocks, build, images
 from .test_tools import anatomy, with_lora
@@ -85,3 +85,12 @@ def test_compare_refuses_what_it_cannot_judge():
         compare(Swin(**SMALL), images())
     with pytest.raises(UsageError, match='compare takes a torch.nn.Module'):
         compare('swin', images())
+
+
+def test_compare_prints_nothing_of_its_own():
+    code = """
+import torch, torchvision, swin_backbone
+model = torchvision.models.SwinTransformer([4, 4], 16, [2], [1], [4, 4]).eval()
+swin_backbone.compare(model, torch.randn(1, 3, 32, 32))
+"""
+    assert python('-c', code) == ''
