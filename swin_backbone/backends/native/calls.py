@@ -59,6 +59,7 @@ DeformableConvCall = _struct(
     (ctypes.c_int64, 'groups offset_groups kernel_y kernel_x stride_y stride_x'),
     (ctypes.c_int64, 'padding_y padding_x dilation_y dilation_x'),
 )
+PeakCall = _struct('PeakCall', (ctypes.c_int64, 'multiply_adds'))
 
 # The library's function for each kind of call.
 FUNCTIONS = {
@@ -66,5 +67,6 @@ FUNCTIONS = {
     RoiAlignCall: 'swin_roi_align',
     DeformableAttentionCall: 'swin_deformable_attention',
     DeformableConvCall: 'swin_deformable_conv',
+    PeakCall: 'swin_peak',
 }
 SIZE = sum(map(ctypes.sizeof, FUNCTIONS))

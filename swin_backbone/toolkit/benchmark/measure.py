@@ -15,12 +15,13 @@ from tqdm import trange
 from ...errors import UsageError
 from ...torch_internals import peak_tensor_bytes
 from . import contenders, memory
-from .limit import Limit
 from .workloads import Case, Workload
+from .yardsticks import LinearLayers, Peak
 
 INFERENCE, TRAINING, SAVED = 'inference', 'forward + backward', 'saved for backward'
 INFERENCE_PEAK, TRAINING_PEAK = 'peak memory, inference', 'peak memory, training'
-LIMIT = 'the limit'
+LINEAR_LAYERS, PEAK = 'the linear layers', 'the peak'
+YARDSTICKS = {LINEAR_LAYERS: LinearLayers, PEAK: Peak}
 
 
 @dataclass
@@ -100,7 +101,9 @@ def run_backbones(case: Case, names: Sequence[str], repeats: int, peaks: bool = 
         contest.models.pop(name, None)
     contest.time(TRAINING, case.train, repeats)
     contest.weigh_on_gpu(case.train)
-    for name in [name for name in contest.models if name != LIMIT and 'compiled' not in name]:
+    for name in [
+        name for name in contest.models if name not in YARDSTICKS and 'compiled' not in name
+    ]:
         with contest.turn_of(name) as result:
             if name not in checkpointed:
                 result.mebibytes[SAVED] = memory.saved_bytes(contest.models[name], case) / 2**20
@@ -113,8 +116,8 @@ def run_backbones(case: Case, names: Sequence[str], repeats: int, peaks: bool = 
 
 
 def _build(name: str, case: Case) -> nn.Module:
-    if name == LIMIT:
-        return Limit(case)
+    if name in YARDSTICKS:
+        return YARDSTICKS[name](case)
     model = contenders.build(name.removesuffix(', compiled'), case)
     return torch.compile(model, dynamic=case.size_varies) if 'compiled' in name else model  # type: ignore[return-value]
 
@@ -124,7 +127,7 @@ def _seconds(case: Case, work: Workload, model: nn.Module, round_: int) -> float
     _synchronise(case.device)
     if case.device.type == 'cpu':
         time.sleep(0.05)  # another library's threads spin for a while after their work
-    if isinstance(model, Limit):
+    if isinstance(model, (LinearLayers, Peak)):
         return model.seconds(images)
     start = time.perf_counter()
     work(model, round_)

@@ -15,7 +15,7 @@ from ... import processor
 from ...files import replacing
 from ..tables import table_text
 from .counts import COPIES
-from .measure import LIMIT, SAVED, Result
+from .measure import LINEAR_LAYERS, PEAK, SAVED, YARDSTICKS, Result
 
 
 def hardware(device: torch.device) -> str:
@@ -39,13 +39,17 @@ def table(results: Sequence[Result]) -> str:
     columns = _columns(results)
     rows = [[name, *(_cell(r, results, column) for column in columns)] for name, r in ran.items()]
     lines = [table_text([results[0].case, *columns], rows, markdown=True), '']
-    has_variants = any(name.endswith(('with_cp', 'accelerated')) for name in ran)
-    likes = '; a variant is compared with its like' * has_variants
+    likes = ''
+    if any(name.endswith(('with_cp', 'accelerated')) for name in ran):
+        likes = '; a variant is compared with its own kind'
     if ran:
         lines.append(f'Median (fastest to slowest), and times better than {[*ran][0]}{likes}.')
-    for other in filter(ran.get, (LIMIT, 'openvino')):
+    for other in filter(ran.get, (LINEAR_LAYERS, 'openvino')):
         times = [f'{gain(ran["ours"], ran[other], t):.2f}x in {t}' for t in ran[other].seconds]
         lines.append(f'Our time over that of {other}: {" and ".join(times)}.')
+    if PEAK in ran:
+        shares = [f'{gain(ran[PEAK], ran["ours"], t):.0%} in {t}' for t in ran[PEAK].seconds]
+        lines.append(f'Our share of the peak: {" and ".join(shares)}.')
     return '\n'.join(lines + [f'Skipped {r.name}: {r.skipped}' for r in results if r.skipped])
 
 
@@ -77,7 +81,7 @@ def _plot(results: Sequence[Result]) -> Figure:
             found = (gain(_baseline(r, results), r, column) for r in results if r.name == name)
             if gains := sorted(filter(None, found)):
                 is_ours = 'ours' in name or 'accelerated' in name
-                colour = 'C1' if is_ours else 'C0' if name == LIMIT else 'C7'
+                colour = 'C1' if is_ours else 'C0' if name in YARDSTICKS else 'C7'
                 axes.barh(row, gains[0], color=colour)
                 best = axes.barh(row, gains[-1], color=colour, alpha=0.35)
                 label = ' to '.join(dict.fromkeys(f'{gains[i]:.1f}' for i in (0, -1)))

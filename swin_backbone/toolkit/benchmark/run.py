@@ -63,12 +63,14 @@ def benchmark(request: Request) -> None:
         version=request.version,
     )
     sizes = request.sizes or [other.size if other else (800, 1344)]
-    shapes = [(request.batch or 1 + on_gpu, *size) for size in sizes]
+    shapes = [(request.batch or (2 if on_gpu else 1), *size) for size in sizes]
     if mode == 'fixed' and not (request.sizes or on_gpu):
         shapes += [(request.batch or 1, 512, 512), (request.batch or 8, 224, 224)]
     names = _contenders(request, device)
 
-    model = f'Swin{"V2" * (swin.version == 2)}-{request.model}, window {swin.window_size}'
+    model = (
+        f'{"SwinV2" if swin.version == 2 else "Swin"}-{request.model}, window {swin.window_size}'
+    )
     conditions = dict(
         model=other.title if other else model, dtype=dtype, mode=mode, drop_path=request.drop_path
     )
@@ -113,17 +115,18 @@ def _contenders(request: Request, device: torch.device) -> list[str]:
         compiled = request.compile or ([*LIBRARIES, 'ours'] if compiles_all else [stock])
         names += [f'{name}, compiled' for name in (*names, 'ours') if name in compiled] + ['ours']
         names += [f'{name}, with_cp' for name in ('mmdet', 'ours') if name in names]
-        return names + [measure.LIMIT] * (device.type == 'cpu')
+        return [*names, *measure.YARDSTICKS] if device.type == 'cpu' else names
     if request.compile not in (None, ['none']):
         raise UsageError(f'--compile does not apply to --mode {mode}')
     if mode == 'operators':
         return [operators.PEER, 'ours']
     if mode in whole_models.MMDET_MODELS:
-        return ['mmdet'] * ('mmdet' in libraries) + ['ours']
+        return ['mmdet', 'ours'] if 'mmdet' in libraries else ['ours']
     if mode in OTHER_MODELS:
         return [mode, f'{mode}, accelerated']
     if mode == 'count':
-        return [stock] * (stock in libraries) + ['ours', 'ours, portable']
+        ours = ['ours', 'ours, portable']
+        return [stock, *ours] if stock in libraries else ours
     hosts = [name for name in libraries if mode == 'accelerate' or name == 'transformers']
     if not hosts:
         raise UsageError(f'--peers leaves no library for --mode {mode}')

@@ -47,7 +47,7 @@ class Case:
 
     def __str__(self) -> str:
         sides = 'x'.join(map(str, self.sides()))
-        return f'{self.batch} x {"up to " * self.size_varies}{sides}'
+        return f'{self.batch} x up to {sides}' if self.size_varies else f'{self.batch} x {sides}'
 
     def sides(self) -> list[int]:
         return [side for side in (self.slices, self.height, self.width) if side]

@@ -14,9 +14,9 @@ from swin_backbone.toolkit.benchmark import (
     absent_gpu,
     contenders,
     counts,
-    limit,
     report,
     speed_check,
+    yardsticks,
 )
 from swin_backbone.toolkit.benchmark.contenders import DEMO, MODELS
 from swin_backbone.toolkit.benchmark.measure import Result
@@ -44,12 +44,19 @@ def benchmark(tmp_path, capsys):
 @pytest.mark.slow
 def test_every_peer_runs(mode, benchmark):
     output, results = benchmark('--mode', mode, '--no-peaks')
-    trained = [*contenders.LIBRARIES, 'ours', 'mmdet, with_cp', 'ours, with_cp', 'the limit']
+    trained = [
+        *contenders.LIBRARIES,
+        'ours',
+        'mmdet, with_cp',
+        'ours, with_cp',
+        'the linear layers',
+        'the peak',
+    ]
     assert results.keys() == {*trained, 'openvino', 'onnxruntime'}
     assert all(len(results[name]['seconds']['forward + backward']) == 2 for name in trained)
     assert output.count('Skipped') == (0 if mode == 'fixed' else 2)  # runtimes take one size
     ours, stock = (results[name]['mebibytes']['saved for backward'] for name in ('ours', 'mmdet'))
-    assert ours < stock and 'times better than mmdet' in output and 'that of the limit' in output
+    assert ours < stock and 'times better than mmdet' in output and 'share of the peak' in output
 
 
 @pytest.mark.slow
@@ -105,12 +112,13 @@ def test_an_option_that_a_mode_cannot_follow_is_refused():
     assert 'no library' in refusal('benchmark', '--mode', 'mask2former', '--peers', 'timm')
 
 
-def test_the_limit_counts_what_torchs_flop_counter_does():
-    swin = Architecture(**DEMO, window_size=2)  # no padding, which the limit leaves out
+def test_the_yardsticks_count_what_torchs_flop_counter_does():
+    swin = Architecture(**DEMO, window_size=2)  # no padding, which they leave out
     with torch.utils.flop_counter.FlopCounterMode(display=False) as counter:
         contenders.build('mmdet', Case(2, 64, 128, CPU, swin=swin))(torch.ones(2, 3, 64, 128))
     flops = {op.__name__: n for op, n in counter.get_flop_counts()['Global'].items()}
-    assert 2 * limit.multiply_adds(swin, 2, 64, 128) == sum(flops.values()) - flops['bmm']
+    assert 2 * yardsticks.multiply_adds(swin, 2, 64, 128) == sum(flops.values()) - flops['bmm']
+    assert 2 * yardsticks.multiply_adds(swin, 2, 64, 128, True) == sum(flops.values())
 
 
 def test_the_counter_counts_launches_bytes_and_copies():

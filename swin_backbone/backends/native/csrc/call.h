@@ -96,3 +96,7 @@ struct DeformableConvCall : Pass {
     Index outputs, out_height, out_width, groups, offset_groups;
     Index kernel_y, kernel_x, stride_y, stride_x, padding_y, padding_x, dilation_y, dilation_x;
 };
+
+struct PeakCall : Pass {
+    Index multiply_adds;
+};

@@ -23,6 +23,7 @@
 #include "deformable_conv.h"
 #include "output_norm.h"
 #include "patches.h"
+#include "peak.h"
 #include "roi_align.h"
 
 namespace {
@@ -50,7 +51,7 @@ int with_memory(Body body) {
 // By this, Python notices a library that was built from other source.
 EXPORT Index swin_size_of_calls() {
     return sizeof(Call) + sizeof(RoiAlignCall) + sizeof(DeformableAttentionCall) +
-           sizeof(DeformableConvCall);
+           sizeof(DeformableConvCall) + sizeof(PeakCall);
 }
 
 EXPORT int swin_has_amx() { return has_amx_unit() ? 1 : 0; }
@@ -78,4 +79,8 @@ EXPORT int swin_deformable_attention(const DeformableAttentionCall* call) {
 
 EXPORT int swin_deformable_conv(const DeformableConvCall* call) {
     return with_memory([&] { run_step<DeformableConv>(*call); });
+}
+
+EXPORT int swin_peak(const PeakCall* call) {
+    return with_memory([&] { peak_step(*call); });
 }

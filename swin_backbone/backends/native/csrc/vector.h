@@ -12,7 +12,7 @@
 #endif
 
 #define INLINE inline __attribute__((always_inline))
-#define UNROLL _Pragma("GCC unroll 16")
+#define UNROLL _Pragma("GCC unroll 32")
 
 #if defined(__AVX512F__)
 constexpr int kLanes = 16, kRegisters = 32;

@@ -1,7 +1,8 @@
-"""The limit: a model's matrix products alone, at the best rate that torch offers here.
+"""Two yardsticks that take part in a contest as if they were models.
 
-The products are those of the linear layers and the stem on real tokens; attention's are left out.
-The rate is the best over torch's libraries and several shapes, with operands that fit the cache.
+`LinearLayers` makes the products of the linear layers and the stem, at the best rate that torch's
+libraries reach. `Peak` makes those and attention's, at the rate of the processor's registers alone.
+Neither counts a product on padding.
 """
 
 from __future__ import annotations
@@ -14,13 +15,16 @@ import torch
 from torch import Tensor, nn
 
 from ...backends.geometry import ceil_div
+from ...backends.native import calls, library
 from ...torch_internals import onednn_linear
 from .workloads import Architecture, Case
 
 _SHAPES = ((2048, 384, 1536), (2048, 1536, 384), (1024, 768, 3072), (2048, 2048, 2048))
 
 
-def multiply_adds(swin: Architecture, batch: int, height: int, width: int) -> int:
+def multiply_adds(
+    swin: Architecture, batch: int, height: int, width: int, with_attention: bool = False
+) -> int:
     """The multiply-adds of the stem, the merges and the blocks' linear layers in one pass."""
     height, width, channels = ceil_div(height, 4), ceil_div(width, 4), swin.embed_dims
     total = height * width * 3 * 4 * 4 * channels
@@ -29,10 +33,29 @@ def multiply_adds(swin: Architecture, batch: int, height: int, width: int) -> in
             height, width, channels = ceil_div(height, 2), ceil_div(width, 2), 2 * channels
             total += height * width * 2 * channels**2
         total += depth * height * width * 12 * channels**2
+        if with_attention:
+            total += depth * height * width * 2 * swin.window_size**2 * channels
     return batch * total
 
 
-class Limit(nn.Module):
+class Peak(nn.Module):
+    """A contender that only multiplies registers, with the instructions for the case's dtype."""
+
+    def __init__(self, case: Case) -> None:
+        super().__init__()
+        if library.obstacle() or case.dtype is torch.float16:
+            raise NotImplementedError(library.obstacle() or 'the kernels do not cover fp16')
+        self.case = case
+
+    def seconds(self, images: Tensor) -> float:
+        total = multiply_adds(self.case.swin, len(images), *images.shape[2:], with_attention=True)
+        numbers = dict(multiply_adds=total * (3 if self.training else 1))
+        numbers.update(is_bf16=self.case.dtype is torch.bfloat16)
+        threads = torch.get_num_threads()
+        return timeit(partial(library.run, calls.PeakCall, {}, numbers, threads), number=1)
+
+
+class LinearLayers(nn.Module):
     """A contender that only repeats the fastest product."""
 
     def __init__(self, case: Case) -> None:
@@ -43,7 +66,9 @@ class Limit(nn.Module):
 
     def seconds(self, images: Tensor) -> float:
         """Time as many multiply-adds as the model has, so that a busy machine slows both alike."""
-        total = multiply_adds(self.swin, len(images), *images.shape[2:]) * (1 + 2 * self.training)
+        total = multiply_adds(self.swin, len(images), *images.shape[2:])
+        if self.training:
+            total *= 3
         self.product()
         times = ceil_div(total, self.size)
         return timeit(self.product, number=times) * total / (times * self.size)
