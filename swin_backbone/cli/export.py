@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..toolkit.engine.terminal import quiet_terminal
+    from ..toolkit.terminal import quiet_terminal
 
     checkpoint, name = (args.checkpoint, args.out) if args.out else (None, args.checkpoint)
     out = Path(name).expanduser()

@@ -42,9 +42,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..toolkit.engine.terminal import quiet_terminal
     from ..toolkit.prediction import Predictor
-    from ..toolkit.prediction.folder import find_images, write_predictions
+    from ..toolkit.prediction.infer import find_images, write_predictions
+    from ..toolkit.terminal import quiet_terminal
 
     if args.score_thr is not None and not 0 <= args.score_thr <= 1:
         raise UsageError(f'--score-thr must be from 0 to 1, got {args.score_thr:g}')

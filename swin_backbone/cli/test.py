@@ -32,6 +32,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..toolkit.score import score
+    from ..toolkit.evaluate import score
 
     score(request_from(args, ScoreRequest))

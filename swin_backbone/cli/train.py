@@ -60,7 +60,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     request = request_from(args, TrainRequest)
-    from ..toolkit.train import train
+    from ..toolkit.training.train import train
 
     train(request)
 

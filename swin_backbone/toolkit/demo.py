@@ -16,7 +16,7 @@ from ..files import replacing
 from .config.load import shipped_configs
 from .data import micrograph
 from .request import TrainRequest
-from .train import train
+from .training.train import train
 
 
 def run_demo(work_dir: Path, **flags: Any) -> None:

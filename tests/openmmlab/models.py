@@ -8,7 +8,7 @@ from mmengine.registry import MODELS, init_default_scope
 from mmengine.structures import PixelData
 from mmseg.structures import SegDataSample
 
-from swin_backbone.toolkit.config.tree import dicts_in
+from swin_backbone.toolkit.config.lookup import dicts_in
 
 SIDE = 128
 

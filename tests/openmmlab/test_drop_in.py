@@ -13,7 +13,7 @@ from mmengine.config import Config
 from mmengine.optim import build_optim_wrapper
 
 from swin_backbone import SwinBackbone
-from swin_backbone.toolkit.config.tree import dicts_in, swin_arguments
+from swin_backbone.toolkit.config.lookup import dicts_in, swin_arguments
 
 from ..helpers import relative_error, stock
 from .models import build, labelled_batch, narrow, training_step

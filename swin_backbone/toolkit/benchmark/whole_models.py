@@ -14,8 +14,8 @@ from torch import nn
 from ...errors import require
 from ...hosts import accelerate
 from ..config.load import shipped_configs
-from ..engine.terminal import quiet_terminal
 from ..runs.opening import load_config
+from ..terminal import quiet_terminal
 from . import contenders
 from .measure import INFERENCE, TRAINING, Contest
 from .workloads import Case

@@ -14,8 +14,8 @@ from ...errors import UsageError
 from ..data.labels import Data, Item
 from ..data.registry import SCOPE
 from ..data.scaling import Scaling, rounded
-from .reader import is_usual_loader
-from .tree import class_of, dicts_in, is_segmenter, is_users, leaf_datasets, swin_part, type_name
+from .image_reader import is_usual_loader
+from .lookup import class_of, dicts_in, is_segmenter, is_users, leaf_datasets, swin_part, type_name
 
 _IMAGENET_MEANS = ([123.675, 116.28, 103.53], [103.53, 116.28, 123.675])
 _FOR_EIGHT_BITS = (  # these steps round, clip, or convert to a colour space

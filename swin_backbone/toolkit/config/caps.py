@@ -10,7 +10,7 @@ from ... import log
 from ..data.labels import Data
 from ..data.registry import SCOPE
 from ..recipes.settings import USUAL_CAP, detection_cap
-from .tree import dicts_in, type_name
+from .lookup import dicts_in, type_name
 
 _UNCAPPED_METRIC = f'{SCOPE}.for_mmdet.CocoMetric'
 

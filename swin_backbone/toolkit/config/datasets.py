@@ -12,7 +12,7 @@ from mmengine.registry import DATASETS, METRICS
 from ... import log
 from ..data.annotations import Annotations
 from ..data.labels import Data
-from .tree import (
+from .lookup import (
     class_of,
     dicts_in,
     is_segmenter,

@@ -7,8 +7,8 @@ from typing import Any
 from mmengine.config import Config, ConfigDict
 
 from ...errors import UsageError
+from .lookup import dicts_in, type_name
 from .size import training_pipelines
-from .tree import dicts_in, type_name
 
 _FLIPS = ('RandomFlip', 'HorizontalFlip', 'VerticalFlip', 'Flip')  # the last three are Albu's
 

@@ -14,8 +14,8 @@ from mmengine.utils import get_object_from_string, import_modules_from_strings
 
 from ...errors import UsageError, require
 from ...openmmlab import SwinBackbone, internals
+from .lookup import dicts_in, is_segmenter, swin_arguments
 from .text import from_text
-from .tree import dicts_in, is_segmenter, swin_arguments
 
 _RECIPES = dict(boxes='faster-rcnn', instances='mask-rcnn', semantic='upernet')
 

@@ -12,8 +12,8 @@ from mmengine.registry import HOOKS, METRICS
 
 from ... import log
 from ...errors import UsageError
+from .lookup import class_of, parameters_of
 from .paths import move_paths, paths_in
-from .tree import class_of, parameters_of
 
 _TRAINING = {
     *('train_dataloader', 'train_cfg', 'optim_wrapper', 'param_scheduler', 'auto_scale_lr'),

@@ -9,7 +9,7 @@ from typing import Any
 
 from mmengine.config import Config
 
-from .tree import dicts_in
+from .lookup import dicts_in
 
 
 def paths_in(cfg: Config) -> list[str]:

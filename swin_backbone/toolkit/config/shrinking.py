@@ -12,8 +12,8 @@ from mmengine.config import Config
 from ..data import outlines
 from ..data.labels import Data, Item, Shape
 from ..data.masks import IGNORED, label_map
-from ..data.survey import in_parallel
-from .tree import leaf_datasets, type_name
+from ..data.scanning import in_parallel
+from .lookup import leaf_datasets, type_name
 
 Zoom = Callable[[Item], float]  # the least factor by which training resizes an image
 

@@ -9,7 +9,7 @@ from typing import Any
 from mmengine.config import Config, ConfigDict
 
 from ...errors import UsageError
-from .tree import dicts_in, leaf_datasets, type_name
+from .lookup import dicts_in, leaf_datasets, type_name
 
 _RESIZES = ('Resize', 'FixScaleResize', 'RandomResize', 'RandomChoiceResize')
 _OTHER_RESIZES = ('Resize', 'Rescale', 'Shortest', 'MultiScale')  # within a step's name

@@ -12,8 +12,8 @@ from mmengine.config import Config
 from ... import checkpoint, log
 from ...errors import UsageError
 from ..data.classes import Known
+from .lookup import classes_in, dicts_in, is_segmenter
 from .text import from_text
-from .tree import classes_in, dicts_in, is_segmenter
 
 _FIRST_HEAD_WEIGHTS = ('neck.lateral_convs.0.conv.weight', 'decode_head.bottleneck.conv.weight')
 

@@ -18,12 +18,12 @@ import cv2
 import numpy as np
 
 from ...errors import UsageError
+from .file_tree import GENERATED
 from .holdout import names_of
 from .labels import Data, Item
 from .masks import label_map
 from .outlines import as_json
-from .survey import in_parallel
-from .tree import GENERATED
+from .scanning import in_parallel
 
 
 @dataclass

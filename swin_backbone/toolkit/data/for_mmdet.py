@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from mmdet.models import data_preprocessors
 
-from ..engine.mmdet_metrics import ClasswiseCocoMetric
+from ..evaluation.mmdet_metrics import ClasswiseCocoMetric
 
 
 class DetDataPreprocessor(data_preprocessors.DetDataPreprocessor):

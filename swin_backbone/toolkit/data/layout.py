@@ -8,9 +8,9 @@ from pathlib import Path
 
 from ...errors import UsageError
 from . import limits
+from .file_tree import LABEL_FOLDERS, Tree
 from .formats import coco, label_maps, labelme, voc, yolo
 from .labels import Data
-from .tree import LABEL_FOLDERS, Tree
 
 _UNREAD = {
     '*_gtFine_*': "is Cityscapes'. Use one of mmseg's or mmdet's configs for it, without --data",

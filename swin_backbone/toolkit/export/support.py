@@ -5,7 +5,7 @@ from __future__ import annotations
 from mmengine.model import BaseModule
 
 from ...errors import UsageError
-from ..config.tree import type_name
+from ..config.lookup import type_name
 from ..prediction.model import TrainedModel
 
 _CONV_FC = ('ConvFCBBoxHead', 'Shared2FCBBoxHead', 'Shared4Conv1FCBBoxHead')

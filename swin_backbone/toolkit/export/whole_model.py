@@ -13,19 +13,19 @@ import torch
 from ... import log
 from ...errors import UsageError, require
 from ...files import replacing
-from ..prediction.folder import find_images
+from ..prediction.infer import find_images
 from ..prediction.model import TrainedModel, spread
-from ..prediction.sizes import Tiling
+from ..prediction.views import Tiling
 from ..runs.opening import open_trained
 from ..runs.outputs import check_outputs
 from ..runtimes import import_onnxruntime, in_onnxruntime, in_openvino, traced
-from .check import Check
-from .detector import Detector
+from .agreement import Check
+from .comparison import compare
 from .int8 import quantize
-from .preparation import Preparation, graph_input
-from .scoring import compare
-from .segmenter import Segmenter
+from .preprocessing import Preparation, graph_input
+from .rcnn_graph import Detector
 from .support import require_supported
+from .upernet_graph import Segmenter
 
 CHECKED_IMAGES = 4
 CALIBRATION_IMAGES = 16

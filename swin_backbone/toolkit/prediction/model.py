@@ -26,9 +26,9 @@ from ... import log
 from ...errors import UsageError
 from ...openmmlab.internals import load_into
 from ...openmmlab.loaders import load
+from ..config.image_reader import ImageReader, picture
 from ..config.load import scope_of
-from ..config.reader import ImageReader, picture
-from ..config.tree import is_segmenter, leaf_datasets, type_name
+from ..config.lookup import is_segmenter, leaf_datasets, type_name
 from ..data.images import with_bands
 from ..runs.checkpoints import classes_of, require_whole_model, score_thr_of
 

@@ -20,8 +20,8 @@ from ..runs.opening import open_trained
 from . import pictures, tiles
 from .model import Picture, TrainedModel
 from .results import Prediction, from_sample, resized
-from .scale import ScaleTrial
-from .sizes import Tiling, View
+from .scale_search import ScaleTrial
+from .views import Tiling, View
 
 GPU_BATCH = 4
 Item = TypeVar('Item')

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from ..request import TrainRequest
-from .measure import Measures
+from .data_statistics import Measures
 
 LARGEST_SIZE = 2048
 USUAL_CAP = 100  # mmdet's on detections, and COCO's on those that count for mAP

@@ -12,8 +12,8 @@ from torch import nn
 from ... import log
 from ...errors import CheckpointError
 from ...model import Swin
-from ..config.scoring import USUAL_SCORE_THR
-from ..config.tree import classes_in
+from ..config.evaluation_flags import USUAL_SCORE_THR
+from ..config.lookup import classes_in
 from ..config.weights import classes_of, tensors_of
 from ..data.folders import some
 

@@ -9,10 +9,10 @@ from mmengine.device import get_device
 
 from ... import log
 from ...errors import UsageError
+from ..config.lookup import leaf_datasets
 from ..config.overrides import settings_in
 from ..config.paths import move_paths
 from ..config.text import from_text, to_text
-from ..config.tree import leaf_datasets
 from ..config.weights import classes_of
 
 # The checkpoint's state would override these, or would not fit them.

@@ -11,8 +11,8 @@ from typing import Any
 
 from ...errors import UsageError
 from ...openmmlab.loaders import load
+from ..config.lookup import leaf_datasets
 from ..config.text import from_text
-from ..config.tree import leaf_datasets
 
 INDEX = 'swin-run.json'  # names the saved config, the annotations' folder, and where both were
 POINTER = 'last_checkpoint'  # mmengine's

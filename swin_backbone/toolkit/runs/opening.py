@@ -12,10 +12,10 @@ from mmengine.config import Config
 from ...errors import CheckpointError, UsageError
 from ...openmmlab.loaders import load
 from ..config.load import read_config, reopen
+from ..config.lookup import dicts_in, type_name
 from ..config.overrides import apply_overrides
 from ..config.paths import move_paths
 from ..config.text import from_text
-from ..config.tree import dicts_in, type_name
 from ..config.weights import Weights
 from .checkpoints import damage, first_whole
 from .directory import RunDirectory

@@ -12,7 +12,7 @@ from mmengine.config import Config
 from ... import log
 from ...errors import CheckpointError
 from ...openmmlab.loaders import load
-from ..config.tree import swin_part
+from ..config.lookup import swin_part
 from ..data.annotations import Annotations
 from .checkpoints import damage, first_whole
 from .differences import compare

@@ -3,11 +3,11 @@
 import shutil
 from pathlib import Path
 
-from swin_backbone.toolkit.config.editing import edit_for_scoring, edit_for_training
-from swin_backbone.toolkit.config.source import read_for_config
+from swin_backbone.toolkit.config.data_for_model import read_for_config
 from swin_backbone.toolkit.data.annotations import write_annotations
-from swin_backbone.toolkit.data.table import report
+from swin_backbone.toolkit.data.overview import report
 from swin_backbone.toolkit.request import ScoreRequest, TrainRequest
+from swin_backbone.toolkit.training.setups import edit_for_scoring, edit_for_training
 
 
 def prepare(cfg, root, classes, folder, training=True, trained_classes=()):

@@ -16,8 +16,8 @@ from swin_backbone.errors import UsageError
 from swin_backbone.toolkit.data import limits
 from swin_backbone.toolkit.data.holdout import names_of
 from swin_backbone.toolkit.data.masks import sample_maps
-from swin_backbone.toolkit.data.source import read_data
-from swin_backbone.toolkit.data.table import report
+from swin_backbone.toolkit.data.overview import report
+from swin_backbone.toolkit.data.reading import read_data
 
 from ...folders import BOXES, CLASSES, SIZE
 from ...helpers import messages

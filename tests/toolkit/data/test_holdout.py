@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from swin_backbone.errors import UsageError
-from swin_backbone.toolkit.data.source import read_data
+from swin_backbone.toolkit.data.reading import read_data
 
 from ...helpers import messages
 from .preparing import prepare

@@ -13,9 +13,9 @@ from mmengine.registry import TRANSFORMS
 from PIL import Image, ImageOps
 
 from swin_backbone.errors import UsageError
-from swin_backbone.toolkit.config.reader import ImageReader
+from swin_backbone.toolkit.config.image_reader import ImageReader
 from swin_backbone.toolkit.data.images import read_image
-from swin_backbone.toolkit.data.source import read_data
+from swin_backbone.toolkit.data.reading import read_data
 
 from ...folders import CLASSES, SIZE
 from ...helpers import ROOT, messages

@@ -8,7 +8,7 @@ from PIL import Image
 
 from swin_backbone.errors import UsageError
 from swin_backbone.toolkit.data.masks import sample_maps
-from swin_backbone.toolkit.data.source import read_data
+from swin_backbone.toolkit.data.reading import read_data
 
 from ...folders import CLASSES
 from ...helpers import messages

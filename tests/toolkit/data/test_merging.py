@@ -8,7 +8,7 @@ import pytest
 from swin_backbone.errors import UsageError
 from swin_backbone.toolkit.data.classes import Known
 from swin_backbone.toolkit.data.masks import label_map
-from swin_backbone.toolkit.data.source import read_data
+from swin_backbone.toolkit.data.reading import read_data
 
 from ...folders import BOXES, write_coco_and_masks
 from ..recipes.configs import fitted_to

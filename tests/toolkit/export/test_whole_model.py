@@ -13,9 +13,10 @@ import torch
 from mmengine.config import Config
 from PIL import Image
 
-from swin_backbone.toolkit.export import detector, whole_model
-from swin_backbone.toolkit.export.check import Check
-from swin_backbone.toolkit.export.preparation import Preparation
+from swin_backbone.toolkit.export import rcnn_graph as detector
+from swin_backbone.toolkit.export import whole_model
+from swin_backbone.toolkit.export.agreement import Check
+from swin_backbone.toolkit.export.preprocessing import Preparation
 from swin_backbone.toolkit.prediction import Predictor
 from swin_backbone.toolkit.prediction.model import TrainedModel
 from swin_backbone.toolkit.runs.opening import open_trained

@@ -12,9 +12,9 @@ from pycocotools.mask import decode
 
 from swin_backbone import checkpoint
 from swin_backbone.toolkit.data import outlines
-from swin_backbone.toolkit.data.source import read_data
+from swin_backbone.toolkit.data.reading import read_data
 from swin_backbone.toolkit.prediction import Prediction, Predictor
-from swin_backbone.toolkit.prediction.coco import CocoResults
+from swin_backbone.toolkit.prediction.coco_output import CocoResults
 from swin_backbone.toolkit.prediction.results import Masks, Patch
 from swin_backbone.toolkit.runs.opening import open_trained
 

@@ -14,9 +14,9 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from swin_backbone import checkpoint
+from swin_backbone.toolkit.evaluation.matching import NOTHING, THRESHOLDS, best_threshold, pair
+from swin_backbone.toolkit.evaluation.worst import COLOURS
 from swin_backbone.toolkit.prediction import Prediction, Predictor
-from swin_backbone.toolkit.prediction.matching import NOTHING, THRESHOLDS, best_threshold, pair
-from swin_backbone.toolkit.prediction.worst import COLOURS
 
 from ...helpers import command, torchrun
 from .scenes import CLASSES, label_map, scene, snapshot

@@ -9,8 +9,8 @@ from PIL import Image
 
 from swin_backbone.toolkit.prediction import Prediction, Predictor
 from swin_backbone.toolkit.prediction.results import Masks, Patch, resized
-from swin_backbone.toolkit.prediction.scale import sureness
-from swin_backbone.toolkit.prediction.sizes import View
+from swin_backbone.toolkit.prediction.scale_search import sureness
+from swin_backbone.toolkit.prediction.views import View
 
 from ...helpers import command
 from .scenes import SIZE, boxes_of, iou, label_map, scene, worst_recall

@@ -6,13 +6,13 @@ from pathlib import Path
 from mmengine.config import Config
 from mmengine.utils import get_installed_path
 
-from swin_backbone.toolkit.config.editing import edit_for_training
 from swin_backbone.toolkit.config.load import recipe_file
 from swin_backbone.toolkit.data.annotations import write_annotations
-from swin_backbone.toolkit.data.source import read_data
-from swin_backbone.toolkit.recipes.measure import measure
+from swin_backbone.toolkit.data.reading import read_data
+from swin_backbone.toolkit.recipes.data_statistics import measure
 from swin_backbone.toolkit.recipes.settings import CPU, choose_settings
 from swin_backbone.toolkit.request import TrainRequest
+from swin_backbone.toolkit.training.setups import edit_for_training
 
 from ...helpers import ROOT
 

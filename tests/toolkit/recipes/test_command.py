@@ -6,13 +6,13 @@ import shutil
 import pytest
 import torch
 
-from swin_backbone.toolkit.config.editing import edit_for_training
 from swin_backbone.toolkit.config.load import recipe_file
-from swin_backbone.toolkit.data.source import read_data
-from swin_backbone.toolkit.recipes.measure import measure
+from swin_backbone.toolkit.data.reading import read_data
+from swin_backbone.toolkit.recipes.data_statistics import measure
 from swin_backbone.toolkit.recipes.settings import CPU, GPU, choose_settings
 from swin_backbone.toolkit.request import TrainRequest
 from swin_backbone.toolkit.runs.opening import load_config, open_trained, open_weights
+from swin_backbone.toolkit.training.setups import edit_for_training
 
 from ...docs.pages import commands
 from ...helpers import ROOT, command, refusal, small

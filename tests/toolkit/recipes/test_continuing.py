@@ -9,8 +9,8 @@ import torch
 from mmengine.registry import MODELS, init_default_scope
 
 from swin_backbone import Predictor
-from swin_backbone.toolkit.engine.continuing import match_classes
 from swin_backbone.toolkit.runs.opening import open_trained
+from swin_backbone.toolkit.training.class_matching import match_classes
 
 from ...helpers import command, randomise, small
 from ..data.samples import deepen, edit

@@ -16,9 +16,9 @@ from mmengine.structures import InstanceData
 from swin_backbone.toolkit.config.flips import is_flipped, set_flips
 from swin_backbone.toolkit.data import outlines
 from swin_backbone.toolkit.data.lazy_masks import LazyMasks
-from swin_backbone.toolkit.engine import crowded
+from swin_backbone.toolkit.evaluate import score
+from swin_backbone.toolkit.evaluation import crowded
 from swin_backbone.toolkit.request import ScoreRequest
-from swin_backbone.toolkit.score import score
 
 from ...helpers import command
 from ..data.samples import corners, dataset_of

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from swin_backbone.toolkit.recipes.measure import Measures, measure_boxes, measure_regions
+from swin_backbone.toolkit.recipes.data_statistics import Measures, measure_boxes, measure_regions
 from swin_backbone.toolkit.recipes.settings import CPU, GPU, LARGEST_SIZE, choose_settings
 from swin_backbone.toolkit.request import TrainRequest
 

@@ -5,8 +5,8 @@ import pytest
 from mmengine.registry import DATASETS, DefaultScope
 
 from swin_backbone.errors import UsageError
+from swin_backbone.toolkit.config.lookup import dicts_in, is_segmenter, leaf_datasets
 from swin_backbone.toolkit.config.size import set_size
-from swin_backbone.toolkit.config.tree import dicts_in, is_segmenter, leaf_datasets
 
 from ...folders import CLASSES
 from .configs import load

@@ -7,8 +7,8 @@ import pytest
 from torch.distributed.distributed_c10d import _set_pg_timeout
 
 from swin_backbone.errors import UsageError
-from swin_backbone.toolkit.engine.ranks import join_ranks
 from swin_backbone.toolkit.request import Request
+from swin_backbone.toolkit.training.ranks import join_ranks
 
 if __name__ == '__main__':
     with join_ranks(Request(device='cpu'), None) as ranks:

@@ -7,9 +7,9 @@ import pytest
 import torch
 from mmengine.config import Config
 
-from swin_backbone.toolkit.config.tree import dicts_in
-from swin_backbone.toolkit.engine.terminal import quiet_terminal
+from swin_backbone.toolkit.config.lookup import dicts_in
 from swin_backbone.toolkit.prediction import Predictor
+from swin_backbone.toolkit.terminal import quiet_terminal
 
 from ...helpers import ROOT, command, refusal
 from ...hosts.conftest import steps  # noqa: F401

@@ -6,8 +6,8 @@ import pytest
 import torch
 from mmdet.evaluation import CocoMetric
 
-from swin_backbone.toolkit.engine.mmdet_metrics import ClasswiseCocoMetric, ClasswiseVOCMetric
-from swin_backbone.toolkit.engine.mmseg_metrics import ClasswiseIoUMetric
+from swin_backbone.toolkit.evaluation.mmdet_metrics import ClasswiseCocoMetric, ClasswiseVOCMetric
+from swin_backbone.toolkit.evaluation.mmseg_metrics import ClasswiseIoUMetric
 
 from ...folders import BOXES, CLASSES, SIZE
 

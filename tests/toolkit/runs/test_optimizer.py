@@ -8,8 +8,8 @@ from mmengine.optim import CosineAnnealingLR, LinearLR, LinearMomentum, build_op
 from mmengine.runner import Runner
 
 from swin_backbone import checkpoint
-from swin_backbone.toolkit.engine.optimizer import merge_steps
 from swin_backbone.toolkit.runs.opening import load_config
+from swin_backbone.toolkit.training.optimizer import merge_steps
 from swin_backbone.torch_internals import TorchDispatchMode
 
 from ...helpers import command, forget_mmengines_globals, small

@@ -9,8 +9,8 @@ from mmengine.optim.optimizer import amp_optimizer_wrapper
 from mmengine.runner import amp as mmengines_amp
 
 from swin_backbone import checkpoint
-from swin_backbone.toolkit.config.precision import set_precision
-from swin_backbone.toolkit.engine import precision
+from swin_backbone.toolkit.config.amp import set_precision
+from swin_backbone.toolkit.training import precision
 
 from ...helpers import ROOT, command, refusal
 from ..recipes.configs import load

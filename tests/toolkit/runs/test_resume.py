@@ -8,8 +8,8 @@ from mmengine.fileio import LocalBackend
 from PIL import Image
 
 from swin_backbone import checkpoint
-from swin_backbone.toolkit.data import survey
-from swin_backbone.toolkit.engine import runner
+from swin_backbone.toolkit.data import scanning as survey
+from swin_backbone.toolkit.training import runner
 
 from ...helpers import ROOT, command, python, refusal
 from .probes import using

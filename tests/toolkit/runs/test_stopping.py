@@ -6,7 +6,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from swin_backbone import checkpoint
-from swin_backbone.toolkit.engine.children import shield_workers
+from swin_backbone.toolkit.training.children import shield_workers
 
 from ...helpers import command, run
 from .probes import using

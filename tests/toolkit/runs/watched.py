@@ -3,7 +3,7 @@
 import os
 
 from swin_backbone.cli import main
-from swin_backbone.toolkit.data import source
+from swin_backbone.toolkit.data import reading as source
 
 
 def survey(*arguments, unwatched=source.survey, **options):

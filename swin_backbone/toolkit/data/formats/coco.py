@@ -8,11 +8,11 @@ from itertools import chain
 from pathlib import Path
 
 from ....errors import UsageError
+from ..file_tree import Tree, grouped
 from ..folders import IMAGE_SUFFIXES, SPLITS, some, split_named
 from ..labels import Data, Item, Notes, Shape
 from ..outlines import compact, turned
-from ..tree import Tree, grouped
-from .text import flag, has_keys, json_of, numbers, reading, stated_size
+from .parsing import flag, has_keys, json_of, numbers, reading, stated_size
 
 # A file of such a name is read even if it does not look like COCO, so that its fault is named.
 _USUAL_NAME = re.compile(r'(instances_)?(train|val|valid|test)\d*|_annotations\.coco')

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from ....errors import UsageError
+from ..file_tree import MASK_ENDINGS, Tree
 from ..labels import Data
-from ..tree import MASK_ENDINGS, Tree
-from .names import FOR_MASKS, class_colours, class_names
+from .class_names import FOR_MASKS, class_colours, class_names
 from .voc import listed
 
 

@@ -8,10 +8,10 @@ import io
 import numpy as np
 from PIL import Image
 
+from ..file_tree import Tree
 from ..labels import UNSURE, Data, Item, Shape
 from ..outlines import Size, box_around, compact, decode, encode, usable
-from ..tree import Tree
-from .text import has_keys, json_of, reading, stated_size
+from .parsing import has_keys, json_of, reading, stated_size
 
 _CORNERS = dict(polygon=3, oriented_rectangle=4, rotation=4, rectangle=2, circle=2, mask=2)
 _HOLE = '_background_'

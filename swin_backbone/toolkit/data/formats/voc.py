@@ -6,11 +6,11 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from ....errors import UsageError
+from ..file_tree import Pairs, Splits, Tree
 from ..folders import SPLITS, some
 from ..labels import Data, Shape
 from ..outlines import turned
-from ..tree import Pairs, Splits, Tree
-from .text import flag, lines_of, numbers, reading, stated_size
+from .parsing import flag, lines_of, numbers, reading, stated_size
 
 
 def read(tree: Tree) -> Data | None:

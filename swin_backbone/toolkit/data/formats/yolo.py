@@ -11,12 +11,12 @@ import numpy as np
 import yaml
 
 from ....errors import UsageError
+from ..file_tree import Tree
 from ..folders import SPLIT_OF_WORD, SPLITS, images_in, some, split_named
 from ..labels import Data, Shape
 from ..outlines import box_around, compact
-from ..tree import Tree
-from .names import FOR_OBJECTS, class_names
-from .text import lines_of, reading
+from .class_names import FOR_OBJECTS, class_names
+from .parsing import lines_of, reading
 
 _LARGEST_FRACTION = 1.5  # a box may overhang its image, but a larger number counts pixels
 

@@ -1,0 +1,1 @@
+"""How good a model is: its metrics, its best score threshold, and its mistakes."""

@@ -1,0 +1,90 @@
+"""The score and the speed of ONNX files side by side, by the config's own evaluator."""
+
+from __future__ import annotations
+
+import copy
+import statistics
+import time
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import torch
+from mmengine.dataset import BaseDataset
+from mmengine.evaluator import Evaluator
+from mmengine.structures import BaseDataElement, InstanceData, PixelData
+from tqdm import tqdm
+
+from ..config.load import scope_of
+from ..config.lookup import dicts_in
+from ..prediction.model import TrainedModel, spread
+from ..runtimes import in_onnxruntime
+from ..tables import table_text
+from ..terminal import routine
+from .preprocessing import graph_input
+
+MOST_IMAGES = 200
+_HEADLINES = ('bbox_mAP', 'segm_mAP', 'mAP', 'mIoU', 'mDice', 'mFscore')
+_WRITING_OPTIONS = ('outfile_prefix', 'output_dir', 'format_only')
+
+
+def compare(model: TrainedModel, graphs: Mapping[str, bytes], unlabelled: Sequence[str]) -> str:
+    """A table of each graph's scores, time and size. Without a validation set, it has no scores."""
+    runtimes = {name: in_onnxruntime(graph) for name, graph in graphs.items()}
+    dataset = model.dataset('val') if model.cfg.get('val_evaluator') else None
+    evaluators = {name: _evaluator(model, dataset) for name in graphs} if dataset else {}
+    indices = spread(len(dataset or unlabelled), MOST_IMAGES)
+    seconds: dict[str, list[float]] = {name: [] for name in graphs}
+    ids = []
+    for index in tqdm(indices, 'Comparing', leave=False, disable=None):
+        sample = dataset[index]['data_samples'] if dataset else BaseDataElement()
+        image = graph_input(model, sample.img_path if dataset else unlabelled[index])
+        ids.append(sample.get('img_id'))
+        for name, runtime in runtimes.items():  # in turn, so that all meet the same load
+            if not seconds[name]:
+                runtime(image)  # the first call allocates
+            start = time.perf_counter()
+            found = runtime(image)
+            seconds[name].append(time.perf_counter() - start)
+            if dataset:
+                evaluators[name].process([_with_prediction(sample, found)])
+
+    figures = [_scores(evaluators[name], ids) if dataset else {} for name in graphs]
+    for row, (name, graph) in zip(figures, graphs.items()):
+        row.update({'ms/image': 1000 * statistics.median(seconds[name]), 'MB': len(graph) / 1e6})
+    # A score that is absent is 0: COCO's evaluator gives none to a model that finds nothing.
+    rows = [[n, *(f'{row.get(c, 0):#.4g}' for c in figures[0])] for n, row in zip(graphs, figures)]
+    where = f"The config's validation set cannot be opened, so no score. On {len(indices)} images"
+    if dataset:
+        where = f'On {len(indices)} of {len(dataset)} validation images'
+    return f'{where}, in ONNX Runtime on this processor:\n{table_text(["", *figures[0]], rows)}'
+
+
+def _evaluator(model: TrainedModel, dataset: BaseDataset) -> Evaluator:
+    settings = copy.deepcopy(model.cfg.val_evaluator)
+    for part in dicts_in(settings):
+        for option in _WRITING_OPTIONS:  # they would write over the run's own results
+            part.pop(option, None)
+    with scope_of(model.cfg), routine():
+        evaluator = Evaluator(settings['metrics'] if 'metrics' in settings else settings)
+    evaluator.dataset_meta = dataset.metainfo
+    return evaluator
+
+
+def _with_prediction(sample: BaseDataElement, found: dict[str, np.ndarray]) -> BaseDataElement:
+    tensors = {name: torch.from_numpy(array) for name, array in found.items()}
+    if 'label_map' in tensors:
+        sample.pred_sem_seg = PixelData(data=tensors['label_map'][None])
+    else:
+        sample.pred_instances = InstanceData(bboxes=tensors.pop('boxes'), **tensors)
+    return sample
+
+
+def _scores(evaluator: Evaluator, ids: list) -> dict[str, float]:
+    """The main scores of the images with these ids, or all scores if none is a known one."""
+    for metric in evaluator.metrics:
+        if hasattr(metric, 'img_ids'):  # COCO's would count the images left out as missed
+            metric.img_ids = ids
+    with routine():
+        found = evaluator.evaluate(len(ids))
+    scores = {key.rpartition('/')[2]: float(value) for key, value in found.items()}
+    return {name: scores[name] for name in _HEADLINES if name in scores} or scores
