@@ -1,4 +1,4 @@
-"""Train a small Mask R-CNN on part of a real micrograph, and score and draw the rest."""
+"""Train a small Mask R-CNN on part of a real micrograph, and evaluate and draw the rest."""
 
 from __future__ import annotations
 

@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add('out', metavar='OUT', help='the .onnx file to write').required = False
     whole = 'export a Faster R-CNN, Mask R-CNN or UPerNet from pixels to answers, not its backbone'
     add('--whole-model', action='store_true', help=whole)
-    precision = 'of a whole model; int8 is scored and timed beside fp32'
+    precision = 'of a whole model; int8 is evaluated and timed beside fp32'
     add('--precision', choices=['fp32', 'int8'], default='fp32', help=precision)
     images = "files or folders that check a whole model and calibrate int8 (default: the run's)"
     add('--images', nargs='+', metavar='IMAGE', help=images)

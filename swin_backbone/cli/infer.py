@@ -43,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from ..toolkit.prediction import Predictor
-    from ..toolkit.prediction.infer import find_images, write_predictions
+    from ..toolkit.prediction.infer import Outputs, find_images, write_predictions
     from ..toolkit.terminal import quiet_terminal
 
     if args.score_thr is not None and not 0 <= args.score_thr <= 1:
@@ -53,7 +53,8 @@ def run(args: argparse.Namespace) -> None:
     options = dict(device=args.device, score_thr=args.score_thr, tile=args.tile, scale=args.scale)
     with quiet_terminal():
         predictor = Predictor(args.config, checkpoint, cfg_options=args.cfg_options, **options)
-        write_predictions(predictor, images, args.out_dir, args.features, args.coco, args.coco_ids)
+        outputs = Outputs(args.out_dir, args.features, args.coco, args.coco_ids)
+        write_predictions(predictor, images, outputs)
 
 
 def _checkpoint_and_images(args: argparse.Namespace) -> tuple[str | None, list[str]]:
@@ -71,6 +72,7 @@ def _checkpoint_and_images(args: argparse.Namespace) -> tuple[str | None, list[s
 
 
 def _tile(text: str) -> tuple[int, int]:
-    if not (match := re.fullmatch(r'(\d+)(?:[xX,](\d+))?', text)):
+    match = re.fullmatch(r'(\d+)(?:[xX,](\d+))?', text)
+    if not match:
         raise argparse.ArgumentTypeError(f'expected a size such as 512 or 640x480, got {text!r}')
     return int(match[1]), int(match[2] or match[1])

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from ..toolkit.request import Request
 
 AnyRequest = TypeVar('AnyRequest', bound=Request)
-_LAYOUT = re.compile(r'(?<=[=,\[(]) +| +(?=[=,\])]|$)')  # spaces that are no part of a value
+_PADDING = re.compile(r'(?<=[=,\[(]) +| +(?=[=,\])]|$)')  # spaces that are no part of a value
 
 
 class _ConfigOptions(argparse.Action):
@@ -22,9 +22,9 @@ class _ConfigOptions(argparse.Action):
 
         earlier = getattr(namespace, self.dest) or {}
         # It deletes every space, even in a path or a name. No argument can hold a NUL.
-        guarded = [_LAYOUT.sub('', pair).replace(' ', '\0') for pair in values]
+        protected = [_PADDING.sub('', pair).replace(' ', '\0') for pair in values]
         try:
-            DictAction(self.option_strings, self.dest)(parser, namespace, guarded)
+            DictAction(self.option_strings, self.dest)(parser, namespace, protected)
         except (ValueError, AssertionError):
             parser.error(f'{option} takes KEY=VALUE pairs, got {values}')
         given = {key: _with_spaces(value) for key, value in getattr(namespace, self.dest).items()}

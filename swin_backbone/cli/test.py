@@ -1,10 +1,10 @@
-"""Score a trained model on its test set, or on other data."""
+"""Evaluate a trained model on its test set, or on other data."""
 
 from __future__ import annotations
 
 import argparse
 
-from ..toolkit.request import ScoreRequest
+from ..toolkit.request import EvaluationRequest
 from .options import add_job_options, path, request_from
 
 EXAMPLE = 'swin-backbone test work_dirs/cells --data data/more-cells'
@@ -32,6 +32,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..toolkit.evaluate import score
+    from ..toolkit.evaluate import evaluate
 
-    score(request_from(args, ScoreRequest))
+    evaluate(request_from(args, EvaluationRequest))

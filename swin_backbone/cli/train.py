@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         '--size', type=_size, metavar='PIXELS', help=f"length of an image's longer side {_FITTED}"
     )
-    parser.add_argument('--batch', type=positive, help=f'images a step, in each process {_FITTED}')
+    parser.add_argument('--batch', type=positive, help=f'images a step, on each GPU {_FITTED}')
     parser.add_argument('--epochs', type=positive, help=f'passes over the images {_FITTED}')
     parser.add_argument('--lr', type=_rate, help=f'the highest learning rate {_FITTED}')
     parser.add_argument(
@@ -51,7 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs='?',
         const='auto',
         metavar='CHECKPOINT',
-        help='continue from this file, or from the latest in the work directory if there is one',
+        help='resume from this file, or from the latest in the work directory if there is one',
     )
     add_job_options(
         parser, 'for logs and checkpoints (default: work_dirs/CONFIG, or work_dirs/DATA_RECIPE)'
@@ -66,7 +66,8 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _size(text: str) -> int:
-    if (size := positive(text)) not in _SIZES:
+    size = positive(text)
+    if size not in _SIZES:
         raise argparse.ArgumentTypeError(f'expected {_SIZES[0]} to {_SIZES[-1]} px, got {text}')
     return size
 

@@ -1,4 +1,4 @@
-"""Giving a config's model our kernels: in stock's Swin, and around deformable attention."""
+"""Giving a config's model our kernels: in the toolboxes' Swin, and around deformable attention."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Giving users their own copies of the shipped configs."""
+"""`swin-backbone configs`: giving users their own copies of the shipped configs."""
 
 from pathlib import Path
 

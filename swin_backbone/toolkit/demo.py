@@ -17,6 +17,7 @@ from .config.load import shipped_configs
 from .data import micrograph
 from .request import TrainRequest
 from .training.train import train
+from .training.validation import validation_history
 
 
 def run_demo(work_dir: Path, **flags: Any) -> None:
@@ -26,11 +27,11 @@ def run_demo(work_dir: Path, **flags: Any) -> None:
     config = str(shipped_configs() / 'demo/mask-rcnn_micrograph.py')
     runner = train(TrainRequest(config, [work_dir / 'data'], work_dir=str(work_dir), **flags))
 
-    scores = runner.message_hub.get_info('score_history')[-1][1]
+    _, metrics = validation_history(runner)[-1]
     _draw(runner, work_dir / 'predictions.png')
     print(
-        f'\nOn the held-out part: mask AP {scores.get("coco/segm_mAP", 0):.3f}, '
-        f'mask AP50 {scores.get("coco/segm_mAP_50", 0):.3f}'
+        f'\nOn the held-out part: mask AP {metrics.get("coco/segm_mAP", 0):.3f}, '
+        f'mask AP50 {metrics.get("coco/segm_mAP_50", 0):.3f}'
         f'\nPicture: {work_dir / "predictions.png"}'
     )
 
@@ -39,14 +40,14 @@ def _draw(runner: Runner, path: Path) -> None:
     """Draw labels and predictions as outlines: captions would hide nuclei as small as these."""
     with torch.no_grad():
         (sample,) = runner.model.eval().val_step(next(iter(runner.val_dataloader)))
-    found = sample.pred_instances[sample.pred_instances.scores > 0.5].masks.cpu().numpy()
+    predicted = sample.pred_instances[sample.pred_instances.scores > 0.5].masks.cpu().numpy()
     labelled = [
-        decode(item['mask']) for item in runner.val_dataloader.dataset.get_data_info(0)['instances']
+        decode(one['mask']) for one in runner.val_dataloader.dataset.get_data_info(0)['instances']
     ]
     figure = Figure(figsize=(10, 5.7), layout='constrained')
     panels = {
         f'Labelled: {len(labelled)} nuclei': labelled,
-        f'Predicted: {len(found)} nuclei': found,
+        f'Predicted: {len(predicted)} nuclei': predicted,
     }
     for axes, (title, masks) in zip(figure.subplots(2), panels.items()):
         axes.imshow(imread(sample.img_path), cmap='gray')

@@ -21,25 +21,25 @@ _ALWAYS_SHOWN = ('embed_dims', 'depths', 'num_heads', 'window_size')
 
 def checkpoint_lines(file: str, prefix: str | None) -> Iterator[str]:
     """Describe a checkpoint in Python, to paste into a config's `model = dict(...)`."""
-    found, backbone = read_backbone(file, prefix)
-    values, unknown = checkpoint.arguments_of(found)
+    saved, backbone = read_backbone(file, prefix)
+    values, unknown = checkpoint.arguments_of(saved)
     parameters = sum(p.numel() for p in backbone.parameters())
-    dtype = str(found.tensors[checkpoint.STEM].dtype).removeprefix('torch.')
-    place = f', under {found.prefix!r}' if found.prefix else ''
+    dtype = str(saved.tensors[checkpoint.STEM].dtype).removeprefix('torch.')
+    where = f', under {saved.prefix!r}' if saved.prefix else ''
     size = f'{parameters / 1e6:.1f} M parameters, {dtype}'
-    yield f'# Swin V{backbone.version} in {found.family} layout{place}: {size}'
-    if found.dropped:
-        yield f'# Also in the file: {summarise(found.dropped)}'
+    yield f'# Swin V{backbone.version} in {saved.family} layout{where}: {size}'
+    if saved.dropped:
+        yield f'# Also in the file: {summarise(saved.dropped)}'
 
     defaults = inspect.signature(SwinBackbone).parameters
-    under = '' if prefix is None else f', prefix={prefix!r}'
+    prefix_argument = '' if prefix is None else f', prefix={prefix!r}'
     yield "backbone=dict(\n    _delete_=True,\n    type='swin_backbone.SwinBackbone',"
     for name, value in values.items():
         if name in _ALWAYS_SHOWN or value != defaults[name].default:
             yield f'    {name}={value!r},'
     for name in unknown:
         yield f"    # {name}: the file does not reveal it. Take it from the model's name or config."
-    yield f"    init_cfg=dict(type='Pretrained', checkpoint={file!r}{under}),\n),"
+    yield f"    init_cfg=dict(type='Pretrained', checkpoint={file!r}{prefix_argument}),\n),"
     yield f'neck=dict(in_channels={[backbone.num_features[i] for i in backbone.out_indices]}),'
 
 
@@ -58,7 +58,8 @@ def config_lines(file: str, options: dict | None, size: tuple[int, int]) -> Iter
     for name, modules in parts.items():
         with FlopCounterMode(display=False) as counter, torch.no_grad():
             x = torch.nn.Sequential(*modules)(x)
-        total += (cost := counter.get_total_flops() / 2e9)
+        cost = counter.get_total_flops() / 2e9
+        total += cost
         count = sum(p.numel() for module in modules for p in module.parameters())
         shape = f'{x.shape[3]} x {x.shape[1]} x {x.shape[2]}'
         rows.append([name, shape, f'{count:,}', f'{cost:.2f}'])

@@ -20,7 +20,7 @@ _KEYS_OF_FLAG = dict(
 
 @dataclass(frozen=True)
 class Request:
-    """The fields that training and scoring share. None leaves a choice to us or to the config."""
+    """The fields that `train` and `test` share. None leaves a choice to us or to the config."""
 
     config: str | None = None  # a file, or a run's directory
     data: Sequence[Path] = ()
@@ -41,6 +41,8 @@ class Request:
 
 @dataclass(frozen=True)
 class TrainRequest(Request):
+    """The flags of `train`."""
+
     task: str | None = None
     weights: str | None = None
     size: int | None = None
@@ -60,12 +62,15 @@ class TrainRequest(Request):
         if self.lr is not None and self.auto_scale_lr:
             raise UsageError('give --lr or --auto-scale-lr, not both')
         for flag, keys in _KEYS_OF_FLAG.items():
-            if getattr(self, flag) is not None and (same := self.cfg_options.keys() & keys):
+            same = self.cfg_options.keys() & keys
+            if same and getattr(self, flag) is not None:
                 raise UsageError(f'give --{flag} or --cfg-options {min(same)}, not both')
 
 
 @dataclass(frozen=True)
-class ScoreRequest(Request):
+class EvaluationRequest(Request):
+    """The flags of `test`."""
+
     checkpoint: str | None = None
     out: Path | None = None
     show: bool = False

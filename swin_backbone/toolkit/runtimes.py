@@ -1,6 +1,6 @@
 """Tracing a model to ONNX, and running the graph in ONNX Runtime or OpenVINO.
 
-Both runtimes compute in fp32 on torch's number of threads, and send no reports to their makers.
+Both runtimes compute in fp32 on torch's number of threads, and send no telemetry to their makers.
 """
 
 from __future__ import annotations
@@ -20,11 +20,11 @@ import torch
 from ..errors import require
 
 Runtime = Callable[[np.ndarray], dict[str, np.ndarray]]  # an image -> the outputs by name
-FreeAxes = Mapping[str, Mapping[int, str]]  # a tensor's name -> its axes of any length, and theirs
+FreeAxes = Mapping[str, Mapping[int, str]]  # a tensor's name -> the names of its dynamic axes
 
 
 def traced(model: torch.nn.Module, example: torch.Tensor, free_axes: FreeAxes) -> bytes:
-    """The model as ONNX. Its input is 'image', and the other keys of `free_axes` name its outputs.
+    """Return the model as ONNX. Its input is 'image'; the other keys of `free_axes` are outputs.
 
     This uses torch's tracer, which follows sizes that depend on the data through mmdet's layers.
     """
@@ -40,13 +40,13 @@ def traced(model: torch.nn.Module, example: torch.Tensor, free_axes: FreeAxes) -
 
 
 def import_onnxruntime(module: str = 'onnxruntime') -> ModuleType:
-    """Import ONNX Runtime, or one of its modules, with its reports turned off."""
+    """Import ONNX Runtime, or one of its modules, with its telemetry turned off."""
     os.environ.setdefault('ORT_DISABLE_TELEMETRY', '1')
     return require(module, 'export')
 
 
 def in_onnxruntime(graph: Path | bytes) -> Runtime:
-    """A function that runs the graph in ONNX Runtime."""
+    """Return a function that runs the graph in ONNX Runtime."""
     onnxruntime = import_onnxruntime()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 3
@@ -58,7 +58,7 @@ def in_onnxruntime(graph: Path | bytes) -> Runtime:
 
 
 def in_openvino(graph: Path | bytes, share_outputs: bool = False) -> Runtime:
-    """A function that runs the graph in OpenVINO. Shared outputs last until its next call."""
+    """Return a function that runs the graph in OpenVINO. Shared outputs last for one call."""
     converter = 'openvino.tools.ovc'  # hidden during the import, which it would report to Intel
     is_hidden = sys.modules.setdefault(converter, None) is None  # type: ignore[arg-type]
     try:

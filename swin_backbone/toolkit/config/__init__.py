@@ -1,1 +1,4 @@
-"""Reading an mmengine config, and every edit that a command makes to one."""
+"""Reading an mmengine config, and the edits that suit any config. Each edit changes it in place.
+
+A *transform* is one entry of a data set's pipeline. A *toolbox* is mmdet or mmseg.
+"""

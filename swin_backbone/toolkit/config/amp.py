@@ -1,4 +1,4 @@
-"""`--amp` and `--no-amp`. Which 16-bit type a job then uses is for `engine/precision.py`."""
+"""`--amp` and `--no-amp`. The 16-bit type is chosen at each start, in `training/precision.py`."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from ...errors import UsageError
 from .lookup import type_name
 
 
-def set_precision(cfg: Config, amp: bool | None) -> None:
+def set_amp(cfg: Config, amp: bool | None) -> None:
     """Follow the flag, if one was given. A 16-bit type that the config names stays."""
     if amp is None:
         return
@@ -17,8 +17,9 @@ def set_precision(cfg: Config, amp: bool | None) -> None:
         _set_mmengines_amp(cfg, amp)
     elif not amp or cfg.get('mixed_precision') not in ('bf16', 'fp16'):
         cfg.mixed_precision = amp
-    for loop in () if amp else ('val_cfg', 'test_cfg'):
-        (cfg.get(loop) or {}).pop('fp16', None)
+    if not amp:
+        for loop in ('val_cfg', 'test_cfg'):
+            (cfg.get(loop) or {}).pop('fp16', None)
 
 
 def _set_mmengines_amp(cfg: Config, amp: bool) -> None:
@@ -31,10 +32,10 @@ def _set_mmengines_amp(cfg: Config, amp: bool) -> None:
         if cfg.get('test_cfg') is not None:
             cfg.test_cfg.fp16 = True
     elif type_name(wrapper) == 'AmpOptimWrapper':
-        cfg.optim_wrapper = without_scaling(wrapper)
+        cfg.optim_wrapper = without_loss_scaling(wrapper)
 
 
-def without_scaling(wrapper: dict) -> dict:
+def without_loss_scaling(wrapper: dict) -> dict:
     """Return the config of an AmpOptimWrapper as that of a plain one."""
     only_for_amp = ('loss_scale', 'dtype', 'use_fsdp')
     kept = {key: value for key, value in wrapper.items() if key not in only_for_amp}

@@ -2,63 +2,79 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
+from collections.abc import Iterator, Sequence
 
-from mmengine.config import Config
+from mmengine.config import Config, ConfigDict
 
 from ... import log
 from ..data.labels import Data
 from ..data.registry import SCOPE
-from ..recipes.settings import USUAL_CAP, detection_cap
-from .lookup import dicts_in, type_name
+from ..iterables import unique
+from .lookup import dicts_in, dicts_of_type
 
+_DEFAULT_CAP = 100  # mmdet's on detections, and COCO's on those of one class that count for mAP
+_DEFAULT_PROPOSAL_NUMS = (100, 300, 1000)  # of mmdet's CocoMetric
 _UNCAPPED_METRIC = f'{SCOPE}.for_mmdet.CocoMetric'
 
 
-def set_recipe_caps(cfg: Config, detections: int) -> None:
-    """Let a recipe's R-CNN report this many objects, from enough proposals."""
-    proposals = max(3 * detections, cfg.model.train_cfg.rpn_proposal.max_per_img)
-    cfg.model.test_cfg.rpn.update(nms_pre=2 * proposals, max_per_img=proposals)
-    cfg.model.test_cfg.rcnn.max_per_img = detections
+def detection_cap(most_objects: int) -> int:
+    """Return one and a half times the most crowded image's objects, rounded up to a hundred."""
+    return _DEFAULT_CAP * max(math.ceil(1.5 * most_objects / _DEFAULT_CAP), 1)
 
 
-def fit_caps(cfg: Config, data: Data, splits: list[str], may_change: bool) -> None:
-    """Raise the usual caps of 100 to suit the data if they `may_change`. Name any left too low."""
-    counts = [Counter(s.name for s in item.shapes if not s.is_crowd) for item in data.items]
-    most = max(sum(count.values()) for count in counts)
+def raise_default_caps(cfg: Config, data: Data, splits: Sequence[str]) -> None:
+    """Raise the caps of 100 that are too low for the data. Caps that the user chose stay."""
+    most = _most_objects(data)
     enough = detection_cap(most)
-    queries = [part['num_queries'] for part in dicts_in(cfg.model) if 'num_queries' in part]
-    low = [f'num_queries={count}' for count in queries if count < most]
-    testing = cfg.model.get('test_cfg')
-    testing = testing if isinstance(testing, dict) else {}
-    for prefix, part in {
-        '': testing,
-        'rpn.': testing.get('rpn'),
-        'rcnn.': testing.get('rcnn'),
-    }.items():
-        for key in ('max_per_img', 'max_per_image'):
-            if not isinstance(part, dict) or not 0 < part.get(key, most) < most:
-                continue
-            if may_change and part[key] == USUAL_CAP and not queries:
-                part[key] = enough
-                log.info(
-                    f'An image has {most} objects, so model.test_cfg.{prefix}{key} is {enough}'
-                )
-            else:
-                low.append(f'model.test_cfg.{prefix}{key}={part[key]}')
-
-    is_crowded = max(max(count.values(), default=0) for count in counts) > USUAL_CAP
-    for metric in dicts_in([cfg.get(f'{split}_evaluator') for split in splits if is_crowded]):
-        if may_change and metric.get('type') in (
-            'CocoMetric',
-            'mmdet.CocoMetric',
-            _UNCAPPED_METRIC,
-        ):
+    for dotted_key, part, key in _low_caps(cfg, most):
+        if part[key] == _DEFAULT_CAP and not _query_counts(cfg):  # more than the queries would fail
+            part[key] = enough
+            log.info(f'An image has {most} objects, so {dotted_key} is {enough}')
+    for metric in _capped_metrics(cfg, data, splits):
+        if metric.type in ('CocoMetric', 'mmdet.CocoMetric', _UNCAPPED_METRIC):
             metric.type = _UNCAPPED_METRIC
-            if enough > 1000:
-                metric.setdefault('proposal_nums', (100, 300, enough))
-        elif type_name(metric) == 'CocoMetric' and metric.type != _UNCAPPED_METRIC:
-            low.append(f"CocoMetric's mAP counts 100 of a class, unlike {_UNCAPPED_METRIC}'s")
+            if enough > _DEFAULT_PROPOSAL_NUMS[-1]:
+                metric.setdefault('proposal_nums', (*_DEFAULT_PROPOSAL_NUMS[:-1], enough))
+
+
+def warn_of_low_caps(cfg: Config, data: Data, splits: Sequence[str]) -> None:
+    """Name the caps that are below the objects of the most crowded image."""
+    most = _most_objects(data)
+    low = [f'num_queries={count}' for count in _query_counts(cfg) if count < most]
+    low += [f'{dotted_key}={part[key]}' for dotted_key, part, key in _low_caps(cfg, most)]
+    if any(metric.type != _UNCAPPED_METRIC for metric in _capped_metrics(cfg, data, splits)):
+        low.append(f"CocoMetric's mAP counts 100 of a class, unlike {_UNCAPPED_METRIC}'s")
     if low:
-        listed = '; '.join(dict.fromkeys(low))
-        log.warning(f'An image has {most} objects, and these caps will lower the scores: {listed}')
+        listed = '; '.join(unique(low))
+        log.warning(f'An image has {most} objects, and these caps will lower the metrics: {listed}')
+
+
+def _most_objects(data: Data) -> int:
+    return max(len(image.single_instances) for image in data.images)
+
+
+def _query_counts(cfg: Config) -> list[int]:
+    return [part['num_queries'] for part in dicts_in(cfg.model) if 'num_queries' in part]
+
+
+def _low_caps(cfg: Config, most: int) -> Iterator[tuple[str, dict, str]]:
+    """Yield each of the model's caps below `most`: its dotted key, its dict, and its key there."""
+    test_cfg = cfg.model.get('test_cfg')
+    if not isinstance(test_cfg, dict):
+        return
+    parts = {'': test_cfg, 'rpn.': test_cfg.get('rpn'), 'rcnn.': test_cfg.get('rcnn')}
+    for prefix, part in parts.items():
+        for key in ('max_per_img', 'max_per_image'):
+            if isinstance(part, dict) and key in part and 0 < part[key] < most:
+                yield f'model.test_cfg.{prefix}{key}', part, key
+
+
+def _capped_metrics(cfg: Config, data: Data, splits: Sequence[str]) -> list[ConfigDict]:
+    """Return the splits' COCO metrics, if an image has more of one class than mAP counts."""
+    for image in data.images:
+        counts = Counter(instance.name for instance in image.single_instances)
+        if max(counts.values(), default=0) > _DEFAULT_CAP:
+            return dicts_of_type([cfg.get(f'{split}_evaluator') for split in splits], 'CocoMetric')
+    return []

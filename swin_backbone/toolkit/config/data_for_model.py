@@ -1,74 +1,91 @@
-"""Reading the data that a config is to be trained or scored on. The config stays as it is."""
+"""Reading the data that a config's model is to be trained or tested on. Nothing is edited."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from mmengine.config import Config
 
 from ...errors import UsageError
 from ...files import cache_folder
-from ..data.classes import Known, renumber
-from ..data.folders import some
+from ..data.classes import PreviousClasses
+from ..data.cleaning import INSTANCES_OR_BOXES
 from ..data.labels import Data
-from ..data.reading import OBJECTS, read_data
-from .defined_data import read_stated
+from ..data.mask_classes import with_classes
+from ..data.reading import read_data
+from ..request import Request
+from ..wording import short_list
+from .defined_data import read_defined_data
 from .image_reader import ImageReader
 from .load import scope_of
-from .lookup import classes_in, is_segmenter, only_dataset, steps_of
+from .lookup import classes_in, is_segmenter, mask_loaders, only_dataset, splits_of
 
 _IGNORED_ZERO = '(ignored)'  # the name of the value 0 under `reduce_zero_label`
 
 
-def read_for_config(
+def read_data_for(
     cfg: Config,
     split: str,
-    paths: Sequence[Path],
-    classes: Sequence[str] = (),
+    request: Request,
+    *,
+    held_out_from: str | None = None,
     trained_classes: Sequence[str] = (),
-    known: Known | None = None,
+    previous: PreviousClasses | None = None,
 ) -> Data | None:
-    """Return the data at `paths`, or else that which the config states. None if it is unchecked.
+    """Return the data of `--data`, or else that which the config defines. None if it is unchecked.
 
     Args:
         split: 'train' or 'test'.
-        trained_classes: Those of the checkpoint that is scored, to which the data's are matched.
-        known: What a run that is continued has learned.
+        held_out_from, previous: As for `read_data`.
+        trained_classes: Those of the checkpoint that is tested. The data's are matched to them.
     """
-    if not cfg.get(f'{split}_dataloader'):
+    if split not in splits_of(cfg):
         raise UsageError(f'the config {cfg.filename} has no {split}_dataloader')
     with scope_of(cfg):
-        if not paths:
-            return read_stated(cfg, split) if cfg.get('check_data', True) else None
-        leaf = only_dataset(cfg, split)
-        reader = ImageReader(leaf.pipeline)
+        if not request.data:
+            return read_defined_data(cfg, split) if cfg.get('check_data', True) else None
+        dataset = only_dataset(cfg, split)
+        reader = ImageReader(dataset.pipeline)
 
-    usual = list(trained_classes) or classes_in(leaf.get('metainfo'))
-    if trained_classes and (unknown := [name for name in classes if name not in usual]):
-        raise UsageError(f'--classes names {some(unknown)}, but the model knows {some(usual, 20)}')
-    zero = [_IGNORED_ZERO] if leaf.get('reduce_zero_label') else []
+    model_classes = list(trained_classes) or classes_in(dataset.get('metainfo'))
+    unknown = [name for name in request.classes if name not in model_classes]
+    if trained_classes and unknown:
+        raise UsageError(
+            f'--classes names {short_list(unknown)}, '
+            f'but the model knows {short_list(model_classes, 20)}'
+        )
+
+    ignores_zero = bool(dataset.get('reduce_zero_label'))
+
+    def from_zero(classes: Sequence[str]) -> list[str]:
+        """Return a name for each value in the masks, where the model has none for 0."""
+        return [_IGNORED_ZERO, *classes] if ignores_zero and classes else list(classes)
+
+    if previous:
+        previous = previous._replace(classes=from_zero(previous.classes))
+    model_classes = from_zero(model_classes)
     data = read_data(
-        paths,
-        classes and [*zero, *classes],
-        _task(cfg),
-        usual_classes=usual and zero + usual,
-        known=known and known._replace(classes=zero + known.classes),
-        own_loader=reader.own_loader and (lambda item: reader.load(item.path)),
-        scoring=split == 'test',
-        held_out_from=cfg.get('held_out_from'),
-        may_be_binary=not zero,
+        request.data,
+        from_zero(request.classes),
+        _task_of(cfg),
+        config_classes=model_classes,
+        previous=previous,
+        own_loader=(lambda image: reader.load(image.path)) if reader.own_loader else None,
+        for_test=split == 'test',
+        held_out_from=held_out_from,
+        may_be_binary=not ignores_zero,
         cache=cache_folder('images'),
     )
-    can_match = data.mask_lookup is not None or set(data.classes) <= {*zero, *usual}
-    if split == 'test' and usual and can_match:
-        renumber(data, zero + usual)
+    can_match = data.has_masks or set(data.classes) <= set(model_classes)
+    if split == 'test' and model_classes and can_match:
+        return with_classes(data, model_classes)
     return data
 
 
-def _task(cfg: Config) -> str:
+def _task_of(cfg: Config) -> str:
     if is_segmenter(cfg):
         return 'semantic'
-    if not any(step.get('with_mask') for step in steps_of(cfg, 'LoadAnnotations')):
+    if not mask_loaders(cfg):
         return 'boxes'
-    return OBJECTS if cfg.model.get('roi_head') else 'instances'
+    can_drop_its_mask_head = bool(cfg.model.get('roi_head'))
+    return INSTANCES_OR_BOXES if can_drop_its_mask_head else 'instances'

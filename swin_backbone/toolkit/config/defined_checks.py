@@ -1,108 +1,127 @@
-"""Faults in a data set that a config states by hand. Its files are used as they are, unmended."""
+"""Checks of a data set that a config defines. Its files are used as they are, without cleaning."""
 
 from __future__ import annotations
 
 import os
-from pathlib import Path
+from collections.abc import Collection
 from typing import Any
 
 from mmengine.config import Config, ConfigDict
 
 from ...errors import UsageError
-from ..data import cleaning, masks, outlines
-from ..data.folders import some
-from ..data.formats import parsing as text
-from ..data.labels import Item, Notes
-from .lookup import classes_in, dicts_in, reads_classes_as_text
+from ..data import outlines
+from ..data.cleaning import CROWDS_NOTE, size_mismatch
+from ..data.formats.parsing import read_json, reading
+from ..data.labels import IGNORE_INDEX, LabelledImage
+from ..data.mask_classes import check_mask_values
+from ..data.notes import Notes
+from ..wording import short_list
+from .lookup import classes_in, dicts_in, is_text_prompted, location_of
 
-MOVED = 'If the data is elsewhere, give its folder as --data'
+IF_MOVED = 'If the data is elsewhere, give its folder as --data'
 _USE_DATA = 'Give the folder as --data, which reads or counts these'
 
 
-def check_settings(leaf: ConfigDict, where: Path, cfg: Config) -> None:
+def empty_dataset_error(dataset: ConfigDict) -> UsageError:
+    return UsageError(
+        f'the data set in {location_of(dataset)} is empty: '
+        'check its classes, img_suffix and filter_cfg'
+    )
+
+
+def check_settings(cfg: Config, dataset: ConfigDict) -> None:
     """Refuse files that are missing, and heads with another number of classes."""
-    if (root := leaf.get('data_root')) and not os.path.isdir(root):
-        raise UsageError(f'the data folder {root} does not exist. {MOVED}')
-    if isinstance(leaf.get('ann_file'), str) and not where.exists():
-        raise UsageError(f'the annotation file {where} does not exist. {MOVED}')
-    classes = _classes(leaf, cfg)
+    root, location = dataset.get('data_root'), location_of(dataset)
+    if root and not os.path.isdir(root):
+        raise UsageError(f'the data folder {root} does not exist. {IF_MOVED}')
+    if isinstance(dataset.get('ann_file'), str) and not location.exists():
+        raise UsageError(f'the annotation file {location} does not exist. {IF_MOVED}')
+    classes = _output_classes(cfg, dataset)
     counts = {part['num_classes'] for part in dicts_in(cfg.model) if 'num_classes' in part}
     if classes and counts and len(classes) not in counts:
         raise UsageError(
             f'the model has num_classes={max(counts)}, but the data set has {len(classes)} '
-            f'({some(classes)}). --data and --classes set both'
+            f'({short_list(classes)}). --data and --classes set both'
         )
 
 
-def check_coco(file: Path, leaf: ConfigDict, cfg: Config) -> int:
+def check_coco_file(cfg: Config, dataset: ConfigDict) -> int:
     """Refuse a file with other classes than the config's. Returns its number of annotations."""
-    with text.reading(file, 'COCO'):
-        content = text.json_of(file, lambda entry: None if 'category_id' in entry else entry)
+    file = location_of(dataset)
+    with reading(file, 'COCO'):  # the annotations are only counted, so each is dropped at once
+        content = read_json(file, lambda entry: None if 'category_id' in entry else entry)
         names = [category['name'] for category in content['categories']]
-    classes = _classes(leaf, cfg)
+    classes = _output_classes(cfg, dataset)
     if [name for name in names if name in classes] != classes:
         raise UsageError(
-            f'the classes {some(classes, 20)} are not those of {file}, in its order: '
-            f'{some(names, 20)}'
+            f'the classes {short_list(classes, 20)} are not those of {file}, in its order: '
+            f'{short_list(names, 20)}'
         )
     return len(content.get('annotations') or ())
 
 
-def check_item(item: Item, info: Any, classes: list[str], ignored: set[Any], notes: Notes) -> None:
+def check_image(
+    image: LabelledImage, classes: list[str], ignored: Collection[Any], notes: Notes
+) -> None:
     """Note an image's doubtful labels, and refuse a mask that mmseg would misread."""
-    notes.add(cleaning.CROWDS, item.path, sum(shape.is_crowd for shape in item.shapes))
-    if cleaning.size_fault(item):
-        notes.add('images are not of the size that their labels state. Are they turned?', item.path)
-    if not item.mask:
-        return
-    if not item.is_stock_mask:
-        raise UsageError(f'mmseg would misread {item.mask}: it is RGB, turned or JPEG. {_USE_DATA}')
-    values = set(item.mask_values)
-    if info.get('reduce_zero_label'):
-        values = {value - 1 for value in values - {0, masks.IGNORED}}
-    item.mask_values = frozenset((info.get('label_map') or {}).get(v, v) for v in values)
-    if classes:
-        masks.check_values(item, classes, ignored)
+    notes.add(CROWDS_NOTE, image.path, len(image.instances) - len(image.single_instances))
+    if size_mismatch(image):
+        reason = 'images are not of the size that their labels give. Check their EXIF rotation'
+        notes.add(reason, image.path)
+    if image.mask and not image.mask.is_plain:
+        raise UsageError(
+            f'mmseg would misread {image.mask.path}: it is RGB, rotated or JPEG. {_USE_DATA}'
+        )
+    if image.mask and classes:
+        check_mask_values(image.mask, classes, ignored)
 
 
-def check_outline(given: Any, item: Item, notes: Notes, is_scored: bool) -> None:
+def check_outline(given: Any, image: LabelledImage, notes: Notes, is_evaluated: bool) -> None:
     """Refuse an outline that mmdet would misread, and note one that it skips."""
     if not given:
         raise UsageError(
-            f'this model needs masks, and {item.source} has none for an object of {item.path}'
+            f'this model needs masks, and {image.label_file} has none for an object of {image.path}'
         )
-    fault = 'is not a list of flat polygons of three or more points, in pixels'
     try:
-        if outlines.as_json(outlines.usable(outlines.compact(given), item.size)) == given:
+        if outlines.as_json(outlines.in_pixels(outlines.compact(given), image.size)) == given:
             return
-    except outlines.Unusable as error:
-        fault = str(error)
+        problem = 'is not a list of flat polygons of three or more points, in pixels'
+    except outlines.UnusableOutline as error:
+        problem = str(error)
     # mmdet skips a short polygon in training, but nothing does so for the metric.
-    is_flat = isinstance(given, list) and all(
-        isinstance(part, list) and not any(isinstance(value, list) for value in part)
-        for part in given
-    )
-    has_short = is_flat and any(len(part) < 6 or len(part) % 2 for part in given)
-    is_pairs = is_flat and len(given) > 2 and all(len(part) == 2 for part in given)
-    if is_scored or is_pairs or not has_short:
-        raise UsageError(f'in {item.source}, an outline of {item.path} {fault}. {_USE_DATA}')
-    notes.add(f'objects lose a polygon, or are left out: their outline {fault}', item.path)
-
-
-def check_learnable(items: list[Item], info: Any, classes: list[str], where: Path) -> None:
-    """Refuse training data without objects, or with a single class of pixels."""
-    if classes and 'instances' in info and not any(item.class_names() for item in items):
+    if is_evaluated or not _has_short_polygon(given):
         raise UsageError(
-            f'{where} has no boxes of the classes {some(classes)}, or only iscrowd ones'
+            f'in {image.label_file}, an outline of {image.path} {problem}. {_USE_DATA}'
         )
-    values = frozenset().union(*(item.mask_values for item in items))
-    if items[0].mask and len(values - {masks.IGNORED}) < 2:
+    notes.add(f'objects lose a polygon, or are left out: their outline {problem}', image.path)
+
+
+def check_learnable(images: list[LabelledImage], classes: list[str], has_instances: bool) -> None:
+    """Refuse training data without objects, or with a single class of pixels."""
+    location = images[0].label_file
+    if classes and has_instances and not any(image.single_instances for image in images):
         raise UsageError(
-            f'the masks of {where} have only the values {sorted(values)}, and {masks.IGNORED} '
+            f'{location} has no boxes of the classes {short_list(classes)}, or only iscrowd ones'
+        )
+    values = {value for image in images if image.mask for value in image.mask.values}
+    if images[0].mask and len(values - {IGNORE_INDEX}) < 2:
+        raise UsageError(
+            f'the masks of {location} have only the values {sorted(values)}, and {IGNORE_INDEX} '
             'means "ignore", so there is nothing to learn. --data reads masks of 0 and 255'
         )
 
 
-def _classes(leaf: ConfigDict, cfg: Config) -> list[str]:
-    """Return the stated classes. Empty for text-prompted models, which have no output for each."""
-    return [] if reads_classes_as_text(cfg) else classes_in(leaf.get('metainfo'))
+def _has_short_polygon(given: Any) -> bool:
+    """Whether these are flat polygons, of which one has too few or an odd number of values."""
+    if not isinstance(given, list) or not all(isinstance(part, list) for part in given):
+        return False
+    is_nested = any(isinstance(value, list) for part in given for value in part)
+    is_one_polygon_of_points = len(given) > 2 and all(len(part) == 2 for part in given)
+    if is_nested or is_one_polygon_of_points:
+        return False
+    return any(len(part) < 6 or len(part) % 2 for part in given)
+
+
+def _output_classes(cfg: Config, dataset: ConfigDict) -> list[str]:
+    """Return the classes that have an output each. A text-prompted model has none."""
+    return [] if is_text_prompted(cfg) else classes_in(dataset.get('metainfo'))

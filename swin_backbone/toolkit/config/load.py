@@ -1,4 +1,4 @@
-"""Reading a config file."""
+"""Reading a config file, and importing what its types need."""
 
 from __future__ import annotations
 
@@ -17,26 +17,17 @@ from ...openmmlab import SwinBackbone, internals
 from .lookup import dicts_in, is_segmenter, swin_arguments
 from .text import from_text
 
-_RECIPES = dict(boxes='faster-rcnn', instances='mask-rcnn', semantic='upernet')
-
 
 def read_config(path: Path, is_saved: bool = False) -> Config:
-    """Return the config in a file. One that training saved is read as data, if it still is."""
+    """Return a file's config. One that training saved is parsed, and not run, if it can be."""
     if not path.is_file():
         raise UsageError(f'the config {path} does not exist')
     try:
-        # mmengine would take a class's name with {{ }} in it for a template.
-        settings = from_text(text := path.read_text('utf-8-sig')) if is_saved else None
-        if settings is None:
-            internals.find_forks_of_mmseg()
-            cfg = Config.fromfile(str(path))
-        else:
-            cfg = Config(settings, cfg_text=text, filename=str(path))
-            import_modules_from_strings(**settings.get('custom_imports') or dict(imports=None))
+        cfg = _read_file(path, is_saved)
         for part in dicts_in(list(cfg.values())):
             if 'type' in part:
                 part['type'] = _findable(part['type'])
-    except (ImportError, AssertionError) as error:  # how mmengine finds `mmdet::` wanting
+    except (ImportError, AssertionError) as error:  # mmengine's errors for a missing `mmdet::`
         raise UsageError(
             f'the config {path} needs a package that is missing ({error}). '
             'For mmdet, mmseg or pkg_resources, run: swin-backbone setup'
@@ -48,12 +39,15 @@ def read_config(path: Path, is_saved: bool = False) -> Config:
     return cfg
 
 
-def reopen(cfg: Config, work_dir: Path | None) -> None:
-    """Make a saved config fit for another start, in the run's present `work_dir` if given."""
-    if work_dir:
-        cfg.work_dir = str(work_dir)
-    if cfg.get('resume'):  # format 1 saved the file that it had last resumed from
-        cfg.load_from = None
+def _read_file(path: Path, is_saved: bool) -> Config:
+    text = path.read_text('utf-8-sig') if is_saved else ''
+    settings = from_text(text) if is_saved else None
+    if settings is None:
+        internals.find_forks_of_mmseg()
+        return Config.fromfile(str(path))
+    # mmengine's own reader would take a class's name with {{ }} in it for a template.
+    import_modules_from_strings(**settings.get('custom_imports') or dict(imports=None))
+    return Config(settings, cfg_text=text, filename=str(path))
 
 
 def _findable(kind: Any) -> Any:
@@ -66,25 +60,18 @@ def _findable(kind: Any) -> Any:
     if not isinstance(dotted, str) or dotted.count('.') < 2:
         return kind
     module, _, name = dotted.rpartition('.')
+    package = module.rpartition('.')[0]
     with suppress(ImportError, AttributeError):  # building the part will name it
         if get_object_from_string(dotted) is None:
-            found, package = (
-                getattr(importlib.import_module(module), name),
-                module.rpartition('.')[0],
-            )
-            is_exported = getattr(sys.modules[package], name, None) is found
-            return f'{package}.{name}' if is_exported else found
+            imported = getattr(importlib.import_module(module), name)
+            is_exported = getattr(sys.modules[package], name, None) is imported
+            return f'{package}.{name}' if is_exported else imported
     return kind
 
 
 def shipped_configs() -> Path:
     """Return the folder of the configs that come with the package."""
     return Path(importlib.import_module('swin_backbone.configs').__path__[0])
-
-
-def recipe_file(task: str) -> Path:
-    """Return the config from which `train --data` starts."""
-    return shipped_configs() / 'finetune' / f'{_RECIPES[task]}.py'
 
 
 def build_backbone(cfg: Config, **overrides: Any) -> SwinBackbone:

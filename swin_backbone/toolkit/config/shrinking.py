@@ -1,4 +1,4 @@
-"""Counting the labels that are too fine for a pipeline which resizes once, as the recipes do."""
+"""Counting the labels that are too fine for a pipeline which resizes once, as the recipes' do."""
 
 from __future__ import annotations
 
@@ -10,59 +10,87 @@ import numpy as np
 from mmengine.config import Config
 
 from ..data import outlines
-from ..data.labels import Data, Item, Shape
-from ..data.masks import IGNORED, label_map
-from ..data.scanning import in_parallel
-from .lookup import leaf_datasets, type_name
+from ..data.labels import IGNORE_INDEX, Data, Instance, LabelledImage
+from ..data.masks import label_map
+from ..data.notes import Notes
+from ..data.parallel import in_parallel
+from .lookup import first_dataset, type_name
+from .size import only_resize
 
-Zoom = Callable[[Item], float]  # the least factor by which training resizes an image
+LeastFactor = Callable[[LabelledImage], float]  # the least by which training resizes an image
 
 
-def count_too_fine(cfg: Config, data: Data) -> None:
-    """Note the objects that `FilterAnnotations` removes, and the regions that shrinking does."""
-    pipeline = leaf_datasets(cfg.train_dataloader.dataset)[0].get('pipeline') or []
-    steps, items = {type_name(step): step for step in pipeline}, data.splits['train']
-    if (zoom := _least_zoom([step for step in pipeline if 'Resize' in type_name(step)])) is None:
-        return
+def count_too_fine_labels(cfg: Config, data: Data) -> Notes:
+    """Return notes on the objects that `FilterAnnotations` removes, or the regions that vanish."""
+    pipeline = first_dataset(cfg, 'train').get('pipeline') or []
+    least_factor = _least_factor(only_resize(pipeline))
+    if least_factor is None:
+        return Notes()
     if data.task == 'semantic':
-        shrunk = [item for item in items if zoom(item) < 1]
-        lost = in_parallel(lambda item: _lost_classes(data, item, zoom(item)), shrunk, 'Resizing')
-        reason = 'regions can vanish in training: they are under a pixel wide at this --size'
-        for item, count in zip(shrunk, lost):
-            data.notes.add(reason, item.path, count)
-    elif least := max(steps.get('FilterAnnotations', {}).get('min_gt_bbox_wh', (0,))):
-        by_mask = bool(steps.get('RandomCrop', {}).get('recompute_bbox'))
-        reason = f'objects can be left out of training: they are {least:g} px wide or less'
-        for item in items:
-            shapes = (shape for shape in item.shapes if not shape.is_crowd)
-            count = sum(_width(shape, item, zoom(item), by_mask) <= least for shape in shapes)
-            data.notes.add(f'{reason} at this --size', item.path, count)
+        return _count_vanishing_regions(data, least_factor)
+    return _count_filtered_objects(data, least_factor, pipeline)
 
 
-def _least_zoom(resizes: list[Any]) -> Zoom | None:
-    step = resizes[0] if len(resizes) == 1 and resizes[0].get('keep_ratio') else {}
-    scale, factor = step.get('scale'), step.get('scale_factor')
+def _least_factor(resize: dict[str, Any]) -> LeastFactor | None:
+    scale, factor = resize.get('scale'), resize.get('scale_factor')
     if isinstance(factor, (int, float)):
-        return lambda item: factor
+        return lambda image: factor
     if not isinstance(scale, tuple) or not isinstance(scale[0], int):
         return None
-    short, long = sorted(int(side * min(step.get('ratio_range') or [1])) for side in scale)
-    return lambda item: min(long / max(item.size), short / min(item.size))
+    least_ratio = min(resize.get('ratio_range') or [1])
+    short, long = sorted(int(side * least_ratio) for side in scale)
+    return lambda image: min(long / max(image.size), short / min(image.size))
 
 
-def _width(shape: Shape, item: Item, zoom: float, by_mask: bool) -> float:
-    """Return the shorter side of the object's box within the resized image, at its least."""
-    by_mask = by_mask and bool(shape.outline)
-    x, y, w, h = outlines.bounds(shape.outline, item.size) if by_mask else shape.box or ()
-    sides = min(x + w, item.size[0]) - max(x, 0), min(y + h, item.size[1]) - max(y, 0)
-    zooms = (int(side * zoom + 0.5) / side for side in item.size)  # each side is rounded
-    width = min(side * factor for side, factor in zip(sides, zooms))
-    return int(width) if by_mask else width
+def _count_vanishing_regions(data: Data, least_factor: LeastFactor) -> Notes:
+    def count_lost_classes(image: LabelledImage) -> int:
+        whole = label_map(data, image)
+        size = [max(side, 1) for side in _resized(image, least_factor(image))]
+        shrunk = cv2.resize(whole, size, interpolation=cv2.INTER_NEAREST)
+        return int((_has_class(whole) & ~_has_class(shrunk)).sum())
+
+    notes = Notes()
+    images = [image for image in data.splits['train'] if least_factor(image) < 1]
+    for image, count in zip(images, in_parallel(count_lost_classes, images, 'Resizing')):
+        reason = 'regions can vanish in training: they are under a pixel wide at this --size'
+        notes.add(reason, image.path, count)
+    return notes
 
 
-def _lost_classes(data: Data, item: Item, zoom: float) -> int:
-    whole = label_map(data, item)
-    size = [max(int(side * zoom + 0.5), 1) for side in whole.shape[::-1]]  # as mmcv rounds
-    shrunk = cv2.resize(whole, size, interpolation=cv2.INTER_NEAREST)
-    before, after = (np.bincount(x.ravel(), minlength=256)[:IGNORED] > 0 for x in (whole, shrunk))
-    return int((before & ~after).sum())
+def _count_filtered_objects(data: Data, least_factor: LeastFactor, pipeline: list[Any]) -> Notes:
+    notes = Notes()
+    transforms = {type_name(transform): transform for transform in pipeline}
+    least_width = max(transforms.get('FilterAnnotations', {}).get('min_gt_bbox_wh', (0,)))
+    if not least_width:
+        return notes
+    boxes_follow_masks = bool(transforms.get('RandomCrop', {}).get('recompute_bbox'))
+    reason = (
+        f'objects can be left out of training: they are {least_width:g} px wide or less '
+        'at this --size'
+    )
+    for image in data.splits['train']:
+        for instance in image.single_instances:
+            if _width(instance, image, least_factor(image), boxes_follow_masks) <= least_width:
+                notes.add(reason, image.path)
+    return notes
+
+
+def _width(
+    instance: Instance, image: LabelledImage, factor: float, boxes_follow_masks: bool
+) -> float:
+    """Return the shorter side of the object's box within the resized image."""
+    is_of_mask = boxes_follow_masks and bool(instance.outline)
+    x, y, w, h = outlines.bounds(instance.outline, image.size) if is_of_mask else instance.box or ()
+    (width, height), (new_width, new_height) = image.size, _resized(image, factor)
+    inside_w, inside_h = min(x + w, width) - max(x, 0), min(y + h, height) - max(y, 0)
+    shorter = min(inside_w * (new_width / width), inside_h * (new_height / height))
+    return int(shorter) if is_of_mask else shorter
+
+
+def _resized(image: LabelledImage, factor: float) -> list[int]:
+    """Return the width and the height, rounded as mmcv does."""
+    return [int(side * factor + 0.5) for side in image.size]
+
+
+def _has_class(labels: np.ndarray) -> np.ndarray:
+    return np.bincount(labels.ravel(), minlength=256)[:IGNORE_INDEX] > 0

@@ -18,6 +18,8 @@ from mmengine.config import Config
 from ...errors import UsageError
 
 _WIDTH = 100
+_INDENT = '    '
+_BRACKETS = {list: ('[', ']'), tuple: ('(', ')'), set: ('set([', '])')}
 _CONSTRUCTORS = {'dict': dict, 'float': float, 'range': range, 'set': set}
 
 
@@ -33,9 +35,8 @@ def to_text(settings: dict[str, Any]) -> str:
     """Return the settings as Python assignments."""
     # A setting called `dict` or `float` must not be assigned while the others still need the name.
     names = sorted(filter(_is_name, settings), key=lambda name: (name in _CONSTRUCTORS, name))
-    return ''.join(
-        f'{name} = {_source(settings[name], name, 0, len(name) + 3)}\n' for name in names
-    )
+    sources = (_source(settings[name], name, depth=0, column=len(f'{name} = ')) for name in names)
+    return ''.join(f'{name} = {source}\n' for name, source in zip(names, sources))
 
 
 def from_text(text: str) -> dict[str, Any] | None:
@@ -66,40 +67,43 @@ def _value(node: Any) -> Any:
 
 
 def _is_name(key: Any) -> bool:
-    """True if the key can stand as a name. Python would normalise one that is not ASCII."""
+    """Whether the key can stand as a name. Python would normalise one that is not ASCII."""
     plain = isinstance(key, str) and key.isascii() and key.isidentifier()
     return plain and not keyword.iskeyword(key) and not key.startswith('__')
 
 
-def _source(value: Any, place: str, depth: int, taken: int) -> str:
-    """Return a value as Python. `place` is for messages, and `taken` columns are used already."""
+def _source(value: Any, dotted_key: str, depth: int, column: int) -> str:
+    """Return a value as Python that starts at `column`. `dotted_key` is for messages."""
     if isinstance(value, (np.ndarray, np.generic)):
         value = value.tolist()
-    if isinstance(value, dict):
-        named = all(map(_is_name, value))
-        opening, closing = ('dict(', ')') if named else ('{', '}')
-        labels = [f'{key}=' if named else f'{_source(key, place, 0, 0)}: ' for key in value]
-        children = list(value.items())
+    # Each child has a key, for messages, and a label that is written before it.
+    children: list[tuple[Any, str, Any]]
+    if isinstance(value, dict) and all(map(_is_name, value)):
+        opening, closing = 'dict(', ')'
+        children = [(key, f'{key}=', child) for key, child in value.items()]
+    elif isinstance(value, dict):
+        opening, closing = '{', '}'
+        children = [(key, f'{_source(key, dotted_key, 0, 0)}: ', value[key]) for key in value]
     elif isinstance(value, (list, tuple, set)):
-        brackets = {list: ('[', ']'), tuple: ('(', ')'), set: ('set([', '])')}
-        opening, closing = next(pair for kind, pair in brackets.items() if isinstance(value, kind))
-        children = list(enumerate(sorted(value, key=repr) if isinstance(value, set) else value))
-        labels = [''] * len(children)
+        opening, closing = next(pair for kind, pair in _BRACKETS.items() if isinstance(value, kind))
+        ordered = sorted(value, key=repr) if isinstance(value, set) else value
+        children = [(index, '', child) for index, child in enumerate(ordered)]
     else:
-        return _scalar(value, place)
+        return _scalar(value, dotted_key)
 
-    indent = '    ' * (depth + 1)
+    outer, inner = _INDENT * depth, _INDENT * (depth + 1)
     items = [
-        label + _source(child, f'{place}.{key}', depth + 1, len(indent + label))
-        for label, (key, child) in zip(labels, children)
+        label + _source(child, f'{dotted_key}.{key}', depth + 1, len(inner + label))
+        for key, label, child in children
     ]
-    line = opening + ', '.join(items) + ',' * (opening == '(' and len(items) == 1) + closing
-    if taken + len(line) < _WIDTH and '\n' not in line:
+    comma = ',' if isinstance(value, tuple) and len(items) == 1 else ''
+    line = opening + ', '.join(items) + comma + closing
+    if column + len(line) < _WIDTH and '\n' not in line:
         return line
-    return f'{opening}\n' + ''.join(f'{indent}{item},\n' for item in items) + indent[4:] + closing
+    return f'{opening}\n' + ''.join(f'{inner}{item},\n' for item in items) + outer + closing
 
 
-def _scalar(value: Any, place: str) -> str:
+def _scalar(value: Any, dotted_key: str) -> str:
     if isinstance(value, type):  # mmengine imports a type that is given by its dotted name
         value = f'{value.__module__}.{value.__qualname__}'
     if isinstance(value, os.PathLike):
@@ -109,5 +113,5 @@ def _scalar(value: Any, place: str) -> str:
     if value is None or type(value) in (bool, int, float, str, bytes, range):
         return repr(value).replace('{{', r'\x7b\x7b')
     raise UsageError(
-        f'the config cannot be saved: {place} is a {type(value).__name__}, and not plain data'
+        f'the config cannot be saved: {dotted_key} is a {type(value).__name__}, and not plain data'
     )

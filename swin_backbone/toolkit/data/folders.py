@@ -11,48 +11,61 @@ from pathlib import Path
 
 from ...errors import UsageError
 
-SPLITS = {
+SPLIT_WORDS = {
     'train': ('train', 'training'),
     'val': ('val', 'valid', 'validation'),
     'test': ('test', 'testing'),
 }
-SPLIT_OF_WORD = {word: split for split, words in SPLITS.items() for word in words}
+SPLIT_OF_WORD = {word: split for split, words in SPLIT_WORDS.items() for word in words}
 IMAGE_SUFFIXES = tuple(
     '.jpg .jpeg .png .bmp .tif .tiff .webp .jfif .jpe .jp2 .avif .gif .pgm .ppm'.split()
 )
+_HIDDEN_PREFIXES = ('.', '__MACOSX', 'lost+found')
 
 
 def images_in(folder: Path) -> list[Path]:
+    """Return the image files at any depth of a folder."""
     return [path for path in files_in(folder) if path.suffix.lower() in IMAGE_SUFFIXES]
 
 
-def files_in(folder: Path, skip: Sequence[str] = (), above: Sequence[Path] = ()) -> list[Path]:
-    """List what is not hidden, sorted and through links. A file in `skip` hides its subfolder."""
+def files_in(
+    folder: Path, skip_markers: Sequence[str] = (), parents: Sequence[Path] = ()
+) -> list[Path]:
+    """Return the files that are not hidden, sorted, at any depth and through links.
+
+    Args:
+        skip_markers: A subfolder that holds a file of one of these names is skipped.
+        parents: The folders that led here, so that a link to one of them is not followed.
+    """
     try:
         names = sorted(os.listdir(folder))
     except OSError as error:
         raise UsageError(f'the folder {folder} cannot be read: {error.strerror}') from error
-    if folder.resolve() in above or (above and set(names) & set(skip)):
+    is_marked = bool(parents) and not set(names).isdisjoint(skip_markers)
+    if is_marked or folder.resolve() in parents:
         return []
-    found = []
-    for path in (folder / n for n in names if not n.startswith(('.', '__MACOSX', 'lost+found'))):
-        found += files_in(path, skip, [*above, folder.resolve()]) if os.path.isdir(path) else [path]
-    return found
+    files = []
+    for name in names:
+        path = folder / name
+        if name.startswith(_HIDDEN_PREFIXES):
+            continue
+        if os.path.isdir(path):
+            files += files_in(path, skip_markers, [*parents, folder.resolve()])
+        else:
+            files.append(path)
+    return files
 
 
 @lru_cache(4096)
-def split_named(*parts: str) -> str | None:
-    """Return the split that the first such name tells: 'val' for ('images', 'val2017')."""
-    words = (word for part in parts for word in reversed(re.findall('[a-z]+', part.lower())))
-    return next(filter(None, map(SPLIT_OF_WORD.get, words)), None)
+def split_named(*names: str) -> str | None:
+    """Return the split in the first name that has one: 'val' for ('images', 'val2017')."""
+    for name in names:
+        for word in reversed(re.findall('[a-z]+', name.lower())):
+            if word in SPLIT_OF_WORD:
+                return SPLIT_OF_WORD[word]
+    return None
 
 
-def folded(name: str) -> str:
+def casefolded(name: str) -> str:
     """Return the name as Windows and macOS compare it."""
     return unicodedata.normalize('NFC', name).casefold()
-
-
-def some(names: Sequence[object], most: int = 5, separator: str = ', ') -> str:
-    """Join the first names for a message, and count the rest."""
-    shown = separator.join(map(str, names[:most]))
-    return shown if len(names) <= most else f'{shown} and {len(names) - most} more'

@@ -1,4 +1,4 @@
-"""Decoding an image file: the one way that the checks, training, scoring and prediction share."""
+"""Decoding an image file: the one way that the scan, training, testing and prediction share."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import hashlib
 import io
 import math
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -16,6 +16,7 @@ from ...errors import UsageError, require
 from . import limits
 
 _TIFF_SIGNATURES = (b'II*\0', b'MM\0*', b'II+\0', b'MM\0+')
+_JPEG_START, _JPEG_END = b'\xff\xd8', b'\xff\xd9'
 _BAND_PHOTOMETRICS = ('MINISBLACK', 'RGB')  # the others are colour spaces, which OpenCV converts
 _ALPHAS = ((1,), (2,))  # TIFF's ExtraSamples: premultiplied, and not
 _DAMAGED = 'it is cut short, damaged, or not an image'
@@ -23,18 +24,20 @@ _TOO_LARGE = f'it has more than {limits.PIXELS:,} pixels, the limit. Cut it into
 
 
 class Decoded(NamedTuple):
-    pixels: np.ndarray
-    is_stock: bool  # whether mmcv's own loader gives the same
+    pixels: np.ndarray  # (H, W, bands), in the file's own type. Three bands are BGR
+    is_plain: bool  # whether mmcv's own loader gives the same
     with_alpha: np.ndarray | None = None  # all bands of a TIFF whose last was dropped as alpha
 
 
 def read_image(path: str | Path, bands: int | None = None) -> np.ndarray:
-    """Return (H, W, bands) in the file's own type, turned by its EXIF tag. Three are BGR.
+    """Return (H, W, bands) in the file's own type, rotated by its EXIF tag. Three are BGR.
 
-    Alpha is dropped, unless the image has just `bands` with it.
+    Alpha is dropped, unless the image has exactly `bands` with it.
     """
-    pixels, _, whole = decode(read_bytes(path), path)
-    return whole if whole is not None and whole.shape[2] == bands else pixels
+    pixels, _, with_alpha = decode(read_bytes(path), path)
+    if with_alpha is not None and with_alpha.shape[2] == bands:
+        return with_alpha
+    return pixels
 
 
 def read_bytes(path: str | Path) -> bytes:
@@ -55,11 +58,13 @@ def decode(content: bytes, name: str | Path) -> Decoded:
     try:
         if not content:
             raise ValueError('the file is empty')
-        if content.startswith(_TIFF_SIGNATURES) and (decoded := _tiff_bands(content)):
-            return decoded
+        if content.startswith(_TIFF_SIGNATURES):
+            decoded = _decode_tiff(content)
+            if decoded:
+                return decoded
         flags = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH
         pixels = cv2.imdecode(np.frombuffer(content, np.uint8), flags)
-        if pixels is None or (content.startswith(b'\xff\xd8') and _is_cut_short(content, pixels)):
+        if pixels is None or (content.startswith(_JPEG_START) and _is_cut_short(content, pixels)):
             raise ValueError(_DAMAGED)
         return Decoded(pixels, pixels.dtype == np.uint8)
     except Exception as error:  # each codec has errors of its own
@@ -67,9 +72,11 @@ def decode(content: bytes, name: str | Path) -> Decoded:
         raise UsageError(f'the image {name} cannot be read: {cause}') from error
 
 
-def with_bands(pixels: np.ndarray) -> np.ndarray:
+def standard_bands(pixels: np.ndarray) -> np.ndarray:
     """Return (H, W, bands), with grey as three bands and without an opaque alpha band."""
-    pixels = np.atleast_3d(pixels.astype(np.uint8) * 255 if pixels.dtype == bool else pixels)
+    if pixels.dtype == bool:
+        pixels = pixels.astype(np.uint8) * 255
+    pixels = np.atleast_3d(pixels)
     if pixels.shape[2] == 4 and _is_opaque(pixels[..., 3]):
         return pixels[..., :3]
     return np.repeat(pixels, 3, 2) if pixels.shape[2] == 1 else pixels
@@ -77,9 +84,10 @@ def with_bands(pixels: np.ndarray) -> np.ndarray:
 
 def _is_cut_short(jpeg: bytes, pixels: np.ndarray) -> bool:
     """Whether the data ran out, which leaves a corner grey. Then more data changes the picture."""
-    if not (pixels[[0, 0, -1, -1], [0, -1, 0, -1]] == 128).all(1).any():
+    corners = pixels[[0, 0, -1, -1], [0, -1, 0, -1]]
+    if not (corners == 128).all(1).any():
         return False
-    longer = (b'U' * 256 + b'\xff\xd9').join(jpeg.rsplit(b'\xff\xd9', 1))
+    longer = (b'U' * 256 + _JPEG_END).join(jpeg.rsplit(_JPEG_END, 1))
     return len({Image.open(io.BytesIO(content)).tobytes() for content in (jpeg, longer)}) > 1
 
 
@@ -87,39 +95,54 @@ def _is_opaque(band: np.ndarray) -> bool:
     return band.dtype.kind == 'u' and band.min() == np.iinfo(band.dtype).max
 
 
-def _tiff_bands(content: bytes) -> Decoded | None:
-    """Decode a TIFF. Return None for an 8-bit grey or colour one, which OpenCV reads rightly."""
+def _decode_tiff(content: bytes) -> Decoded | None:
+    """Decode a TIFF. Returns None for an 8-bit grey or colour one, which OpenCV reads correctly."""
     with require('tifffile', 'Reading a TIFF').TiffFile(io.BytesIO(content)) as file:
         if not file.series:
             raise ValueError(_DAMAGED)
         series = file.series[0]
-        page, sides = series.keyframe, [side for side in series.shape if side > 1]
-        if math.prod(sorted(sides)[-2:]) > limits.PIXELS:
-            raise ValueError(_TOO_LARGE)
-        if len(sides) > 3:
-            raise ValueError(f'it is a stack of shape {series.shape}. Save each image by itself')
-        shape = np.atleast_3d(_bands_last(np.broadcast_to(0, series.shape), series.axes)).shape
-        if shape[2] > limits.BANDS:
-            raise ValueError(f'it has {shape[2]} bands, and the limit is {limits.BANDS}')
-        is_picture = len(series) == 1 and page.samplesperpixel in (1, 3) and page.bitspersample <= 8
-        is_picture &= page.samplesperpixel == 1 or page.photometric.name != 'MINISBLACK'
-        is_picture &= series.dtype.kind != 'i'
-        if is_picture or page.photometric.name not in _BAND_PHOTOMETRICS:
+        page = series.keyframe
+        _check_tiff_shape(series)
+        if _is_8_bit_picture(series) or page.photometric.name not in _BAND_PHOTOMETRICS:
             return None
         pixels = _bands_last(series.asarray(), series.axes)
         if pixels.dtype.kind not in 'buif':
             raise ValueError(f'its values are of the type {pixels.dtype}')
         if 'GDAL_NODATA' in page.tags and pixels.dtype != np.uint8:
             pixels = np.where(pixels == page.nodata, np.float32('nan'), pixels.astype(np.float32))
-        if pixels.dtype.kind == 'f':  # the type's extremes are the usual marks for "no data"
+        if pixels.dtype.kind == 'f':  # the type's extremes often mark "no data"
             pixels = np.where(np.abs(pixels) > np.float64(1e30), np.nan, pixels).astype(np.float32)
-        pixels, whole = _upright(pixels, page.tags.valueof('Orientation', 1)), None
-        is_declared = tuple(page.extrasamples[-1:]) in _ALPHAS
-    if pixels.shape[2:] in ((2,), (4,)) and (is_declared or _is_opaque(pixels[..., -1])):
-        pixels, whole = pixels[..., :-1], np.ascontiguousarray(pixels)
-    pixels = with_bands(pixels)
-    pixels = np.ascontiguousarray(pixels[..., ::-1] if pixels.shape[2] == 3 else pixels)
-    return Decoded(pixels, False, whole)
+        pixels = _upright(pixels, page.tags.valueof('Orientation', 1))
+        declares_alpha = tuple(page.extrasamples[-1:]) in _ALPHAS
+
+    with_alpha = None
+    if pixels.shape[2:] in ((2,), (4,)) and (declares_alpha or _is_opaque(pixels[..., -1])):
+        pixels, with_alpha = pixels[..., :-1], np.ascontiguousarray(pixels)
+    pixels = standard_bands(pixels)
+    if pixels.shape[2] == 3:
+        pixels = pixels[..., ::-1]
+    return Decoded(np.ascontiguousarray(pixels), False, with_alpha)
+
+
+def _check_tiff_shape(series: Any) -> None:
+    """Refuse, from its header alone, a TIFF that is too large or is not one image."""
+    sides = [side for side in series.shape if side > 1]
+    if math.prod(sorted(sides)[-2:]) > limits.PIXELS:
+        raise ValueError(_TOO_LARGE)
+    if len(sides) > 3:
+        raise ValueError(f'it is a stack of shape {series.shape}. Save each image by itself')
+    without_memory = np.broadcast_to(0, series.shape)
+    bands = np.atleast_3d(_bands_last(without_memory, series.axes)).shape[2]
+    if bands > limits.BANDS:
+        raise ValueError(f'it has {bands} bands, and the limit is {limits.BANDS}')
+
+
+def _is_8_bit_picture(series: Any) -> bool:
+    page = series.keyframe
+    is_grey = page.samplesperpixel == 1
+    is_colour = page.samplesperpixel == 3 and page.photometric.name != 'MINISBLACK'
+    is_8_bit = page.bitspersample <= 8 and series.dtype.kind != 'i'
+    return len(series) == 1 and (is_grey or is_colour) and is_8_bit
 
 
 def _bands_last(pixels: np.ndarray, axes: str) -> np.ndarray:
@@ -134,6 +157,11 @@ def _bands_last(pixels: np.ndarray, axes: str) -> np.ndarray:
 
 
 def _upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
-    pixels = pixels.swapaxes(0, 1) if orientation in (5, 6, 7, 8) else pixels
-    pixels = pixels[:, ::-1] if orientation in (2, 3, 6, 7) else pixels
-    return pixels[::-1] if orientation in (3, 4, 7, 8) else pixels
+    """Rotate and mirror the pixels as their EXIF orientation says."""
+    if orientation in (5, 6, 7, 8):
+        pixels = pixels.swapaxes(0, 1)
+    if orientation in (2, 3, 6, 7):
+        pixels = pixels[:, ::-1]
+    if orientation in (3, 4, 7, 8):
+        pixels = pixels[::-1]
+    return pixels

@@ -1,110 +1,156 @@
-"""The one form that every format of labels is read into."""
+"""The frozen values that every format of labels is read into. To change one, make a new one."""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
+from types import MappingProxyType
+from typing import NamedTuple
 
 import numpy as np
 
-from .outlines import Outline
+from .notes import Note, Notes
+from .outlines import Outline, Size
 
-TASKS = ('instances', 'boxes', 'semantic')
-UNSURE = '__ignore__'  # labelme's name for pixels that are neither learned nor scored
+TASKS = ('instances', 'boxes', 'semantic')  # the first that the labels allow is the default
+IGNORE_INDEX = 255  # in a mask, the value of pixels that are neither learned nor evaluated
+IGNORE_LABEL = '__ignore__'  # labelme's name for such pixels
+IDENTITY = bytes(range(256))  # the lookup table that changes no value
 
 
-@dataclass
-class Shape:
+class Instance(NamedTuple):
     """One labelled object."""
 
-    name: str
+    name: str  # of its class
     box: tuple[float, ...] | None  # x, y, width, height
     outline: Outline = None
     area: float = 0
     is_crowd: bool = False
-    extra: dict[str, object] | None = None  # fields that only the user's own code reads
+    extra: Mapping[str, object] | None = None  # fields that only the user's own code reads
 
 
-@dataclass
-class Item:
-    """One image and its labels."""
+@dataclass(frozen=True)
+class Mask:
+    """A file with a class for each pixel. All but `path` and `lookup` are found by the scan."""
 
     path: Path
-    source: Path  # the file that labels it
-    shapes: list[Shape] = field(default_factory=list)
-    stated_size: tuple[int, int] = (0, 0)  # width and height; 0 where the labels do not say
-    is_relative: bool = False  # whether coordinates are fractions of the image's sides
-    mask: Path | None = None
-    id: int | None = None
-    extra: dict[str, object] | None = None
-    # What decoding finds:
-    size: tuple[int, int] = (0, 0)
-    samples: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))  # (N, bands) pixels
-    samples_with_alpha: np.ndarray | None = None  # where a band was dropped from those
+    stored_values: frozenset[int] = frozenset()
+    colours: Sequence[str] = ()  # '#rrggbb' for each stored value; empty if the file is grey
+    checksum: int = 0  # of the stored values
+    is_plain: bool = True  # whether mmseg's own loader reads those same values
+    lookup: bytes | None = None  # the class number of each stored value; None if they are equal
+
+    @property
+    def values(self) -> frozenset[int]:
+        """The class numbers that occur in the mask."""
+        return frozenset((self.lookup or IDENTITY)[value] for value in self.stored_values)
+
+    def renumbered(self, table: bytes) -> Mask:
+        """Return the mask with each class number `n` changed to `table[n]`."""
+        return replace(self, lookup=(self.lookup or IDENTITY).translate(table))
+
+
+@dataclass(frozen=True, eq=False)
+class LabelledImage:
+    """One image file and its labels: objects, or a mask."""
+
+    path: Path
+    label_file: Path
+    instances: tuple[Instance, ...] = ()
+    mask: Mask | None = None
+    declared_size: Size = (0, 0)  # as the label file gives it; 0 where it does not
+    is_normalised: bool = False  # whether coordinates are fractions of the image's sides
+    id: int | None = None  # COCO's
+    extra: Mapping[str, object] | None = None
+    # What the scan finds:
+    size: Size = (0, 0)
     checksum: str = ''  # of the file's bytes
-    is_stock_image: bool = True  # whether the toolboxes' own loaders read the files rightly
-    is_stock_mask: bool = True
-    mask_values: frozenset[int] = frozenset()
-    mask_checksum: int = 0
-    mask_colours: Sequence[str] = ()  # '#rrggbb' for each value in the file, unless it is grey
-    mask_numbers: np.ndarray | None = None  # (256,) what those values become, where colours decide
+    samples: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))  # (N, bands) pixels
+    samples_with_alpha: np.ndarray | None = None  # the same, if a band was dropped as alpha
+    is_plain: bool = True  # whether mmcv's own loader reads the same pixels
 
-    def class_names(self) -> set[str]:
-        return {shape.name for shape in self.shapes if not shape.is_crowd}
+    @property
+    def single_instances(self) -> list[Instance]:
+        """The objects that are learned and evaluated: all but the crowds."""
+        return [instance for instance in self.instances if not instance.is_crowd]
 
-
-@dataclass
-class Notes:
-    """Whatever is left out or doubtful: how often, and where first."""
-
-    counts: Counter[str] = field(default_factory=Counter)
-    first: dict[str, object] = field(default_factory=dict)
-
-    def add(self, reason: str, where: object, count: int = 1) -> None:
-        if count > 0:
-            self.counts[reason] += count
-            self.first.setdefault(reason, where)
+    @property
+    def has_labels(self) -> bool:
+        return bool(self.instances or self.mask)
 
 
-@dataclass
+@dataclass(frozen=True, eq=False)
 class Data:
-    """A data set. The measurements are of its first split, which in training is `train`."""
+    """A data set. Its lists become tuples, and its dicts read-only views of copies."""
 
     path: Path
-    format: str
-    splits: dict[str, list[Item]]
-    classes: list[str]
-    notes: Notes
+    format: str  # for the user to read
+    splits: Mapping[str, Sequence[LabelledImage]]
+    classes: Sequence[str] = ()
+    notes: Sequence[Note] = ()
     task: str = 'boxes'
-    other_tasks: list[str] = field(default_factory=list)
-    folders: dict[str, Path] = field(default_factory=dict)  # that a split's file names start from
+    other_tasks: Sequence[str] = ()  # that the labels allow too
+    folders: Mapping[str, Path] = field(default_factory=dict)  # where each split's names start
     held_out_from: str | None = None  # for each --data, a digest of the names that gave `val`
-    copies: Counter[str] = field(default_factory=Counter)  # of training images, in each other split
-    mask_lookup: np.ndarray | None = None  # (256,) the class of each value in the masks
-    colours: dict[str, str] = field(default_factory=dict)  # the class of each colour in the masks
+    copies: Mapping[str, int] = field(default_factory=dict)  # of training images, in each split
+    colour_names: Mapping[str, str] = field(default_factory=dict)  # each mask colour's class
+
+    def __post_init__(self) -> None:
+        splits = {name: tuple(images) for name, images in self.splits.items()}
+        object.__setattr__(self, 'splits', MappingProxyType(splits))
+        for name in ('folders', 'copies', 'colour_names'):
+            object.__setattr__(self, name, MappingProxyType(dict(getattr(self, name))))
+        for name in ('classes', 'notes', 'other_tasks'):
+            object.__setattr__(self, name, tuple(getattr(self, name)))
+
+    @cached_property
+    def images(self) -> tuple[LabelledImage, ...]:
+        """The images of all splits."""
+        return tuple(image for images in self.splits.values() for image in images)
 
     @property
-    def items(self) -> list[Item]:
-        return [item for items in self.splits.values() for item in items]
-
-    @property
-    def measured(self) -> list[Item]:
+    def main_split(self) -> Sequence[LabelledImage]:
+        """The images that the command works on: `train`, or else those that `test` evaluates."""
         return next(iter(self.splits.values()))
 
     @property
-    def image_sizes(self) -> np.ndarray:
-        return np.array([item.size for item in self.measured])
+    def masks(self) -> list[Mask]:
+        return [image.mask for image in self.images if image.mask]
 
     @property
-    def object_sizes(self) -> np.ndarray:
-        """The (M, 2) widths and heights of the objects."""
-        shapes = (shape for item in self.measured for shape in item.shapes)
-        return np.array([s.box[2:] for s in shapes if s.box and not s.is_crowd]).reshape(-1, 2)
+    def has_masks(self) -> bool:
+        return self.images[0].mask is not None
 
-    @property
-    def object_images(self) -> np.ndarray:
-        """The (M,) index of each object's image."""
-        counts = [sum(not shape.is_crowd for shape in item.shapes) for item in self.measured]
-        return np.repeat(np.arange(len(counts)), counts)
+    @cached_property
+    def has_outlines(self) -> bool:
+        return any(instance.outline for image in self.images for instance in image.instances)
+
+    def classes_in(self, image: LabelledImage) -> set[str]:
+        """Return the classes that occur in an image."""
+        if image.mask:
+            return {self.classes[n] for n in image.mask.values if n < len(self.classes)}
+        names = {instance.name for instance in image.single_instances}
+        if self.task == 'semantic' and self.has_outlines:  # they are painted on the background
+            names.add(self.classes[0])
+        return names
+
+    def map_images(self, change: Callable[[LabelledImage], LabelledImage]) -> Data:
+        """Return the data with `change(image)` in place of each image, in the order of `images`."""
+        splits = {name: [*map(change, images)] for name, images in self.splits.items()}
+        return replace(self, splits=splits)
+
+    def map_masks(self, change: Callable[[Mask], Mask]) -> Data:
+        """Return the data with `change(mask)` in place of each mask."""
+        return self.map_images(lambda image: replace(image, mask=image.mask and change(image.mask)))
+
+    def with_notes(self, notes: Iterable[Note]) -> Data:
+        """Return the data with these notes added to its own."""
+        return replace(self, notes=tuple(Notes([*self.notes, *notes])))
+
+
+def labels_path(images: Sequence[LabelledImage]) -> Path:
+    """Return, for a message, the images' one label file, or else the folder of the first."""
+    first, last = images[0].label_file, images[-1].label_file
+    return first if first == last else first.parent

@@ -1,18 +1,20 @@
-"""Finding which format a folder or file is in, and reading its labels."""
+"""Finding which format a folder or a file is in, and reading its labels."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from ...errors import UsageError
 from . import limits
-from .file_tree import LABEL_FOLDERS, Tree
+from .file_tree import LABEL_FOLDERS, FileTree
 from .formats import coco, label_maps, labelme, voc, yolo
 from .labels import Data
 
-_UNREAD = {
+# Files that look like labels but are not read, and what to say of each.
+_UNSUPPORTED = {
     '*_gtFine_*': "is Cityscapes'. Use one of mmseg's or mmdet's configs for it, without --data",
     'annotations.xml': "looks like CVAT's own XML. Export the task as COCO",
     'via_*.json': "looks like VIA's own JSON. Export the annotations as COCO",
@@ -20,54 +22,79 @@ _UNREAD = {
     **dict.fromkeys(('*.zip', '*.tar', '*.tar.*', '*.tgz'), 'is an archive. Unpack it'),
     '*.json': "is neither COCO's, nor labelme's for an image of its name",
 }
+_SUPPORTED = (
+    '--data takes a folder with COCO (a .json file), Pascal VOC (.xml), YOLO (.txt) or labelme '
+    '(.json) files named as the images are, or with images/ beside masks/'
+)
 
 
 def read_labels(path: Path, classes: Sequence[str], task: str | None, any_suffix: bool) -> Data:
-    """Read the labels at `path`. Of masks and objects, masks are for the task 'semantic'."""
+    """Return the labels at `path`, as their files have them. No image is opened.
+
+    Args:
+        classes: Name YOLO's class numbers, if no file does.
+        task: Where a folder has both masks and objects, 'semantic' takes the masks.
+        any_suffix: Whether an image may be any kind of file, as for the user's own loader.
+    """
     if not path.exists():
         raise UsageError(f'the data folder {path} does not exist')
-    tree = Tree(path, any_suffix).unwrapped() if path.is_dir() else None
-    data = _read_folder(tree, classes, task) if tree else _read_file(path, classes, any_suffix)
-    if data is None or not data.items:
-        advice = _advice(tree.files if tree else [path])
-        raise UsageError(f'{path} has no labelled images. {advice}')
-    names = [shape.name for item in data.items for shape in item.shapes]
+    if path.is_dir():
+        tree = FileTree.inside_wrappers(path, any_suffix)
+        data, files = _read_folder(tree, classes, task), tree.files
+    else:
+        data, files = _read_file(path, classes, any_suffix), [path]
+    if data is None or not data.images:
+        raise UsageError(f'{path} has no labelled images. {_advice(files)}')
+
+    names = [instance.name for image in data.images for instance in image.instances]
     if len(names) > limits.ANNOTATIONS:
         raise UsageError(f'{path} has more than {limits.ANNOTATIONS:,} annotations, the limit')
-    data.path, data.splits = path, {name: items for name, items in data.splits.items() if items}
-    data.classes = data.classes or sorted(set(names))
-    for name in data.splits.keys() - data.folders.keys():
-        data.folders[name] = Path(os.path.commonpath({i.path.parent for i in data.splits[name]}))
-    return data
+    splits = {name: images for name, images in data.splits.items() if images}
+    folders = dict(data.folders)
+    for name in splits.keys() - folders.keys():
+        folders[name] = Path(os.path.commonpath({image.path.parent for image in splits[name]}))
+    classes = data.classes or sorted(set(names))
+    return replace(data, path=path, splits=splits, folders=folders, classes=classes)
 
 
-def _read_folder(tree: Tree, classes: Sequence[str], task: str | None) -> Data | None:
-    data = label_maps.read(tree) if task == 'semantic' else None
-    data = data or (voc.read(tree) if (tree.root / 'ImageSets/Main').is_dir() else None)
-    files = {} if data else coco.find(tree)
-    if 'train' not in files.values():
-        data = data or labelme.read(tree) or yolo.read(tree, classes) or voc.read(tree)
-    data = data or (coco.read(tree, files) if any(files.values()) else None)
-    if data and tree.masks and task != 'semantic':
-        data.other_tasks = ['semantic']
-    return data or label_maps.read(tree)
+def _read_folder(tree: FileTree, classes: Sequence[str], task: str | None) -> Data | None:
+    if task == 'semantic':
+        return label_maps.read(tree) or _read_objects(tree, classes)
+    data = _read_objects(tree, classes)
+    if data is None:
+        return label_maps.read(tree)
+    return replace(data, other_tasks=['semantic']) if tree.masks else data
+
+
+def _read_objects(tree: FileTree, classes: Sequence[str]) -> Data | None:
+    """Return the reading of the first format that fits the folder."""
+    if (tree.root / 'ImageSets/Main').is_dir():
+        data = voc.read(tree)
+        if data:
+            return data
+    coco_files = coco.find_files(tree)
+    if 'train' not in coco_files.values():
+        data = labelme.read(tree) or yolo.read(tree, classes) or voc.read(tree)
+        if data:
+            return data
+    return coco.read(tree, coco_files) if any(coco_files.values()) else None
 
 
 def _read_file(file: Path, classes: Sequence[str], any_suffix: bool) -> Data | None:
     if file.suffix.lower() == '.json':
         root = file.parents[1] if file.parent.name.lower() in LABEL_FOLDERS else file.parent
-        return coco.read(Tree(root, any_suffix), {file: 'train'})
+        return coco.read(FileTree(root, any_suffix), {file: 'train'})
     if file.suffix.lower() in ('.yaml', '.yml'):
-        root = file.parent / str(yolo.settings_of(file).get('path', ''))
+        root = file.parent / str(yolo.read_yaml(file).get('path', ''))
         root = Path(os.path.abspath(root)) if os.path.isdir(root) else file.parent
-        return yolo.read(Tree(root, any_suffix), classes, file)
+        return yolo.read(FileTree(root, any_suffix), classes, file)
     return None
 
 
 def _advice(files: list[Path]) -> str:
-    """Name a file that looks like labels of a kind that is not read, and say what is."""
-    found = (f'{f.name} {what}. ' for p, what in _UNREAD.items() for f in files if f.match(p))
-    return next(found, '') + (
-        '--data takes a folder with COCO (a .json file), Pascal VOC (.xml), YOLO (.txt) or labelme '
-        '(.json) files named as the images are, or with images/ beside masks/'
-    )
+    """Name a file that looks like labels of a kind that is not read, and say which kinds are."""
+    for pattern, description in _UNSUPPORTED.items():
+        for file in files:
+            if file.match(pattern):
+                return f'{file.name} {description}. {_SUPPORTED}'
+    return _SUPPORTED

@@ -25,8 +25,8 @@ class LoadAnnotations(transforms.LoadAnnotations):
         results = super().transform(results)
         if self.with_outlines:
             height, width = results['ori_shape']
-            found = [instance['mask'] for instance in results.get('instances', ())]
-            results['gt_masks'] = LazyMasks(found, (width, height), height, width)
+            instance_outlines = [instance['mask'] for instance in results.get('instances', ())]
+            results['gt_masks'] = LazyMasks(instance_outlines, (width, height), height, width)
         return results
 
 
@@ -42,7 +42,7 @@ class LazyMasks(BitmapMasks):
 
     @property
     def _is_drawn(self) -> bool:
-        return 'masks' in vars(self)  # and then a step may have changed the bitmaps
+        return 'masks' in vars(self)  # and then a transform may have changed the bitmaps
 
     def __len__(self) -> int:
         return len(self.masks if self._is_drawn else self.outlines)
@@ -74,27 +74,28 @@ class LazyMasks(BitmapMasks):
     def _draw(self, left: int, top: int, right: int, bottom: int) -> np.ndarray:
         """Return (N, h, w) bitmaps of a window. A pixel is set if its object covers half of it.
 
-        An object that covers no pixel whole needs only half of its best, so that none vanishes.
+        If an object fills no pixel, half of its highest coverage is enough, so that none vanishes.
         """
         drawn = np.zeros((len(self), bottom - top, right - left), np.uint8)
         for bitmap, outline in zip(drawn, self.outlines):
             x, y, w, h = map(int, outlines.bounds(outline, self.size))
-            if not w * h:
+            if w == 0 or h == 0:
                 continue
             pixels = outlines.decode(outline, self.size)[y : y + h, x : x + w]
-            cover, y = _cover(pixels, y, self.size[1] / self.height)
-            cover, x = _cover(cover.T, x, self.size[0] / self.width)
-            rows, columns = np.nonzero(cover.T >= cover.max() / 2)
+            coverage, y = _resample_rows(pixels, y, self.size[1] / self.height)
+            coverage, x = _resample_rows(coverage.T, x, self.size[0] / self.width)
+            rows, columns = np.nonzero(coverage.T >= coverage.max() / 2)
             rows, columns = rows + y - top, columns + x - left
             inside = (rows >= 0) & (rows < bottom - top) & (columns >= 0) & (columns < right - left)
             bitmap[rows[inside], columns[inside]] = 1
         return drawn
 
 
-def _cover(rows: np.ndarray, start: int, step: float) -> tuple[np.ndarray, int]:
-    """Average rows that begin at `start` over cells of `step`. Also returns the first cell."""
-    first, last = int(start / step), int(np.ceil((start + len(rows)) / step))
-    edges = np.clip(np.arange(first, last + 1) * step - start, 0, len(rows))
-    at = np.minimum(edges.astype(int), len(rows) - 1)
-    above = np.cumsum(rows, 0, np.float32)[at] - (at + 1 - edges)[:, None] * rows[at]
-    return np.diff(above, axis=0) / step, first
+def _resample_rows(rows: np.ndarray, start: int, cell: float) -> tuple[np.ndarray, int]:
+    """Average rows that begin at `start` over cells of `cell` rows. Also returns the first cell."""
+    first, last = int(start / cell), int(np.ceil((start + len(rows)) / cell))
+    edges = np.clip(np.arange(first, last + 1) * cell - start, 0, len(rows))
+    edge_rows = np.minimum(edges.astype(int), len(rows) - 1)
+    past_edges = (edge_rows + 1 - edges)[:, None] * rows[edge_rows]
+    sums_to_edges = np.cumsum(rows, 0, np.float32)[edge_rows] - past_edges
+    return np.diff(sums_to_edges, axis=0) / cell, first

@@ -1,61 +1,90 @@
-"""Several data sets as one, in which a class is known by its name."""
+"""Merging several data sets, the *parts*, into one. A class is known by its name."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from ...errors import UsageError
-from .labels import Data, Item, Notes
+from ..iterables import unique
+from .folders import SPLIT_WORDS
+from .labels import Data, LabelledImage
 
 
 def merged(parts: Sequence[Data]) -> Data:
-    """Return a data set with the parts' own items, classes and notes. One part is itself."""
+    """Return one data set with the images, classes and notes of all parts."""
     if len(parts) == 1:
         return parts[0]
     _check_mergeable(parts)
     root = Path(os.path.commonpath([part.path for part in parts]))
-    formats = ', '.join(f'{part.path.relative_to(root)}: {part.format}' for part in parts)
-    classes = list(dict.fromkeys(name for part in parts for name in part.classes))
-    data = Data(root, formats, {}, classes, Notes())
-    data.other_tasks = ['semantic'] * all(part.other_tasks for part in parts)
-    for part in parts:
-        for reason, count in part.notes.counts.items():
-            data.notes.add(reason, part.notes.first[reason], count)
-    for item in (item for part in parts for item in part.items):
-        item.id = None  # the parts' own may clash
-    gather_splits(data, parts)
-    return data
+    empty = Data(
+        path=root,
+        format=', '.join(f'{part.path.relative_to(root)}: {part.format}' for part in parts),
+        splits={},
+        classes=unique(name for part in parts for name in part.classes),
+        other_tasks=['semantic'] if all(part.other_tasks for part in parts) else [],
+    )
+    return rejoined(empty, parts).map_images(lambda image: replace(image, id=None))  # ids may clash
 
 
-def gather_splits(data: Data, parts: Sequence[Data], as_one: bool = False) -> None:
-    """Give `data` the parts' splits as they now are. For scoring, they are taken `as_one`."""
+def separated(data: Data, parts: Sequence[Data]) -> list[Data]:
+    """Return the parts that `data` was merged from, with its images as they now are, and no notes.
+
+    `rejoined` puts them back.
+    """
     if len(parts) == 1:
-        return
-    splits: dict[str, list[Item]] = dict(train=[], val=[], test=[])
+        return [replace(data, notes=())]
+    updated = []
+    for part in parts:
+        own = {image.path for image in part.images}
+        splits = {
+            name: [image for image in data.splits[name] if image.path in own]
+            for name in part.splits
+        }
+        updated.append(replace(part, splits=splits, notes=()))
+    return updated
+
+
+def rejoined(data: Data, parts: Sequence[Data], into_split: str | None = None) -> Data:
+    """Return `data` with the splits of `parts`, and with their notes added.
+
+    Args:
+        into_split: Gathers all the images of several parts in one split of this name.
+    """
+    if len(parts) == 1:
+        return replace(parts[0], notes=data.notes).with_notes(parts[0].notes)
+    splits: dict[str, list[LabelledImage]] = {name: [] for name in SPLIT_WORDS}
     folders: dict[str, list[Path]] = {}
     for part in parts:
-        for name, items in part.splits.items():
-            splits[into := 'test' if as_one else name] += items
-            folders.setdefault(into, []).append(part.folders[name])
-    data.splits = {name: items for name, items in splits.items() if items}
-    data.folders = {name: Path(os.path.commonpath(paths)) for name, paths in folders.items()}
-    data.held_out_from = ' '.join(filter(None, (part.held_out_from for part in parts))) or None
+        for name, images in part.splits.items():
+            splits[into_split or name] += images
+            folders.setdefault(into_split or name, []).append(part.folders[name])
+    digests = [part.held_out_from for part in parts if part.held_out_from]
+    data = replace(
+        data,
+        splits={name: images for name, images in splits.items() if images},
+        folders={name: Path(os.path.commonpath(paths)) for name, paths in folders.items()},
+        held_out_from=' '.join(digests) or None,
+    )
+    return data.with_notes(note for part in parts for note in part.notes)
 
 
 def _check_mergeable(parts: Sequence[Data]) -> None:
-    kinds = {bool(part.items[0].mask): part.path for part in parts}
-    if len(kinds) > 1:
+    with_masks = [part for part in parts if part.has_masks]
+    with_objects = [part for part in parts if not part.has_masks]
+    if with_masks and with_objects:
         raise UsageError(
-            f'{kinds[True]} has masks of classes and {kinds[False]} has objects, which cannot be '
-            'merged. If both have masks, give --task semantic'
+            f'{with_masks[0].path} has masks of classes and {with_objects[0].path} has objects, '
+            'which cannot be merged. If both have masks, give --task semantic'
         )
     owners: dict[Path, Data] = {}
     for part in parts:
-        for item in part.items:
-            if (first := owners.setdefault(item.path, part)) is not part:
+        for image in part.images:
+            owner = owners.setdefault(image.path, part)
+            if owner is not part:
                 raise UsageError(
-                    f'{item.path} is labelled in both {first.path} and {part.path}. '
+                    f'{image.path} is labelled in both {owner.path} and {part.path}. '
                     'Give all the labels of an image in one of them'
                 )

@@ -44,10 +44,12 @@ def write_dataset(root: Path) -> None:
 
 
 def _as_coco(instances: np.ndarray) -> dict[str, list[dict]]:
-    size, annotations = (instances.shape[1], instances.shape[0]), []
+    size = instances.shape[1], instances.shape[0]
+    annotations = []
     for number in np.unique(instances[instances > 0]).tolist():
-        rle = encode([nucleus := instances == number], [], size)
-        shape = dict(bbox=bounds(rle, size), area=int(nucleus.sum()), segmentation=rle)
-        annotations.append(dict(id=number, image_id=1, category_id=1, **shape))
+        nucleus = instances == number
+        rle = encode([nucleus], [], size)
+        geometry = dict(bbox=bounds(rle, size), area=int(nucleus.sum()), segmentation=rle)
+        annotations.append(dict(id=number, image_id=1, category_id=1, **geometry))
     images = [dict(id=1, file_name='micrograph.png', height=size[1], width=size[0])]
     return dict(images=images, annotations=annotations, categories=[dict(id=1, name='nucleus')])

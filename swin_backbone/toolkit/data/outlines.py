@@ -1,4 +1,4 @@
-"""An object's outline, as COCO's polygons or RLE: making it usable, and painting it."""
+"""Checking and painting an object's outline: COCO's polygons, or run-length encoding (RLE)."""
 
 from __future__ import annotations
 
@@ -17,38 +17,40 @@ Outline = Union[tuple[array, ...], dict, list, None]  # polygons, an RLE, or wha
 _coco = partial(require, 'pycocotools.mask', 'Reading outlines')
 
 
-class Unusable(ValueError):
-    """Its message completes "their outline ..."."""
+class UnusableOutline(ValueError):
+    """An outline that cannot be painted. The message completes "their outline ..."."""
 
 
 def compact(given: Outline) -> Outline:
-    """Turn polygons into flat arrays, also from `[x, y]` pairs. `usable` judges anything else."""
+    """Turn polygons into flat arrays, also from `[x, y]` pairs. `in_pixels` judges all else."""
     if not given or not isinstance(given, list):
         return given or None
     try:
-        is_one = not isinstance(given[0], list) or all(len(p) == 2 == np.size(p) for p in given)
-        polygons = filter(None, [given] if is_one else given)
-        flat = ([v for x, y in p for v in (x, y)] if type(p[0]) is list else p for p in polygons)
-        return tuple(array('d', map(float, polygon)) for polygon in flat) or None
+        is_flat = not isinstance(given[0], list)
+        is_one_polygon = is_flat or all(len(point) == 2 == np.size(point) for point in given)
+        polygons = [given] if is_one_polygon else given
+        return tuple(_flat_array(polygon) for polygon in polygons if polygon) or None
     except (TypeError, ValueError, OverflowError):
         return given
 
 
-def usable(outline: Outline, size: Size, are_fractions: bool = False) -> Outline:
-    """Return the outline in pixels and without polygons of no area, or raise `Unusable`."""
+def in_pixels(outline: Outline, size: Size, is_normalised: bool = False) -> Outline:
+    """Return the outline in pixels, without polygons of no area. Raises `UnusableOutline`."""
     if isinstance(outline, dict):
-        return _usable_rle(outline, size)
-    if not isinstance(outline, tuple) or not all(math.isfinite(sum(p)) for p in outline):
-        raise Unusable('is neither polygons nor an RLE')
+        return _checked_rle(outline, size)
+    if not isinstance(outline, tuple) or not all(math.isfinite(sum(one)) for one in outline):
+        raise UnusableOutline('is neither polygons nor an RLE')
     if any(len(polygon) % 2 for polygon in outline):
-        raise Unusable('has an odd number of coordinates')
-    if not (polygons := tuple(polygon for polygon in outline if len(polygon) >= 6)):
-        raise Unusable('has fewer than three points')
+        raise UnusableOutline('has an odd number of coordinates')
+    polygons = tuple(polygon for polygon in outline if len(polygon) >= 6)
+    if not polygons:
+        raise UnusableOutline('has fewer than three points')
     low, high = min(map(min, polygons)), max(map(max, polygons))
-    if are_fractions or (low >= -0.01 and high <= 1.01):
-        return tuple(array('d', (np.reshape(p, (-1, 2)) * size).round(3).flat) for p in polygons)
+    if is_normalised or (low >= -0.01 and high <= 1.01):
+        scaled = (np.reshape(polygon, (-1, 2)) * size for polygon in polygons)
+        return tuple(array('d', points.round(3).flat) for points in scaled)
     if max(-low, high) > 4 * max(size):  # pycocotools would walk every pixel of each edge
-        raise Unusable('reaches far outside the image')
+        raise UnusableOutline('reaches far outside the image')
     return polygons
 
 
@@ -57,19 +59,23 @@ def as_json(outline: Outline) -> Outline:
 
 
 def box_around(points: np.ndarray) -> tuple[float, ...]:
-    """Return the box of (N, 2) points, in float32: a run's fingerprint has these very digits."""
+    """Return the box of (N, 2) points, in float32: a run's fingerprint has exactly these digits."""
     left, top, right, bottom = np.array([*points.min(0), *points.max(0)], np.float32).tolist()
     return left, top, right - left, bottom - top
 
 
-def turned(box: tuple[float, ...], degrees: float) -> tuple[float, ...]:
-    """Return the box that encloses `box` once it is turned about its centre."""
-    (x, y, w, h), cos, sin = box, *(abs(f(math.radians(degrees))) for f in (math.cos, math.sin))
+def box_around_rotated(box: tuple[float, ...], degrees: float) -> tuple[float, ...]:
+    """Return the upright box that encloses `box` once it is rotated about its centre."""
+    if not degrees:
+        return box
+    x, y, w, h = box
+    cos, sin = abs(math.cos(math.radians(degrees))), abs(math.sin(math.radians(degrees)))
     width, height = round(w * cos + h * sin, 3), round(w * sin + h * cos, 3)
-    return (x + (w - width) / 2, y + (h - height) / 2, width, height) if degrees else box
+    return x + (w - width) / 2, y + (h - height) / 2, width, height
 
 
 def bounds(outline: Outline, size: Size) -> tuple[float, ...]:
+    """Return x, y, width and height of the pixels that the outline covers."""
     return tuple(_coco().toBbox(_rle(outline, size)).tolist())
 
 
@@ -78,6 +84,7 @@ def area(outline: Outline, size: Size) -> int:
 
 
 def decode(outline: Outline, size: Size) -> np.ndarray:
+    """Return the (H, W) bool pixels that the outline covers."""
     return _coco().decode(_rle(outline, size)).view(bool)
 
 
@@ -88,6 +95,12 @@ def encode(bitmaps: list[np.ndarray], polygons: list[list[float]], size: Size) -
     return dict(size=rle['size'], counts=rle['counts'].decode())
 
 
+def _flat_array(polygon: list) -> array:
+    if type(polygon[0]) is list:
+        polygon = [value for x, y in polygon for value in (x, y)]
+    return array('d', map(float, polygon))
+
+
 def _rle(outline: Outline, size: Size) -> dict:
     if isinstance(outline, dict) and isinstance(outline['counts'], str):
         return outline
@@ -95,12 +108,12 @@ def _rle(outline: Outline, size: Size) -> dict:
     return _coco().merge(rle) if isinstance(rle, list) else rle
 
 
-def _usable_rle(rle: dict, size: Size) -> dict:
+def _checked_rle(rle: dict, size: Size) -> dict:
     counts = rle.get('counts')
     if rle.get('size') != [size[1], size[0]]:
-        raise Unusable("is an RLE whose size is not the image's height and width")
+        raise UnusableOutline("is an RLE whose size is not the image's height and width")
     are_runs = isinstance(counts, list) and all(type(n) is int and n >= 0 for n in counts)
     is_compressed = isinstance(counts, str) and re.fullmatch('[0-o]+', counts)
     if not is_compressed and not (are_runs and sum(rle['counts']) == size[0] * size[1]):
-        raise Unusable('is an RLE with damaged counts')
+        raise UnusableOutline('is an RLE with damaged counts')
     return rle

@@ -1,21 +1,25 @@
-"""Reading and checking what `--data` names. Nothing here changes the user's files."""
+"""`read_data`: from the paths of `--data` to a checked `Data`. The user's files are only read."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from ...errors import UsageError
-from . import holdout, masks
-from .classes import Known, choose_classes, join_lookalikes, name_masks
-from .cleaning import OBJECTS as OBJECTS
-from .cleaning import keep_objects, source_of
-from .folders import some
-from .labels import Data
+from ..iterables import unique
+from ..wording import short_list
+from .classes import ClassLists, PreviousClasses, choose_object_classes, join_lookalikes
+from .cleaning import clean_instances
+from .copies import with_copies_counted, without_held_out_copies
+from .holdout import hold_out, recorded_digest
+from .labels import IGNORE_INDEX, Data, LabelledImage, labels_path
 from .layout import read_labels
-from .merging import gather_splits, merged
-from .scanning import Loader, survey
+from .mask_classes import name_mask_classes
+from .merging import merged, rejoined, separated
+from .notes import Note
+from .scanning import Loader, scanned
 
 
 def read_data(
@@ -23,106 +27,155 @@ def read_data(
     classes: Sequence[str] | None = None,
     task: str | None = None,
     *,
-    usual_classes: Sequence[str] = (),
-    known: Known | None = None,
+    config_classes: Sequence[str] = (),
+    previous: PreviousClasses | None = None,
     own_loader: Loader | None = None,
-    scoring: bool = False,
+    for_test: bool = False,
     held_out_from: str | None = None,
     may_be_binary: bool = True,
     cache: Path | None = None,
 ) -> Data:
-    """Return the labelled images at one path or several: decoded, cleaned, split and merged.
+    """Return the labelled images at one path or several: scanned, cleaned, split and merged.
 
-    Without a `task`, the labels decide. `usual_classes` serve where no `classes` are given.
-    What is `known` to a run that is continued stays, as far as the labels allow.
-    For `scoring` only one split is read, `test` or else `val`. Data without either is scored
-    whole, unless it is the very data from which a run held out its own, `held_out_from`.
+    Args:
+        classes, task: Those of the flags. Without them, the labels decide.
+        config_classes: Serve where there are no `classes`.
+        previous: What a run that is continued has learned. It stays, as far as the labels allow.
+        own_loader: The user's own way to read an image, in place of ours.
+        for_test: Reads only `test`, or else `val`. Data with neither is taken whole, unless it
+            is the data from which a run held out its own `val`.
+        held_out_from: That run's record of the data from which it did so.
+        may_be_binary: Whether masks of only 0 and 255 are two classes.
+        cache: A folder that remembers what the scan found.
+
+    Raises:
+        UsageError: if the data cannot be used. The message names the file and the cause.
     """
     classes = list(classes or ())
     if len(set(classes)) < len(classes):
-        raise UsageError(f'--classes names a class twice: {some(classes, 20)}')
-    paths = [Path(paths)] if isinstance(paths, (str, Path)) else paths
-    names = classes or usual_classes or (known.classes if known else ())
-    parts = [
-        read_labels(path, names, task or (known.task if known else None), bool(own_loader))
-        for path in dict.fromkeys(Path(os.path.abspath(path.expanduser())) for path in paths)
-    ]
-    trained = [item for part in parts for item in part.splits.get('train', [])]
-    for part in parts:
-        _choose_splits(part, scoring)
-    data = merged(parts)
-    task, kept = known.suited_to(data, task) if known else (task, [])
+        raise UsageError(f'--classes names a class twice: {short_list(classes, 20)}')
 
-    if not data.items[0].mask:
-        join_lookalikes(data, [*kept, *names])
-        data.classes = choose_classes(data, classes, usual_classes, kept, task, scoring)
-        survey(data.items, own_loader, cache)
-        keep_objects(data, task)
+    # 1. Read the label files of each path.
+    known_names = classes or config_classes or (previous.classes if previous else ())
+    likely_task = task or (previous.task if previous else None)
+    whole_parts = [
+        read_labels(path, known_names, likely_task, any_suffix=own_loader is not None)
+        for path in _absolute_paths(paths)
+    ]
+    parts = [_with_needed_splits(part, for_test) for part in whole_parts]
+    data = merged(parts)
+
+    # 2. Choose the classes and the task, and decode every file.
+    if previous and not task:
+        task = previous.task_for(data)
+    lists = ClassLists(
+        classes, list(config_classes), previous.classes_for(task) if previous else []
+    )
+    if not data.has_masks:
+        data = join_lookalikes(data, [*lists.previous, *known_names])
+        data = replace(data, classes=choose_object_classes(data, lists, task, for_test))
+        data = clean_instances(scanned(data, own_loader, cache), task)
     elif task in (None, 'semantic'):
-        survey(data.items, own_loader, cache)
-        name_masks(data, parts, classes, usual_classes, kept, may_be_binary)
+        data = scanned(data, own_loader, cache)
+        data = name_mask_classes(data, separated(data, parts), lists, may_be_binary)
     else:
         raise UsageError(f'{data.path} has masks of classes and no objects: it needs a segmenter')
-    if data.task == 'semantic' and not 2 <= len(data.classes) <= masks.IGNORED:
+    parts = [replace(part, task=data.task, classes=data.classes) for part in separated(data, parts)]
+    _check_labels(data, parts)
+
+    # 3. Split each part by itself, so that it holds out the same as when it is given alone.
+    if for_test:
+        parts = [_split_for_test(part, held_out_from) for part in parts]
+        data = rejoined(data, parts, into_split='test')
+        trained = [image for pair in zip(whole_parts, parts) for image in _only_trained(*pair)]
+        return with_copies_counted(data, trained)
+    parts = [_split_for_training(part, held_out_from) for part in parts]
+    data = rejoined(data, parts)
+    if len(parts) > 1:
+        data = without_held_out_copies(data, parts)
+    _check_trainable(data)
+    return with_copies_counted(data, data.splits['train'])
+
+
+def _absolute_paths(paths: str | Path | Sequence[Path]) -> list[Path]:
+    if isinstance(paths, (str, Path)):
+        paths = [Path(paths)]
+    return unique(Path(os.path.abspath(path.expanduser())) for path in paths)
+
+
+def _with_needed_splits(part: Data, for_test: bool) -> Data:
+    """Drop a test split without labels. For `test`, keep only the last split."""
+    splits, notes = dict(part.splits), []
+    for name, images in part.splits.items():
+        if any(image.has_labels for image in images):
+            continue
+        if name != 'test' or len(splits) == 1:
+            raise UsageError(f'{labels_path(images)} has no annotations')
+        reason = 'images left out: the test split has no labels'
+        notes.append(Note(reason, images[0].path, len(images)))
+        del splits[name]
+    if for_test:
+        last = list(splits)[-1]
+        splits = {last: splits[last]}
+    elif 'train' not in splits:
         raise UsageError(
-            f'a segmenter needs 2 to {masks.IGNORED} classes, one for each value in the masks from '
-            f'0 up, and has {some(data.classes)}. The background is a class too'
+            f'{part.path} has no train split, only {short_list(list(splits))}. To train on one of '
+            "those, give that split's own file or folder as --data"
         )
+    return replace(part, splits=splits).with_notes(notes)
 
-    for part in parts:  # each by itself, so that it holds out the same as when it is given alone
-        part.task, part.classes, part.mask_lookup = data.task, data.classes, data.mask_lookup
-        if data.task != 'boxes' and not any(item.shapes or item.mask for item in part.items):
+
+def _split_for_training(part: Data, held_out_from: str | None) -> Data:
+    if 'val' in part.splits:
+        return part
+    return hold_out(part, recorded_digest(part, held_out_from))
+
+
+def _split_for_test(part: Data, held_out_from: str | None) -> Data:
+    """Of a part that has only `train`, keep what the run held out from it, or else all."""
+    if 'train' not in part.splits:
+        return part
+    recorded = recorded_digest(part, held_out_from)
+    if recorded:
+        part = hold_out(part, recorded)
+    if 'val' in part.splits:
+        return replace(part, splits=dict(val=part.splits['val']))
+    images = part.splits['train']
+    reason = 'images are all evaluated, as there is no val or test split'
+    part = replace(part, splits=dict(test=images), folders=dict(test=part.folders['train']))
+    return part.with_notes([Note(reason, images[0].path, len(images))])
+
+
+def _only_trained(whole: Data, evaluated: Data) -> Sequence[LabelledImage]:
+    """Return the images of a part's `train`, without those that `test` takes out of it."""
+    train = whole.splits.get('train', ())
+    if any(image.has_labels for name in ('val', 'test') for image in whole.splits.get(name, ())):
+        return train
+    taken = {image.path for image in evaluated.images}
+    return [image for image in train if image.path not in taken]
+
+
+def _check_labels(data: Data, parts: Sequence[Data]) -> None:
+    if data.task == 'semantic' and not 2 <= len(data.classes) <= IGNORE_INDEX:
+        raise UsageError(
+            f'a segmenter needs 2 to {IGNORE_INDEX} classes, one for each value in the masks from '
+            f'0 up, and has {short_list(data.classes)}. The background is a class too'
+        )
+    for part in parts:
+        if data.task != 'boxes' and not any(image.has_labels for image in part.images):
             raise UsageError(f'{part.path} has no outline of these classes. Try --task boxes')
-        _split(part, data, scoring, (held_out_from or '').split())
-    gather_splits(data, parts, as_one=scoring)
-    if not scoring and parts[1:]:
-        holdout.keep_copies_apart(data, parts)
-    if not scoring:
-        _check_trainable(data)
-    scored = set(map(id, data.items))
-    unscored = [item for item in trained if id(item) not in scored]
-    holdout.count_copies(data, data.splits.get('train', unscored))
-    return data
-
-
-def _split(part: Data, data: Data, scoring: bool, digests: list[str]) -> None:
-    """Hold out a `val` split if there is none. For scoring, leave only what is to be scored."""
-    own = holdout.digest(part) if 'train' in part.splits else None
-    held_out_from = next((digest for digest in digests if digest[:16] == own), None)
-    if 'val' not in part.splits and (held_out_from or not scoring):
-        holdout.hold_out(part, held_out_from)
-    if scoring and held_out_from and 'val' in part.splits:
-        del part.splits['train']
-    elif scoring and 'train' in part.splits:
-        reason = 'images are all scored, as there is no val or test split'
-        data.notes.add(reason, part.measured[0].path, len(part.measured))
-        part.splits, part.folders = dict(test=part.measured), dict(test=part.folders['train'])
 
 
 def _check_trainable(data: Data) -> None:
+    train = data.splits['train']
     if 'val' not in data.splits:
-        few = f'too few labelled images ({len(data.measured)}, with any copies)'
-        raise UsageError(f'{data.path} has no val split, and {few} to spare one')
-    seen = {name for item in data.measured for name in masks.classes_in(data, item)}
+        raise UsageError(
+            f'{data.path} has no val split, and too few labelled images ({len(train)}, counting '
+            'copies) to hold one out'
+        )
+    seen = {name for image in train for name in data.classes_in(image)}
     if data.task == 'semantic' and len(seen) < 2:
         raise UsageError(
-            f'the masks in {data.path} have only the class {some(list(seen))}, so there is nothing '
-            f'to learn. Classes are numbered from 0, and {masks.IGNORED} means "ignore"'
-        )
-
-
-def _choose_splits(data: Data, scoring: bool) -> None:
-    """Drop a test split without labels, and for scoring all splits but the last."""
-    for name, items in list(data.splits.items()):
-        if not any(item.shapes or item.mask for item in items):
-            if name != 'test' or len(data.splits) == 1:
-                raise UsageError(f'{source_of(items)} has no annotations')
-            reason = 'images left out: the test split has no labels'
-            data.notes.add(reason, items[0].path, len(data.splits.pop(name)))
-    if scoring:
-        data.splits = dict([data.splits.popitem()])
-    elif 'train' not in data.splits:
-        raise UsageError(
-            f'{data.path} has no train split, only {some(list(data.splits))}. To train on one of '
-            "those, give that split's own file or folder as --data"
+            f'the masks in {data.path} have only the class {short_list(list(seen))}, so there is '
+            f'nothing to learn. Classes are numbered from 0, and {IGNORE_INDEX} means "ignore"'
         )

@@ -10,12 +10,13 @@ import numpy as np
 
 from ... import log
 from ...errors import UsageError
-from .images import with_bands
+from ..iterables import unique
+from .images import standard_bands
 
 _PERCENTILES = (0.1, 99.9)  # not the extremes, so that a hot pixel does not darken everything
 
 
-@dataclass
+@dataclass(frozen=True)
 class Scaling:
     """For each band, `low` becomes 0 and `high` 255. Nothing is clipped or rounded."""
 
@@ -30,9 +31,19 @@ class Scaling:
         ranges = [_range(band[np.isfinite(band)]) for band in samples.T]
         return cls([low for low, _ in ranges], [high for _, high in ranges])
 
+    @property
+    def bands(self) -> int:
+        return len(self.low)
+
+    @property
+    def is_identity(self) -> bool:
+        """Whether it changes no value, as for 8-bit images."""
+        return set(self.low) == {0} and set(self.high) == {255}
+
     def __call__(self, pixels: np.ndarray, name: object = 'the image') -> np.ndarray:
-        pixels = fit_bands(pixels, len(self.low), name)
-        if pixels.dtype == np.uint8 and set(self.low) == {0} and set(self.high) == {255}:
+        """Return the scaled (H, W, bands) pixels. `name` is for messages."""
+        pixels = fit_bands(pixels, self.bands, name)
+        if pixels.dtype == np.uint8 and self.is_identity:
             return pixels
         low, high = np.array([self.low, self.high], np.float32)
         scaled = pixels.astype(np.float32)
@@ -42,16 +53,17 @@ class Scaling:
 
     def __str__(self) -> str:
         ranges = (f'{low:g} to {high:g}' for low, high in zip(self.low, self.high))
-        return ', '.join(dict.fromkeys(ranges))
+        return ', '.join(unique(ranges))
 
 
 def fit_bands(pixels: np.ndarray, bands: int, name: object) -> np.ndarray:
+    """Return (H, W, `bands`) pixels, or raise a UsageError that says why these are not."""
     if pixels.ndim not in (2, 3) or not pixels.size or pixels.dtype.kind not in 'buif':
         raise UsageError(
             f'{name} must be numbers of the shape (height, width) or (height, width, bands), '
             f'and is {pixels.dtype} of the shape {pixels.shape}'
         )
-    fitted = pixels if pixels.shape[2:] == (bands,) else with_bands(pixels)
+    fitted = pixels if pixels.shape[2:] == (bands,) else standard_bands(pixels)
     if fitted.shape[2] != bands:
         raise UsageError(
             f'{name} has {fitted.shape[2]} bands (its shape is {pixels.shape}), '
@@ -60,15 +72,18 @@ def fit_bands(pixels: np.ndarray, bands: int, name: object) -> np.ndarray:
     return fitted
 
 
-def for_eight_bits(pixels: np.ndarray, name: object) -> np.ndarray:
-    """Scale an image from the smallest usual range that holds it, for a model without its own."""
+def scale_by_bit_depth(pixels: np.ndarray, name: object) -> np.ndarray:
+    """Scale an image for a model of 8-bit images, from the smallest bit depth that holds it."""
     pixels = fit_bands(pixels, 3, name)
     if pixels.dtype == np.uint8:
         return pixels
     finite = pixels[np.isfinite(pixels)] if pixels.dtype.kind == 'f' else pixels
     low, high = float(finite.min(initial=0)), float(finite.max(initial=0))
-    tops = [1] * (pixels.dtype.kind == 'f') + [2**bits - 1 for bits in (8, 10, 12, 14, 16)]
-    scaling = Scaling([low] * 3, [float(next((top for top in tops if top >= high), high))] * 3)
+    maxima = [2**bits - 1 for bits in (8, 10, 12, 14, 16)]
+    if pixels.dtype.kind == 'f':
+        maxima.insert(0, 1)
+    high = float(next((maximum for maximum in maxima if maximum >= high), high))
+    scaling = Scaling([low] * 3, [high] * 3)
     log.once(
         logging.WARNING,
         f'The model was trained on 8-bit images, and is given {pixels.dtype}: '
@@ -88,4 +103,6 @@ def _range(values: np.ndarray) -> tuple[float, float]:
     low, high = rounded(np.percentile(values.astype(np.float64), _PERCENTILES))
     if low == high:  # all but a few pixels are background
         low, high = rounded([values.min(), values.max()])
-    return low, high if high > low else low + max(1.0, abs(low))
+    if low == high:  # and those are too
+        high = low + max(1.0, abs(low))
+    return low, high

@@ -1,4 +1,4 @@
-"""Scoring an R-CNN on thousands of objects, without a bitmap of the whole image for each."""
+"""Evaluating masks of thousands of objects, without a bitmap of the whole image for each."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _MOST_PIXELS = 2**27  # of the bitmaps that exist at once
 
 
 class CrowdedMasksHook(Hook):
-    """While only COCO's metric reads the masks, has many of them pasted and encoded in parts."""
+    """While only COCO's metric reads the masks, pastes and encodes many of them in parts."""
 
     def before_val(self, runner: Runner) -> None:
         self._begin(runner, runner.val_evaluator.metrics)
@@ -31,7 +31,7 @@ class CrowdedMasksHook(Hook):
     def _begin(self, runner: Runner, metrics: list[Any]) -> None:
         self.replaced: dict[Any, Callable] = {}  # each head's method, which may be a wrapper
         is_drawn = any(getattr(hook, 'draw', False) for hook in runner.hooks)
-        if is_drawn or not all(_is_ours(metric) for metric in metrics):
+        if is_drawn or not all(_is_our_coco_metric(metric) for metric in metrics):
             return
         for head in runner.model.modules():
             if type(head).__name__ == 'FCNMaskHead':
@@ -39,7 +39,7 @@ class CrowdedMasksHook(Hook):
                 head.predict_by_feat = partial(_predict_in_parts, head.predict_by_feat)
 
 
-def _is_ours(metric: Any) -> bool:
+def _is_our_coco_metric(metric: Any) -> bool:
     kind = type(metric)
     return kind.__module__.startswith('swin_backbone.') and kind.__name__.endswith('CocoMetric')
 
@@ -55,18 +55,21 @@ def _predict_in_parts(
     """mmdet's `predict_by_feat`, but the masks of a crowded image are RLEs."""
     from mmdet.structures.mask import encode_mask_results
 
-    def predict(logits: Any, objects: InstanceData, about: dict) -> InstanceData:
-        return predict_by_feat([logits], [objects], [about], *args, **options)[0]
+    def predict(logits: Any, objects: InstanceData, image_meta: dict) -> InstanceData:
+        return predict_by_feat([logits], [objects], [image_meta], *args, **options)[0]
 
     results = []
-    for logits, objects, about in zip(mask_preds, results_list, batch_img_metas):
-        step = max(_MOST_PIXELS // (about['ori_shape'][0] * about['ori_shape'][1]), 1)
-        if len(objects) <= step:
-            results.append(predict(logits, objects, about))
+    for logits, objects, image_meta in zip(mask_preds, results_list, batch_img_metas):
+        part_size = max(
+            _MOST_PIXELS // (image_meta['ori_shape'][0] * image_meta['ori_shape'][1]), 1
+        )
+        if len(objects) <= part_size:
+            results.append(predict(logits, objects, image_meta))
             continue
         parts = []
-        for start in range(0, len(objects), step):
-            part = predict(logits[start : start + step], objects[start : start + step], about)
+        for start in range(0, len(objects), part_size):
+            rows = slice(start, start + part_size)
+            part = predict(logits[rows], objects[rows], image_meta)
             part.masks = encode_mask_results(part.masks.cpu().numpy())
             parts.append(part)
         results.append(InstanceData.cat(parts))

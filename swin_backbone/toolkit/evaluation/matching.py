@@ -1,8 +1,8 @@
-"""Which labelled object each found one is, and the score threshold that gets the most right."""
+"""Matching the objects that a model predicts with those that are labelled."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,24 +10,24 @@ import numpy as np
 from ..prediction.results import Prediction
 
 NOTHING = -1  # in place of a label: as an index, the last row or column of a confusion matrix
-SAME_OBJECT = 0.5  # IoU of the boxes
-THRESHOLDS = np.arange(1, 20) / 20
+_MATCH_IOU = 0.5
+_WEIGHT_ACROSS_CLASSES = 1e-9  # so small that it never displaces a match within a class
 
 
-class Pairs(NamedTuple):
-    """A row for each object that was labelled, found, or both. A missed one has the score 0."""
+class Matches(NamedTuple):
+    """A row for each object that was labelled, predicted, or both. A missed one has the score 0."""
 
-    labelled: np.ndarray
-    found: np.ndarray
+    labelled: np.ndarray  # (N,) class indices, or NOTHING
+    predicted: np.ndarray
     scores: np.ndarray
-    boxes: np.ndarray
+    boxes: np.ndarray  # (N, 4): x1, y1, x2, y2
 
 
-def pair(instances: Sequence[dict], found: Prediction) -> Pairs:
+def match_objects(instances: Sequence[dict], prediction: Prediction) -> Matches:
     """Match a prediction one to one with the `instances` that mmdet's data sets list.
 
-    As many as can be are matched within their class, the surest first, and then the rest across
-    classes. As in COCO, a crowd is never missed, and what is found within one is no false alarm.
+    As many as can be are matched within their class, the highest scores first, and then the rest
+    across classes. As in COCO, a crowd is never missed, and an object within one is not false.
     """
     from pycocotools.mask import iou
     from scipy.optimize import linear_sum_assignment
@@ -35,35 +35,29 @@ def pair(instances: Sequence[dict], found: Prediction) -> Pairs:
     boxes = np.array([one['bbox'] for one in instances], float).reshape(-1, 4)
     labels = np.array([one['bbox_label'] for one in instances], int)
     is_crowd = np.array([one.get('ignore_flag', 0) for one in instances], bool)
-    sides = (np.hstack([x[:, :2], x[:, 2:] - x[:, :2]]).astype(float) for x in (found.boxes, boxes))
-    is_near = np.reshape(iou(*sides, is_crowd), (len(found.boxes), len(boxes))) >= SAME_OBJECT
-    is_alike = found.labels[:, None] == labels
-    worth = (is_near & ~is_crowd) * np.where(is_alike, 1, 1e-9) * (1 + found.scores[:, None])
-    rows, columns = linear_sum_assignment(worth, maximize=True)
-    rows, columns = (indices[worth[rows, columns] > 0] for indices in (rows, columns))
 
-    labelled = np.full(len(found.labels), NOTHING)
+    # Rows are predicted objects, and columns labelled ones.
+    ious = iou(_xywh(prediction.boxes), _xywh(boxes), is_crowd)
+    overlaps = np.reshape(ious, (len(prediction.boxes), len(boxes))) >= _MATCH_IOU
+    is_same_class = prediction.labels[:, None] == labels
+    weights = np.where(is_same_class, 1, _WEIGHT_ACROSS_CLASSES) * (1 + prediction.scores[:, None])
+    weights = np.where(overlaps & ~is_crowd, weights, 0)
+    rows, columns = linear_sum_assignment(weights, maximize=True)
+    is_match = weights[rows, columns] > 0
+    rows, columns = rows[is_match], columns[is_match]
+
+    labelled = np.full(len(prediction.labels), NOTHING)
     labelled[rows] = labels[columns]
-    counts = (labelled != NOTHING) | ~(is_near & is_alike & is_crowd).any(1)
+    is_in_crowd = (overlaps & is_same_class & is_crowd).any(1)
+    is_counted = (labelled != NOTHING) | ~is_in_crowd
     missed = np.setdiff1d(np.flatnonzero(~is_crowd), columns)
-    return Pairs(
-        np.concatenate([labelled[counts], labels[missed]]),
-        np.concatenate([found.labels[counts], np.full(len(missed), NOTHING)]),
-        np.concatenate([found.scores[counts], np.zeros(len(missed))]),
-        np.concatenate([found.boxes[counts], boxes[missed]]),
+    return Matches(
+        np.concatenate([labelled[is_counted], labels[missed]]),
+        np.concatenate([prediction.labels[is_counted], np.full(len(missed), NOTHING)]),
+        np.concatenate([prediction.scores[is_counted], np.zeros(len(missed))]),
+        np.concatenate([prediction.boxes[is_counted], boxes[missed]]),
     )
 
 
-def best_threshold(images: Iterable[Pairs]) -> float | None:
-    """The threshold with the best F1 over all objects; of equals, the middle one. None if F1 is 0.
-
-    The surest are matched first, so the pairs above a threshold are those that it would give.
-    """
-    right, counted = np.zeros((2, len(THRESHOLDS)))
-    for pairs in images:
-        is_kept = pairs.scores[:, None] > THRESHOLDS
-        right += is_kept[pairs.labelled == pairs.found].sum(0)
-        counted += is_kept.sum(0) + (pairs.labelled != NOTHING).sum()
-    f1 = 2 * right / counted.clip(1)
-    best = THRESHOLDS[f1 == f1.max()]
-    return float(best[len(best) // 2]) if right.any() else None
+def _xywh(corners: np.ndarray) -> np.ndarray:
+    return np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]]).astype(float)

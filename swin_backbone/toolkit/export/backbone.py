@@ -1,4 +1,4 @@
-"""The backbone as one ONNX file for any batch and image size."""
+"""Exporting the backbone as one ONNX file for any batch and image size."""
 
 from __future__ import annotations
 
@@ -60,14 +60,18 @@ def _write(backbone: SwinBackbone, example: torch.Tensor, path: Path) -> None:
 
 @torch.no_grad()
 def _checked_error(backbone: SwinBackbone, runtime: Runtime, image: torch.Tensor) -> float:
-    """The runtime's largest error in any map. Raises if that is over the tolerance."""
-    pairs = zip((x.numpy() for x in backbone(image)), runtime(image.numpy()).values())
-    errors = [
-        abs(a - b).max() / max(abs(a).max(), 1) if a.shape == b.shape else 1 for a, b in pairs
-    ]
-    if not (error := np.max(errors)) <= TOLERANCE:  # NaN fails too
+    """Return the runtime's largest error in any map. Raises if that is over the tolerance."""
+    expected = (x.numpy() for x in backbone(image))
+    error = np.max([*map(_relative_error, expected, runtime(image.numpy()).values())])
+    if not error <= TOLERANCE:  # NaN fails too
         raise UsageError(
             f'ONNX Runtime differs from PyTorch by {error:.2g} on an input of shape '
             f'{tuple(image.shape)}, so no file was written'
         )
     return error
+
+
+def _relative_error(expected: np.ndarray, actual: np.ndarray) -> float:
+    if expected.shape != actual.shape:
+        return 1
+    return abs(expected - actual).max() / max(abs(expected).max(), 1)

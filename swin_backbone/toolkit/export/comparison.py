@@ -1,4 +1,4 @@
-"""The score and the speed of ONNX files side by side, by the config's own evaluator."""
+"""Comparing the metrics and the speed of ONNX files, by the config's own evaluator."""
 
 from __future__ import annotations
 
@@ -16,23 +16,24 @@ from tqdm import tqdm
 
 from ..config.load import scope_of
 from ..config.lookup import dicts_in
-from ..prediction.model import TrainedModel, spread
+from ..iterables import evenly_spaced
+from ..prediction.model import TrainedModel
 from ..runtimes import in_onnxruntime
 from ..tables import table_text
-from ..terminal import routine
+from ..terminal import log_only
 from .preprocessing import graph_input
 
 MOST_IMAGES = 200
-_HEADLINES = ('bbox_mAP', 'segm_mAP', 'mAP', 'mIoU', 'mDice', 'mFscore')
+_MAIN_METRICS = ('bbox_mAP', 'segm_mAP', 'mAP', 'mIoU', 'mDice', 'mFscore')
 _WRITING_OPTIONS = ('outfile_prefix', 'output_dir', 'format_only')
 
 
 def compare(model: TrainedModel, graphs: Mapping[str, bytes], unlabelled: Sequence[str]) -> str:
-    """A table of each graph's scores, time and size. Without a validation set, it has no scores."""
+    """Return a table of each graph's metrics, time and size. Metrics need a validation set."""
     runtimes = {name: in_onnxruntime(graph) for name, graph in graphs.items()}
     dataset = model.dataset('val') if model.cfg.get('val_evaluator') else None
     evaluators = {name: _evaluator(model, dataset) for name in graphs} if dataset else {}
-    indices = spread(len(dataset or unlabelled), MOST_IMAGES)
+    indices = evenly_spaced(len(dataset or unlabelled), MOST_IMAGES)
     seconds: dict[str, list[float]] = {name: [] for name in graphs}
     ids = []
     for index in tqdm(indices, 'Comparing', leave=False, disable=None):
@@ -43,20 +44,23 @@ def compare(model: TrainedModel, graphs: Mapping[str, bytes], unlabelled: Sequen
             if not seconds[name]:
                 runtime(image)  # the first call allocates
             start = time.perf_counter()
-            found = runtime(image)
+            outputs = runtime(image)
             seconds[name].append(time.perf_counter() - start)
             if dataset:
-                evaluators[name].process([_with_prediction(sample, found)])
+                evaluators[name].process([_with_prediction(sample, outputs)])
 
-    figures = [_scores(evaluators[name], ids) if dataset else {} for name in graphs]
+    figures = [_metrics(evaluators[name], ids) if dataset else {} for name in graphs]
     for row, (name, graph) in zip(figures, graphs.items()):
         row.update({'ms/image': 1000 * statistics.median(seconds[name]), 'MB': len(graph) / 1e6})
-    # A score that is absent is 0: COCO's evaluator gives none to a model that finds nothing.
-    rows = [[n, *(f'{row.get(c, 0):#.4g}' for c in figures[0])] for n, row in zip(graphs, figures)]
-    where = f"The config's validation set cannot be opened, so no score. On {len(indices)} images"
+    columns = list(figures[0])
+    rows = [  # a missing metric is 0: COCO's evaluator gives none to a model that finds nothing
+        [name, *(f'{row.get(column, 0):#.4g}' for column in columns)]
+        for name, row in zip(graphs, figures)
+    ]
+    where = f"The config's validation set cannot be opened, so no metric. On {len(indices)} images"
     if dataset:
         where = f'On {len(indices)} of {len(dataset)} validation images'
-    return f'{where}, in ONNX Runtime on this processor:\n{table_text(["", *figures[0]], rows)}'
+    return f'{where}, in ONNX Runtime on this processor:\n{table_text(["", *columns], rows)}'
 
 
 def _evaluator(model: TrainedModel, dataset: BaseDataset) -> Evaluator:
@@ -64,14 +68,14 @@ def _evaluator(model: TrainedModel, dataset: BaseDataset) -> Evaluator:
     for part in dicts_in(settings):
         for option in _WRITING_OPTIONS:  # they would write over the run's own results
             part.pop(option, None)
-    with scope_of(model.cfg), routine():
+    with scope_of(model.cfg), log_only():
         evaluator = Evaluator(settings['metrics'] if 'metrics' in settings else settings)
     evaluator.dataset_meta = dataset.metainfo
     return evaluator
 
 
-def _with_prediction(sample: BaseDataElement, found: dict[str, np.ndarray]) -> BaseDataElement:
-    tensors = {name: torch.from_numpy(array) for name, array in found.items()}
+def _with_prediction(sample: BaseDataElement, outputs: dict[str, np.ndarray]) -> BaseDataElement:
+    tensors = {name: torch.from_numpy(array) for name, array in outputs.items()}
     if 'label_map' in tensors:
         sample.pred_sem_seg = PixelData(data=tensors['label_map'][None])
     else:
@@ -79,12 +83,12 @@ def _with_prediction(sample: BaseDataElement, found: dict[str, np.ndarray]) -> B
     return sample
 
 
-def _scores(evaluator: Evaluator, ids: list) -> dict[str, float]:
-    """The main scores of the images with these ids, or all scores if none is a known one."""
+def _metrics(evaluator: Evaluator, ids: list) -> dict[str, float]:
+    """Return the main metrics of the images with these ids, or all if none is a known one."""
     for metric in evaluator.metrics:
         if hasattr(metric, 'img_ids'):  # COCO's would count the images left out as missed
             metric.img_ids = ids
-    with routine():
-        found = evaluator.evaluate(len(ids))
-    scores = {key.rpartition('/')[2]: float(value) for key, value in found.items()}
-    return {name: scores[name] for name in _HEADLINES if name in scores} or scores
+    with log_only():
+        values = evaluator.evaluate(len(ids))
+    metrics = {key.rpartition('/')[2]: float(value) for key, value in values.items()}
+    return {name: metrics[name] for name in _MAIN_METRICS if name in metrics} or metrics

@@ -1,4 +1,4 @@
-"""A traced model's weights and products in 8 bits, by ONNX Runtime's own quantizers.
+"""Quantizing a traced model's weights and products to 8 bits, with ONNX Runtime's own tools.
 
 Linear layers find the range of their input as they run, because a transformer's activations have
 outliers that no fixed range serves. Convolutions are fast only with a range fixed beforehand.
@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import logging
 import re
-import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 from types import SimpleNamespace
@@ -16,12 +15,13 @@ from types import SimpleNamespace
 import numpy as np
 
 from ...errors import require
+from ...files import scratch_folder
 from ..runtimes import import_onnxruntime
 
 # The first and the last layers cost little, and rounding there moves boxes and edges directly.
-_ENDS = 'patch_embed|rpn_cls|rpn_reg|fc_cls|fc_reg|conv_logits|conv_seg'
+_FIRST_AND_LAST = 'patch_embed|rpn_cls|rpn_reg|fc_cls|fc_reg|conv_logits|conv_seg'
 # OpenVINO 2026.5 adds UPerNet's upsampled map wrongly to a quantized lateral one.
-_EXACT_LAYERS = re.compile(rf'/({_ENDS}|head/lateral_convs)\b')
+_FP32_LAYERS = re.compile(rf'/({_FIRST_AND_LAST}|head/lateral_convs)\b')
 
 
 def quantize(content: bytes, images: Iterable[np.ndarray], out: Path) -> None:
@@ -31,22 +31,22 @@ def quantize(content: bytes, images: Iterable[np.ndarray], out: Path) -> None:
     # Weights of 7 bits, since sums of 8-bit products overflow on processors without VNNI.
     weights = dict(per_channel=True, reduce_range=True, weight_type=tools.QuantType.QInt8)
     nodes = require('onnx', 'export').load_from_string(content).graph.node
-    kept = [node.name for node in nodes if _EXACT_LAYERS.search(node.name)]
-    kept += [f'{name}_MatMul' for name in kept]  # as the quantizer renames a Gemm
+    in_fp32 = [node.name for node in nodes if _FP32_LAYERS.search(node.name)]
+    in_fp32 += [f'{name}_MatMul' for name in in_fp32]  # as the quantizer renames a Gemm
     logging.disable(logging.WARNING)  # advice on the tools' own options
     try:
-        with tempfile.TemporaryDirectory() as folder:
-            half = Path(folder) / 'half.onnx'
-            half.write_bytes(content)
+        with scratch_folder() as folder:
+            interim = folder / 'convolutions.onnx'
+            interim.write_bytes(content)
             tools.quantize_static(
-                half,
-                half,
+                interim,
+                interim,
                 SimpleNamespace(get_next=lambda: next(inputs, None)),
                 op_types_to_quantize=['Conv', 'Relu'],
-                nodes_to_exclude=kept,
+                nodes_to_exclude=in_fp32,
                 activation_type=tools.QuantType.QUInt8,
                 **weights,
             )
-            tools.quantize_dynamic(half, out, ['MatMul'], nodes_to_exclude=kept, **weights)
+            tools.quantize_dynamic(interim, out, ['MatMul'], nodes_to_exclude=in_fp32, **weights)
     finally:
         logging.disable(logging.NOTSET)

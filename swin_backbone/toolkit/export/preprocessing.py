@@ -18,11 +18,11 @@ from ..prediction.model import TrainedModel
 
 
 def graph_input(model: TrainedModel, path: str) -> np.ndarray:
-    """An image file as the graph takes it: (H, W, bands), unscaled, with three bands as RGB."""
+    """Return an image file as the graph takes it: (H, W, bands), unscaled; three bands are RGB."""
     reader = model.reader
     if reader.scaling:
-        pixels = fit_bands(reader.load(path), len(reader.scaling.low), path)
-        is_bytes = set(reader.scaling.low) == {0} and set(reader.scaling.high) == {255}
+        pixels = fit_bands(reader.load(path), reader.scaling.bands, path)
+        is_bytes = reader.scaling.is_identity
     else:
         pixels = reader(path)
         is_bytes = reader.own_loader is None or pixels.dtype == np.uint8
@@ -34,11 +34,11 @@ def graph_input(model: TrainedModel, path: str) -> np.ndarray:
 
 
 def size_of(x: Tensor, axes: tuple[int, ...] = (2, 3)) -> Tensor:
-    """The lengths of these axes as a tensor, which the tracer follows."""
+    """Return the lengths of these axes as a tensor, which the tracer follows."""
     return torch.stack([torch.scalar_tensor(x.shape[axis], dtype=torch.long) for axis in axes])
 
 
-class Preparation(nn.Module):
+class Preprocessing(nn.Module):
     """Takes an image like `example` to the network's input."""
 
     def __init__(self, model: TrainedModel, example: np.ndarray) -> None:
@@ -48,7 +48,7 @@ class Preparation(nn.Module):
         self.rounds = model.read(example).dtype == np.uint8
         self.bands = example.shape[2]
         self.to_bgr = model.reads_bgr and self.bands == 3
-        self.swaps = model.swaps_bands and self.bands == 3
+        self.swaps_bands = model.swaps_bands and self.bands == 3
         if model.is_segmenter:
             padding, self.fill = self.preprocessor.test_cfg or {}, self.preprocessor.pad_val
             self.least_size, self.divisor = padding.get('size'), padding.get('size_divisor') or 1
@@ -59,20 +59,23 @@ class Preparation(nn.Module):
     def pixels(self, image: Tensor) -> Tensor:
         """(H, W, bands) -> (1, bands, h, w), as the pipeline leaves it."""
         x = image.float().permute(2, 0, 1)[None]
-        x = x[:, [2, 1, 0]] if self.to_bgr else x
+        if self.to_bgr:
+            x = x[:, [2, 1, 0]]
         if self.scaling:
             low, high = torch.tensor([self.scaling.low, self.scaling.high])[..., None, None]
             x = ((x - low) * (255 / (high - low))).nan_to_num(0.0, 255.0, 0.0)
         for resize in self.resizes:
             size: Any = _resized(size_of(x), resize).unbind()
             x = F.interpolate(x, size, mode='bilinear', align_corners=False)
-            x = (x + 0.5).floor() if self.rounds else x
+            if self.rounds:
+                x = (x + 0.5).floor()
         return x
 
     def forward(self, image: Tensor) -> tuple[Tensor, Tensor]:
-        """The network's input, and its (height, width) without the padding."""
+        """Return the network's input, and its (height, width) without the padding."""
         x = self.pixels(image)
-        x = x[:, [2, 1, 0]] if self.swaps else x
+        if self.swaps_bands:
+            x = x[:, [2, 1, 0]]
         if hasattr(self.preprocessor, 'mean'):
             x = (x - self.preprocessor.mean) / self.preprocessor.std
         size = size_of(x)
@@ -84,7 +87,7 @@ class Preparation(nn.Module):
 
 
 def _resized(size: Tensor, resize: Resize) -> Tensor:
-    """The size after a `Resize`, found in Python's own precision so that halves round alike."""
+    """Return the size after a `Resize`, in Python's own precision so that halves round alike."""
     size = size.double()
     if resize.scale:
         target = torch.tensor(resize.scale[::-1], dtype=torch.double)
@@ -98,5 +101,5 @@ def _resized(size: Tensor, resize: Resize) -> Tensor:
 
 
 def _long_and_short(size: Tensor) -> tuple[Tensor, Tensor]:
-    """The sides, each of shape (1,). Scalars would be in fp32, and OpenVINO gets `amax` wrong."""
+    """Return sides of shape (1,). Scalars would be in fp32, and OpenVINO gets `amax` wrong."""
     return torch.maximum(size[:1], size[1:]), torch.minimum(size[:1], size[1:])

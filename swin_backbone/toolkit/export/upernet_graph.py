@@ -10,23 +10,37 @@ import torch.nn.functional as F
 from mmengine.model import BaseModel
 from torch import Tensor, nn
 
-from .preprocessing import Preparation, size_of
+from ..prediction.model import TrainedModel
+from .preprocessing import Preprocessing, size_of
+from .support import SupportedParts, require_supported
+
+_PARTS: SupportedParts = {
+    '': ('EncoderDecoder',),
+    'data_preprocessor': ('SegDataPreProcessor',),
+    'neck': ('FPN', None),
+    'decode_head': ('UPerHead',),
+}
 
 
-class Segmenter(nn.Module):
+class UperNetGraph(nn.Module):
     """Maps an image to its label map. `outputs` gives that tensor's name and free axes."""
 
     outputs = dict(label_map={0: 'height', 1: 'width'})
 
-    def __init__(self, model: BaseModel, preparation: Preparation) -> None:
+    @staticmethod
+    def require_supported(model: TrainedModel) -> None:
+        """Raise a UsageError that names the first part that this graph lacks."""
+        require_supported(model, _PARTS)
+
+    def __init__(self, model: BaseModel, preprocessing: Preprocessing) -> None:
         super().__init__()
-        self.model, self.preparation = model, preparation
+        self.model, self.preprocessing = model, preprocessing
         self.head = copy.deepcopy(model.decode_head)
         for branch in self.head.psp_modules:
             branch[0] = _AveragePool(branch[0].output_size)
 
     def forward(self, image: Tensor) -> Tensor:
-        x, size = self.preparation(image)
+        x, size = self.preprocessing(image)
         logits = self._slide(x) if self.model.test_cfg.mode == 'slide' else self._logits(x)
         logits = self._resize(logits[:, :, : size[0], : size[1]], image.shape[:2])[0]
         if self.head.out_channels == 1:
@@ -47,23 +61,23 @@ class Segmenter(nn.Module):
         rows, columns = rows.flatten(), columns.flatten()
         crops = x[0].index_select(1, rows).index_select(2, columns)
         crops = crops.reshape(-1, down, height, across, width).permute(1, 3, 0, 2, 4)
-        logits = self._logits(crops.reshape(-1, self.preparation.bands, height, width))
+        logits = self._logits(crops.reshape(-1, self.preprocessing.bands, height, width))
         logits = logits.reshape(down, across, -1, height, width).permute(2, 0, 3, 1, 4)
         logits = logits.reshape(-1, down * height, across * width)
         return (_averaging(rows, size[0]) @ logits @ _averaging(columns, size[1]).t())[None]
 
 
 def _crops(length: Tensor, side: int, stride: int) -> Tensor:
-    """(crops, side): the pixels of each crop along one axis. The last is moved back to fit."""
-    spare = (length - side).clamp(min=0)
-    count = (spare + stride - 1) // stride + 1
-    starts = torch.minimum(torch.arange(count) * stride, spare)  # type: ignore[call-overload]
-    return starts[:, None] + torch.arange(length - spare)  # type: ignore[call-overload]
+    """Return (crops, side): each crop's pixels along one axis. The last is moved back to fit."""
+    excess = (length - side).clamp(min=0)
+    count = (excess + stride - 1) // stride + 1
+    starts = torch.minimum(torch.arange(count) * stride, excess)  # type: ignore[call-overload]
+    return starts[:, None] + torch.arange(length - excess)  # type: ignore[call-overload]
 
 
-def _averaging(places: Tensor, length: Tensor) -> Tensor:
-    """(length, places): each pixel as the mean of the places that show it."""
-    shows = (torch.arange(length)[:, None] == places).float()  # type: ignore[call-overload]
+def _averaging(pixels: Tensor, length: Tensor) -> Tensor:
+    """Return (length, pixels) weights that average the crops' `pixels` at each position."""
+    shows = (torch.arange(length)[:, None] == pixels).float()  # type: ignore[call-overload]
     return shows / shows.sum(1, keepdim=True)
 
 
@@ -76,8 +90,8 @@ class _AveragePool(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         def weights(length: int, bins: int) -> Tensor:
-            index, place = torch.arange(bins)[:, None], torch.arange(length)
+            index, position = torch.arange(bins)[:, None], torch.arange(length)
             start, end = index * length // bins, ((index + 1) * length + bins - 1) // bins
-            return ((place >= start) & (place < end)).float() / (end - start).float()
+            return ((position >= start) & (position < end)).float() / (end - start).float()
 
         return weights(x.shape[2], self.bins[0]) @ x @ weights(x.shape[3], self.bins[1]).t()

@@ -13,19 +13,19 @@ import torch
 from ... import log
 from ...errors import UsageError, require
 from ...files import replacing
+from ..iterables import evenly_spaced
 from ..prediction.infer import find_images
-from ..prediction.model import TrainedModel, spread
-from ..prediction.views import Tiling
+from ..prediction.model import TrainedModel
+from ..prediction.views import ViewPlanner
 from ..runs.opening import open_trained
 from ..runs.outputs import check_outputs
 from ..runtimes import import_onnxruntime, in_onnxruntime, in_openvino, traced
-from .agreement import Check
+from .agreement import AgreementCheck
 from .comparison import compare
 from .int8 import quantize
-from .preprocessing import Preparation, graph_input
-from .rcnn_graph import Detector
-from .support import require_supported
-from .upernet_graph import Segmenter
+from .preprocessing import Preprocessing, graph_input
+from .rcnn_graph import RcnnGraph
+from .upernet_graph import UperNetGraph
 
 CHECKED_IMAGES = 4
 CALIBRATION_IMAGES = 16
@@ -44,43 +44,47 @@ def export_whole_model(
     given = [str(image) for image in find_images(images)]
     model = TrainedModel(*open_trained(source, checkpoint, options), torch.device('cpu'))
     check_outputs([out], [model.cfg.filename, model.checkpoint])
-    require_supported(model)
-    check = Check(model, _some_images(model, given, ('val', 'test', 'train'), CHECKED_IMAGES))
+    graph_class = UperNetGraph if model.is_segmenter else RcnnGraph
+    graph_class.require_supported(model)
+    check = AgreementCheck(
+        model, _choose_images(model, given, ('val', 'test', 'train'), CHECKED_IMAGES)
+    )
     with replacing(out) as partial:
         partial.touch()  # a folder that cannot be written is named before the work
         print('Exporting. This can take a few minutes.', flush=True)
-        exact = _graph(model, check.images[0])
-        agrees, amount = check(in_onnxruntime(exact))
+        example = check.images[0]
+        fp32 = _to_onnx(graph_class(model.module, Preprocessing(model, example)), model, example)
+        agrees, amount = check(in_onnxruntime(fp32))
         if not agrees:
             raise UsageError(f'ONNX Runtime agrees on only {amount}, so no file was written')
         print(f'ONNX Runtime agrees with PyTorch on {amount}.', flush=True)
-        if precision == 'int8':  # calibrated on other images than those that it is scored on
-            paths = _some_images(model, given, ('train', 'test', 'val'), CALIBRATION_IMAGES)
-            quantize(exact, (graph_input(model, path) for path in paths), partial)
-            print(compare(model, dict(fp32=exact, int8=partial.read_bytes()), paths))
+        if precision == 'int8':  # calibrated on other images than those that it is evaluated on
+            paths = _choose_images(model, given, ('train', 'test', 'val'), CALIBRATION_IMAGES)
+            quantize(fp32, (graph_input(model, path) for path in paths), partial)
+            print(compare(model, dict(fp32=fp32, int8=partial.read_bytes()), paths))
         else:
-            partial.write_bytes(exact)
+            partial.write_bytes(fp32)
             if importlib.util.find_spec('openvino'):
-                _check_openvino(check, exact)
+                _check_openvino(check, fp32)
     print(f'Wrote {out}')
 
 
-def _graph(model: TrainedModel, example: np.ndarray) -> bytes:
-    """The model as ONNX, with what a program needs to know of it in the metadata, as JSON."""
+def _to_onnx(graph: RcnnGraph | UperNetGraph, model: TrainedModel, example: np.ndarray) -> bytes:
+    """Return the traced graph, with what a program needs to know of it as JSON in its metadata."""
     onnx = require('onnx', 'export')
-    kind = Segmenter if model.is_segmenter else Detector
-    module = kind(model.module, Preparation(model, example))
-    axes = dict(image={0: 'height', 1: 'width'}, **module.outputs)
-    content = onnx.load_from_string(traced(module, torch.from_numpy(example), axes))
-    trained_on = Tiling(model).trained_on
-    about: dict[str, object] = dict(classes=model.classes, image_size=trained_on and trained_on[0])
-    about.update({} if model.is_segmenter else dict(score_thr=model.score_thr))
-    onnx.helper.set_model_props(content, {key: json.dumps(value) for key, value in about.items()})
+    axes = dict(image={0: 'height', 1: 'width'}, **graph.outputs)
+    content = onnx.load_from_string(traced(graph, torch.from_numpy(example), axes))
+    training_size = ViewPlanner(model).training_size
+    metadata: dict[str, object] = dict(classes=model.classes)
+    metadata['image_size'] = training_size.typical if training_size else None
+    if 'scores' in graph.outputs:
+        metadata['score_thr'] = model.score_thr
+    onnx.helper.set_model_props(content, {key: json.dumps(metadata[key]) for key in metadata})
     return content.SerializeToString()
 
 
-def _check_openvino(check: Check, graph: bytes) -> None:
-    """Say whether OpenVINO agrees too. A fault only warns: the file may not be meant for it."""
+def _check_openvino(check: AgreementCheck, graph: bytes) -> None:
+    """Say whether OpenVINO agrees too. It only warns: the file may not be meant for it."""
     try:
         agrees, amount = check(in_openvino(graph))
     except (ImportError, RuntimeError) as error:
@@ -91,12 +95,15 @@ def _check_openvino(check: Check, graph: bytes) -> None:
         log.warning(f'This OpenVINO agrees on only {amount}. Run the file in ONNX Runtime')
 
 
-def _some_images(model: TrainedModel, given: list[str], splits: tuple, most: int) -> list[str]:
-    """Up to `most` of the images given, or else of the first split that can be opened."""
+def _choose_images(
+    model: TrainedModel, given: list[str], splits: Sequence[str], most: int
+) -> list[str]:
+    """Return up to `most` of the images given, or else of the first split that can be opened."""
     if given:
-        return [given[i] for i in spread(len(given), most)]
+        return [given[i] for i in evenly_spaced(len(given), most)]
     for split in splits:
-        if paths := model.image_paths(split, most):
+        paths = model.image_paths(split, most)
+        if paths:
             return paths
     raise UsageError(
         f'the data sets of {model.cfg.filename} cannot be opened, and the export is checked on '

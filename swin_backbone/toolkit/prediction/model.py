@@ -1,13 +1,11 @@
-"""A config and a checkpoint as a model, with the steps that take an image to it."""
+"""A config and a checkpoint as a model, with the transforms that prepare an image for it."""
 
 from __future__ import annotations
 
 import copy
-import io
 import logging
 import warnings
 from collections.abc import Sequence
-from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Union
 
@@ -26,28 +24,32 @@ from ... import log
 from ...errors import UsageError
 from ...openmmlab.internals import load_into
 from ...openmmlab.loaders import load
-from ..config.image_reader import ImageReader, picture
+from ..config.image_reader import ImageReader
 from ..config.load import scope_of
-from ..config.lookup import is_segmenter, leaf_datasets, type_name
-from ..data.images import with_bands
-from ..runs.checkpoints import classes_of, require_whole_model, score_thr_of
+from ..config.lookup import classes_in, first_dataset, inference_split, is_segmenter, type_name
+from ..data.images import standard_bands
+from ..iterables import evenly_spaced
+from ..runs.checkpoints import require_whole_model
+from ..runs.record import CheckpointRecord, DataRecord
+from ..terminal import silenced
+from .pictures import displayable
 
-_LABEL_STEPS = ('LoadAnnotations', 'LoadPanopticAnnotations', 'FilterAnnotations')
-_VIDEOS = ('.mp4', '.m4v', '.mov', '.avi', '.mkv', '.webm', '.mpg', '.mpeg', '.wmv', '.flv', '.ts')
-Picture = Union[str, Path, np.ndarray, Image.Image]
+_LABEL_TRANSFORMS = ('LoadAnnotations', 'LoadPanopticAnnotations', 'FilterAnnotations')
+_VIDEO_SUFFIXES = tuple('.mp4 .m4v .mov .avi .mkv .webm .mpg .mpeg .wmv .flv .ts'.split())
+ImageInput = Union[str, Path, np.ndarray, Image.Image]
 
 
 class TrainedModel:
     """mmdet's or mmseg's model with its weights, its classes and its test pipeline."""
 
     def __init__(self, cfg: Config, checkpoint: str, device: torch.device) -> None:
-        loader = cfg.get('test_dataloader') or cfg.get('val_dataloader')
-        if not loader:
+        split = inference_split(cfg)
+        if split is None:
             raise UsageError(
                 f'the config {cfg.filename} has no test_dataloader, whose pipeline says how to '
                 'prepare an image'
             )
-        dataset = leaf_datasets(copy.deepcopy(loader.dataset))[0]
+        dataset = copy.deepcopy(first_dataset(cfg, split))
         self.cfg, self.checkpoint, self.is_segmenter = cfg, checkpoint, is_segmenter(cfg)
         model = copy.deepcopy(cfg.model)
         model.pop('pretrained', None)
@@ -56,24 +58,30 @@ class TrainedModel:
         with scope_of(cfg), warnings.catch_warnings():
             warnings.filterwarnings('ignore', module='mmseg')  # about losses, which are not used
             self.reader = ImageReader(dataset.pipeline)
-            self.steps = [step for step in self.reader.rest if type_name(step) not in _LABEL_STEPS]
-            self.pipeline = Compose(self.steps)
+            self.transforms = [
+                one
+                for one in self.reader.later_transforms
+                if type_name(one) not in _LABEL_TRANSFORMS
+            ]
+            self.pipeline = Compose(self.transforms)
             self.module = revert_sync_batchnorm(MODELS.build(model))
             content = load(checkpoint)
             require_whole_model(self.module, content, checkpoint)
             load_into(self.module, content)
-            self.classes = _classes(content, dataset, self.module, checkpoint)
-        self.score_thr = score_thr_of(content)
+            record = CheckpointRecord.of(content)
+            names = record.classes or _config_classes(dataset, checkpoint)
+        self.classes = _name_every_label(names, self.module)
+        self.score_thr, self.image_sizes = record.score_thr, DataRecord.of(cfg).image_sizes
         self.module.to(device).eval()
         # Our reader gives BGR. A loader of the user's is taken to, if the model swaps its bands.
         preprocessing = model.get('data_preprocessor') or {}
         self.reads_bgr = self.reader.own_loader is None or bool(preprocessing.get('bgr_to_rgb'))
         self.swaps_bands = bool(preprocessing.get('bgr_to_rgb') or preprocessing.get('rgb_to_bgr'))
 
-    def read(self, image: Picture) -> np.ndarray:
-        """The pixels of a path, a PIL image or an RGB array: (H, W, bands) for the pipeline."""
+    def read(self, image: ImageInput) -> np.ndarray:
+        """Return (H, W, bands) for the pipeline, from a path, a PIL image or an RGB array."""
         if isinstance(image, (str, Path)):
-            if str(image).lower().endswith(_VIDEOS) and not self.reader.own_loader:
+            if str(image).lower().endswith(_VIDEO_SUFFIXES) and not self.reader.own_loader:
                 advice = 'Save its frames as images first, with ffmpeg for example'
                 raise UsageError(f'{image} is a video, and only images are read. {advice}')
             return self.reader(Path(image).expanduser())
@@ -86,20 +94,19 @@ class TrainedModel:
                 f'an image is a path, a NumPy array or a PIL image, not {type(image).__name__}'
             )
         if image.ndim == 3 and image.size:
-            takes_three = not self.reader.scaling or len(self.reader.scaling.low) == 3
+            takes_three = not self.reader.scaling or self.reader.scaling.bands == 3
             if image.shape[2] == 4 and takes_three and not self.reader.own_loader:
-                image = with_bands(image)  # without its alpha, before the colours are swapped
+                image = standard_bands(image)  # without its alpha, before the colours are swapped
             if image.shape[2] == 3 and self.reads_bgr:
                 image = image[..., ::-1]
         return self.reader(image)
 
     def picture(self, pixels: np.ndarray) -> np.ndarray:
-        """What `read` gave, as RGB in 8 bits."""
-        is_bgr = self.reads_bgr or pixels.shape[2] != 3
-        return picture(pixels)[..., ::-1] if is_bgr else picture(pixels)
+        """Return what `read` gave, as RGB in 8 bits."""
+        return displayable(pixels, is_bgr=self.reads_bgr)
 
     def batch(self, images: Sequence[np.ndarray]) -> dict:
-        """The images after the test pipeline, as the model's `test_step` takes them."""
+        """Return the images after the test pipeline, as the model's `test_step` takes them."""
         return pseudo_collate([self._prepared(pixels) for pixels in images])
 
     def _prepared(self, pixels: np.ndarray) -> dict:
@@ -113,48 +120,45 @@ class TrainedModel:
 
     @torch.no_grad()
     def samples(self, images: Sequence[np.ndarray]) -> list[BaseDataElement]:
-        """The toolbox's own prediction for each image."""
+        """Return the toolbox's own prediction for each image."""
         return self.module.test_step(self.batch(images))
 
     @torch.no_grad()
     def feature_maps(self, pixels: np.ndarray) -> Sequence[torch.Tensor]:
-        """The backbone's maps of the whole image, unpadded, even if a segmenter slides over it."""
+        """Return the backbone's maps of the whole image, even if a segmenter slides over it."""
         batch = self.batch([pixels])
         height, width = batch['inputs'][0].shape[1:]
         image = self.module.data_preprocessor(batch, False)['inputs'][..., :height, :width]
         return self.module.backbone(image)
 
     def dataset(self, split: str, **overrides: object) -> BaseDataset | None:
-        """The config's data set. None if it has no such split, or its files cannot be opened."""
+        """Return a split's data set. None if there is none, or its files cannot be opened."""
         try:
-            with scope_of(self.cfg), redirect_stdout(io.StringIO()):  # pycocotools prints
-                part = leaf_datasets(self.cfg[f'{split}_dataloader'].dataset)[0]
-                dataset = DATASETS.build(dict(part, **overrides))
+            with scope_of(self.cfg), silenced():
+                dataset = DATASETS.build(dict(first_dataset(self.cfg, split), **overrides))
             return dataset if Path(dataset.get_data_info(0)['img_path']).is_file() else None
         except Exception:  # the data is elsewhere now, which each kind of data set says in its way
             return None
 
     def image_paths(self, split: str, most: int) -> list[str]:
-        """Up to `most` images from all over a split. Empty if it cannot be opened."""
-        if (dataset := self.dataset(split, pipeline=[])) is None:
+        """Return up to `most` images from all over a split. Empty if it cannot be opened."""
+        dataset = self.dataset(split, pipeline=[])
+        if dataset is None:
             return []
-        return [dataset.get_data_info(i)['img_path'] for i in spread(len(dataset), most)]
+        return [dataset.get_data_info(i)['img_path'] for i in evenly_spaced(len(dataset), most)]
 
 
-def spread(count: int, most: int) -> list[int]:
-    """Up to `most` indices below `count`, evenly apart."""
-    return [i * count // min(count, most) for i in range(min(count, most))]
+def _config_classes(dataset: ConfigDict, checkpoint: str) -> list[str]:
+    log.once(logging.WARNING, f"{checkpoint} does not name its classes, so the config's are used")
+    return classes_in(DATASETS.build(dict(dataset, pipeline=[], lazy_init=True)).metainfo)
 
 
-def _classes(content: dict, dataset: ConfigDict, module: nn.Module, source: str) -> tuple[str, ...]:
-    """A name for every label that the model can give: the checkpoint's, or else the config's."""
-    names = classes_of(content)
-    if not names:
-        log.once(logging.WARNING, f"{source} does not name its classes, so the config's are used")
-        unopened = DATASETS.build(dict(dataset, pipeline=[], lazy_init=True))
-        names = classes_of(dict(meta=unopened.metainfo))
+def _name_every_label(names: list[str], module: nn.Module) -> tuple[str, ...]:
+    """Return `names`, with made-up ones for any further label that the model can give."""
     counts = [getattr(part, 'num_classes', None) for part in module.modules()]
-    count = max([n for n in counts if isinstance(n, int)], default=0)
+    count = max([one for one in counts if isinstance(one, int)], default=0)
     if getattr(module, 'out_channels', None) == 1:  # one logit, for label 1 against label 0
-        names, count = ['background', *names] if len(names) == 1 else names, 2
+        count = 2
+        if len(names) == 1:
+            names = ['background', *names]
     return (*map(str, names), *(f'class {label}' for label in range(len(names), count)))

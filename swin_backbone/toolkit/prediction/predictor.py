@@ -1,4 +1,4 @@
-"""`swin_backbone.Predictor`."""
+"""`swin_backbone.Predictor`: a trained model that takes images of any size."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import itertools
 import logging
 import os
 from collections.abc import Iterable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,15 +16,15 @@ from ... import log
 from ...errors import UsageError
 from ..acceleration import accelerate_model
 from ..devices import choose_device
+from ..iterables import batched
 from ..runs.opening import open_trained
 from . import pictures, tiles
-from .model import Picture, TrainedModel
+from .model import ImageInput, TrainedModel
 from .results import Prediction, from_sample, resized
-from .scale_search import ScaleTrial
-from .views import Tiling, View
+from .scale_search import ScaleSearch
+from .views import View, ViewPlanner
 
 GPU_BATCH = 4
-Item = TypeVar('Item')
 
 
 class Predictor:
@@ -44,6 +44,7 @@ class Predictor:
         batch_size: How many images or tiles of one size go through the model together.
             By default 1 on a CPU, and 4 elsewhere.
         cfg_options: Overrides of the config, as in `{'model.test_cfg.rcnn.max_per_img': 500}`.
+            `{'accelerate': False}` leaves the model's modules as the toolbox builds them.
     """
 
     def __init__(
@@ -65,68 +66,68 @@ class Predictor:
         device = choose_device(device)
         self.model = TrainedModel(*open_trained(run, checkpoint, cfg_options), device)
         accelerate_model(self.model.module, self.model.cfg)
-        self.classes, self.tiling = self.model.classes, Tiling(self.model, tile, scale)
+        self.classes = self.model.classes
+        self.view_planner = ViewPlanner(self.model, tile, scale)
         self.score_thr = self.model.score_thr if score_thr is None else score_thr
-        self._trial = ScaleTrial(self.model)
+        self._scale_search = ScaleSearch(self.model)
         self._batch_size = batch_size or (1 if device.type == 'cpu' else GPU_BATCH)
 
         module = self.model.module
-        limits = getattr(getattr(module, 'roi_head', module), 'test_cfg', None) or {}
-        self._most_objects = limits.get('max_per_img')
-        if hasattr(module, 'roi_head') and 'score_thr' in limits:  # spares the mask head the rest
-            limits['score_thr'] = max(limits['score_thr'], self.score_thr)
+        test_cfg = getattr(getattr(module, 'roi_head', module), 'test_cfg', None) or {}
+        self._most_objects = test_cfg.get('max_per_img')
+        if (
+            hasattr(module, 'roi_head') and 'score_thr' in test_cfg
+        ):  # so that the mask head sees fewer
+            test_cfg['score_thr'] = max(test_cfg['score_thr'], self.score_thr)
 
-    def __call__(self, images: Picture | Iterable[Picture]) -> Any:
-        """A `Prediction` for one image. A list of them for several, or for (N, H, W, bands)."""
+    def __call__(self, images: ImageInput | Iterable[ImageInput]) -> Any:
+        """Return a `Prediction` for one image; a list for several, or for (N, H, W, bands)."""
         is_one = isinstance(images, (str, bytes)) or getattr(images, 'ndim', 4) != 4
         if is_one or not isinstance(images, Iterable):
             return self([images])[0]  # type: ignore[list-item]
         return list(self.predict_pixels(map(self.model.read, images)))
 
-    def draw(self, image: Picture, prediction: Prediction) -> Image.Image:
-        """The image with the prediction's outlines on it."""
+    def draw(self, image: ImageInput, prediction: Prediction) -> Image.Image:
+        """Return the image with the prediction's outlines on it."""
         pixels = self.model.read(image)
         if pixels.shape[:2] != prediction.shape:
             raise UsageError(f'the prediction has shape {prediction.shape}, not {pixels.shape[:2]}')
         return pictures.draw(self.model.picture(pixels), prediction)
 
     def predict_pixels(self, images: Iterable[np.ndarray]) -> Iterator[Prediction]:
-        """A prediction for each array that `model.read` gave, shrunk or tiled if it is large."""
-        for chunk in _chunks(images, self._batch_size):
-            yield from self.predict_views(chunk, [*map(self.view, chunk)])
+        """Yield a prediction for each array that `model.read` gave, shrunk or tiled if large."""
+        for batch in batched(images, self._batch_size):
+            yield from self.predict_views(batch, [*map(self.view, batch)])
 
     def view(self, pixels: np.ndarray) -> View:
-        """The scale and the tiles that suit an array that `model.read` gave."""
-        return self._trial.surest_view(pixels, self.tiling(pixels.shape[:2]))
+        """Return the scale and the tiles that suit an array that `model.read` gave."""
+        return self._scale_search.best_view(pixels, self.view_planner.views(pixels.shape[:2]))
 
     def predict_views(self, images: list[np.ndarray], views: list[View]) -> Iterator[Prediction]:
-        """A prediction for each array, seen in the view that is given for it."""
+        """Yield a prediction for each array, seen in the view that is given for it."""
         parts = self._predict_whole(
             shrunk[y1:y2, x1:x2]
             for shrunk, view in zip(map(View.shrink, views, images), views)
             for x1, y1, x2, y2 in view.tiles
         )
         for pixels, (scale, shape, layout) in zip(images, views):
-            found = tiles.merge(itertools.islice(parts, len(layout)), layout, shape)
-            found.scale, found.tiles = scale, len(layout)
-            yield resized(found, pixels.shape[:2])
+            prediction = tiles.merge(itertools.islice(parts, len(layout)), layout, shape)
+            prediction.scale, prediction.tiles = scale, len(layout)
+            yield resized(prediction, pixels.shape[:2])
 
     def _predict_whole(self, pieces: Iterable[np.ndarray]) -> Iterator[Prediction]:
         # Only equal sizes share a batch: padding would make a result depend on its neighbours.
         for shape, alike in itertools.groupby(pieces, lambda pixels: pixels.shape[:2]):
-            for batch in _chunks(alike, self._batch_size):
+            for batch in batched(alike, self._batch_size):
                 for sample in self.model.samples(batch):
-                    found = from_sample(sample, self.classes, shape, self.score_thr)
-                    if self.score_thr and len(found.scores) == self._most_objects:
-                        log.once(
-                            logging.WARNING,
-                            f'An image has {self._most_objects} objects, the most that max_per_img '
-                            "in the config's model.test_cfg allows, so some may be missing",
-                        )
-                    yield found
+                    prediction = from_sample(sample, self.classes, shape, self.score_thr)
+                    self._warn_if_capped(prediction)
+                    yield prediction
 
-
-def _chunks(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
-    remaining = iter(items)
-    while chunk := list(itertools.islice(remaining, size)):
-        yield chunk
+    def _warn_if_capped(self, prediction: Prediction) -> None:
+        if self.score_thr and len(prediction.scores) == self._most_objects:
+            log.once(
+                logging.WARNING,
+                f'An image has {self._most_objects} objects, the most that max_per_img '
+                "in the config's model.test_cfg allows, so some may be missing",
+            )

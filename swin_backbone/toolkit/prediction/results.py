@@ -1,4 +1,4 @@
-"""What a model found in one image."""
+"""`Prediction`: what a model gives for one image."""
 
 from __future__ import annotations
 
@@ -27,13 +27,13 @@ class Patch(NamedTuple):
     def moved(self, right: int, down: int) -> Patch:
         return Patch(self.left + right, self.top + down, self.pixels)
 
-    def zoomed(self, zoom: np.ndarray) -> Patch:
-        """The patch in an image that is `zoom` (x, y) times as large, with a smooth outline."""
-        left, top, right, bottom = np.rint(np.tile(zoom, 2) * self.box).astype(int).tolist()
+    def resized(self, factors: np.ndarray) -> Patch:
+        """Return the patch in an image that is (x, y) times as large, with a smooth outline."""
+        left, top, right, bottom = np.rint(np.tile(factors, 2) * self.box).astype(int).tolist()
         if left == right or top == bottom:
             return Patch(0, 0, np.zeros((0, 0), bool))
-        shares = cv2.resize(self.pixels.astype(np.uint8) * 255, (right - left, bottom - top))
-        return Patch.of(shares > 127).moved(left, top)
+        coverage = cv2.resize(self.pixels.astype(np.uint8) * 255, (right - left, bottom - top))
+        return Patch.of(coverage > 127).moved(left, top)
 
     @property
     def box(self) -> tuple[int, int, int, int]:
@@ -41,6 +41,7 @@ class Patch(NamedTuple):
         return self.left, self.top, self.left + width, self.top + height
 
     def paste(self, mask: np.ndarray) -> np.ndarray:
+        """Set the patch's pixels in the whole image's `mask`, and return that."""
         left, top, right, bottom = self.box
         mask[top:bottom, left:right] |= self.pixels
         return mask
@@ -72,7 +73,7 @@ class Masks(Sequence):
 
 @dataclass(eq=False)
 class Prediction:
-    """What a model found in one image, in that image's pixels. The surest object comes first.
+    """A model's objects or label map for one image, in its pixels. The highest score is first.
 
     Args:
         classes: The model's class names, which labels index.
@@ -81,8 +82,8 @@ class Prediction:
         scores, labels: (N,).
         masks: N arrays (H, W) of bool, or None if the model has no masks.
         label_map: (H, W), a segmenter's label for each pixel, or None.
-        scale: What the image was resized by before the config's own steps: 0.25 if it was taken
-            to show its objects four times as large as the training images do.
+        scale: What the image was resized by before the config's own pipeline: 0.25 if its
+            objects seemed four times as large as those in the training images.
         tiles: How many tiles it was then cut into.
     """
 
@@ -104,57 +105,61 @@ class Prediction:
 def from_sample(
     sample: BaseDataElement, classes: tuple[str, ...], shape: tuple[int, int], threshold: float
 ) -> Prediction:
-    """The prediction in mmdet's or mmseg's data sample, with the objects above `threshold`."""
-    found = Prediction(classes, shape)
+    """Return the prediction in a toolbox's data sample, with the objects above `threshold`."""
+    prediction = Prediction(classes, shape)
     if 'pred_panoptic_seg' in sample:  # instance * 1000 + class; one past the classes is no class
         ids = sample.pred_panoptic_seg.sem_seg[0].cpu().numpy()
-        found.label_map = (ids % 1000).astype(np.uint16)
+        prediction.label_map = (ids % 1000).astype(np.uint16)
     elif 'pred_sem_seg' in sample:
         (labels,) = sample.pred_sem_seg.values()
-        found.label_map = labels[0].cpu().numpy().astype(np.min_scalar_type(len(classes) - 1))
+        prediction.label_map = labels[0].cpu().numpy().astype(np.min_scalar_type(len(classes) - 1))
     if 'pred_instances' not in sample:
-        return found
+        return prediction
 
     objects = sample.pred_instances
     scores = objects.scores.float().cpu().numpy()
     order = np.argsort(-scores, kind='stable')[: np.count_nonzero(scores > threshold)]
-    found.scores, found.labels = scores[order], objects.labels.long().cpu().numpy()[order]
+    prediction.scores, prediction.labels = scores[order], objects.labels.long().cpu().numpy()[order]
     patches = []
     if 'masks' in objects:
         patches = [Patch.of(objects.masks[i].cpu().numpy()) for i in order]
-        found.masks = Masks(patches, shape)
+        prediction.masks = Masks(patches, shape)
     if 'bboxes' in objects and objects.bboxes.any():
-        found.boxes = objects.bboxes.float().cpu().numpy()[order]
-    elif len(order):  # SOLO and its like leave their boxes zero
-        found.boxes = np.array([p.box for p in patches] or [(0,) * 4] * len(order), np.float32)
-    return found
+        prediction.boxes = objects.bboxes.float().cpu().numpy()[order]
+    else:  # SOLO and its like leave their boxes zero
+        prediction.boxes = np.zeros((len(order), 4), np.float32)
+        for i, patch in enumerate(patches):
+            prediction.boxes[i] = patch.box
+    return prediction
 
 
-def resized(found: Prediction, shape: tuple[int, int]) -> Prediction:
-    """The prediction in the pixels of the same image at another (height, width)."""
-    if shape == found.shape:
-        return found
-    zoom = np.divide(shape, found.shape)[::-1]
-    boxes = np.minimum(found.boxes * np.tile(zoom, 2), shape[::-1] * 2).astype(np.float32)
-    found = replace(found, shape=shape, boxes=boxes)
-    if found.masks is not None:
-        found.masks = Masks([patch.zoomed(zoom) for patch in found.masks.patches], shape)
-    if found.label_map is not None:
+def resized(prediction: Prediction, shape: tuple[int, int]) -> Prediction:
+    """Return the prediction in the pixels of the same image at another (height, width)."""
+    if shape == prediction.shape:
+        return prediction
+    factors = np.divide(shape, prediction.shape)[::-1]
+    boxes = np.minimum(prediction.boxes * np.tile(factors, 2), shape[::-1] * 2).astype(np.float32)
+    prediction = replace(prediction, shape=shape, boxes=boxes)
+    if prediction.masks is not None:
+        prediction.masks = Masks(
+            [patch.resized(factors) for patch in prediction.masks.patches], shape
+        )
+    if prediction.label_map is not None:
         method = cv2.INTER_NEAREST_EXACT
-        found.label_map = cv2.resize(found.label_map, shape[::-1], interpolation=method)
-    return found
+        prediction.label_map = cv2.resize(prediction.label_map, shape[::-1], interpolation=method)
+    return prediction
 
 
-def encode(patch: Patch, shape: tuple[int, int]) -> dict:
-    """COCO's RLE of the whole image's mask, in time that follows the patch alone."""
+def encode_rle(patch: Patch, shape: tuple[int, int]) -> dict:
+    """Return COCO's RLE of the whole image's mask, in a time that depends only on the patch."""
     from pycocotools.mask import frPyObjects
 
     height, width = shape
     columns, rows = np.nonzero(np.diff(np.pad(patch.pixels.T, ((0, 0), (1, 1)))))
     changes = (columns + patch.left) * height + rows + patch.top
     # A run that ends a column and one that starts the next are one run.
-    places, times = np.unique(changes, return_counts=True)
-    places = places[(times == 1) & (places < height * width)]
-    counts = np.diff([0, *places, height * width]).tolist()
+    positions, times = np.unique(changes, return_counts=True)
+    positions = positions[(times == 1) & (positions < height * width)]
+    counts = np.diff([0, *positions, height * width]).tolist()
     rle = frPyObjects(dict(size=[height, width], counts=counts), height, width)
     return dict(size=[height, width], counts=rle['counts'].decode())

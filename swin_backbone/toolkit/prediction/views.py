@@ -18,19 +18,25 @@ import numpy as np
 
 from ... import log
 from ...errors import UsageError
-from ..config.lookup import dicts_in, type_name
+from ..config.lookup import dicts_of_type
 from . import tiles
 from .model import TrainedModel
 
 Size = tuple[int, int]  # width, height
 Shape = tuple[int, int]  # height, width
 
-FAR_LARGER = 2.0  # times a side of the training images
-LARGER = 1.5  # from here on a detector is tried at several scales
-LEAST_STEP = 1.3  # between two scales that are tried
-SMALLEST_TILE = 32
-UNKNOWN_TILE = (1024, 1024)  # for a model that never resizes, if its training images are not known
-SAMPLED_IMAGES = 16
+# An image is large from so many times the side of a typical training image.
+_LARGE_FOR_SEGMENTER = 2.0
+_LARGE_FOR_DETECTOR = 1.5
+_LEAST_SCALE_RATIO = 1.3  # between two scales that are tried
+_SMALLEST_TILE = 32
+_FALLBACK_TILE = (1024, 1024)  # for a model that never resizes, if its training images are unknown
+_SAMPLED_IMAGES = 16
+
+
+class TrainingSize(NamedTuple):
+    typical: Size
+    longest_side: int  # of any image
 
 
 class View(NamedTuple):
@@ -41,7 +47,7 @@ class View(NamedTuple):
     tiles: list[tiles.Tile]
 
     def shrink(self, pixels: np.ndarray) -> np.ndarray:
-        """The image (H, W, bands) at this view's shape."""
+        """Return the image (H, W, bands) at this view's shape."""
         if pixels.shape[:2] == self.shape:
             return pixels
         bands = (band.astype(np.float32) for band in pixels.transpose(2, 0, 1))  # OpenCV takes four
@@ -50,92 +56,107 @@ class View(NamedTuple):
         return (small if pixels.dtype.kind == 'f' else small.round()).astype(pixels.dtype)
 
 
-class Tiling:
+class ViewPlanner:
     """Lists the views that may suit an image. `tile` and `scale` are as in `Predictor`."""
 
     def __init__(
         self, model: TrainedModel, tile: int | Size | None = None, scale: float | None = None
     ) -> None:
-        self.model, self.is_automatic, self.scale = model, tile is None, scale
-        sides = tuple(tile) if isinstance(tile, (tuple, list)) else (tile or 0, tile or 0)
-        is_size = all(isinstance(side, Integral) and side >= SMALLEST_TILE for side in sides)
-        if sides != (0, 0) and not (is_size and len(sides) == 2):
-            raise UsageError(
-                f'a tile is a side, or a width and a height, of at least {SMALLEST_TILE} px, '
-                f'or 0 for no tiles; got {tile}'
-            )
+        self._model, self._chooses_tiles, self._scale = model, tile is None, scale
+        self._tile_size = _parse_tile(tile)
         if scale is not None and not 0 < scale <= 1:
             raise UsageError(f'a scale is above 0 and at most 1, such as 0.25; got {scale:g}')
-        self.size = (sides[0], sides[1]) if is_size else None
-        scales = [step['scale'] for step in model.steps if step.get('scale')]
-        self.resized_to = tuple(np.resize(scales[0], 2).tolist()) if scales else None
+        scales = [transform['scale'] for transform in model.transforms if transform.get('scale')]
+        self._resized_to = tuple(np.resize(scales[0], 2).tolist()) if scales else None
 
-    def __call__(self, shape: Shape) -> list[View]:
-        """The views of an image, from the most shrunk to the least. Only a detector has several."""
-        if self.scale or not self.is_automatic:
-            return [self._view(shape, self.scale or 1.0)]
-        size = self._automatic_size(shape, FAR_LARGER if self.model.is_segmenter else LARGER)
-        if size is None or self.trained_on is None:
-            return [View(1.0, shape, tiles.layout(shape, size))]
-        usual, largest = self.trained_on
-        whole = max(usual) / max(shape)
-        if self.model.is_segmenter:  # its confidence grows with an object's size, so it is no guide
-            return [self._view(shape, whole if self._knows_scenes(usual, largest) else 1.0)]
-        halvings = range(math.floor(-math.log2(whole * LEAST_STEP)), -1, -1)
-        return [self._view(shape, scale) for scale in (whole, *(0.5**n for n in halvings))]
+    def views(self, shape: Shape) -> list[View]:
+        """Return an image's views, the most shrunk first. Only a detector has several."""
+        if self._scale or not self._chooses_tiles:
+            return [self._view(shape, self._scale or 1.0)]
+        is_segmenter = self._model.is_segmenter
+        large = _LARGE_FOR_SEGMENTER if is_segmenter else _LARGE_FOR_DETECTOR
+        tile_size = self._choose_tile_size(shape, large)
+        if tile_size is None or self.training_size is None:
+            return [View(1.0, shape, tiles.layout(shape, tile_size))]
+        as_one_image = max(self.training_size.typical) / max(shape)
+        if is_segmenter:  # its confidence grows with an object's size, so that is no guide
+            is_whole = self._was_trained_on_whole_images(self.training_size)
+            return [self._view(shape, as_one_image if is_whole else 1.0)]
+        halvings = range(math.floor(-math.log2(as_one_image * _LEAST_SCALE_RATIO)), -1, -1)
+        return [self._view(shape, scale) for scale in (as_one_image, *(0.5**n for n in halvings))]
+
+    @functools.cached_property
+    def training_size(self) -> TrainingSize | None:
+        """The size of the training images, as recorded. Or else the validation set stands in."""
+        recorded = self._model.image_sizes
+        if recorded:
+            return TrainingSize(recorded.median, max(recorded.largest))
+        paths = self._model.image_paths('val', _SAMPLED_IMAGES)
+        if not paths:
+            return None
+        try:
+            sizes = np.array([self._model.reader.load(path).shape[1::-1] for path in paths])
+        except UsageError:  # which is not about the image that is being predicted
+            return None
+        width, height = sizes[np.argsort(sizes.prod(1))[len(sizes) // 2]].tolist()
+        return TrainingSize((width, height), int(sizes.max()))
 
     def _view(self, shape: Shape, scale: float) -> View:
         shape = max(round(shape[0] * scale), 1), max(round(shape[1] * scale), 1)
-        size = self._automatic_size(shape, LEAST_STEP) if self.is_automatic else self.size
-        return View(scale, shape, tiles.layout(shape, size))
+        tile_size = self._tile_size
+        if self._chooses_tiles:
+            tile_size = self._choose_tile_size(shape, _LEAST_SCALE_RATIO)
+        return View(scale, shape, tiles.layout(shape, tile_size))
 
-    def _automatic_size(self, shape: Shape, times: float) -> Size | None:
-        """The tiles' size, if the image is over `times` the usual one, and larger than any."""
-        side, limit = max(shape), max(self.resized_to or UNKNOWN_TILE)
-        if 'image_sizes' not in self.model.cfg and side <= limit:
-            return None  # without a look at the data set
-        if self.trained_on:
-            usual, largest = self.trained_on
-            if side <= max(times * max(usual), largest):
+    def _choose_tile_size(self, shape: Shape, large: float) -> Size | None:
+        """Return a size if the image is over `large` times the typical one, and larger than any."""
+        side, resized_side = max(shape), max(self._resized_to or _FALLBACK_TILE)
+        if self._model.image_sizes is None and side <= resized_side:
+            return None  # without opening the data set
+        if self.training_size:
+            typical, longest_side = self.training_size
+            if side <= max(large * max(typical), longest_side):
                 return None
-            short, long = sorted(max(length, SMALLEST_TILE) for length in usual)
+            short, long = sorted(max(length, _SMALLEST_TILE) for length in typical)
             return (long, short) if shape[1] >= shape[0] else (short, long)
-        if side <= FAR_LARGER * limit:
+        if side <= 2 * resized_side:
             return None
-        if self.resized_to is None:
-            return UNKNOWN_TILE
+        if self._resized_to is None:
+            return _FALLBACK_TILE
         log.once(
             logging.WARNING,
-            f'Large images are shrunk to {limit} px, as the config asks, since the size of the '
-            'training images is not known. If small objects are missed, give that size as --tile '
-            '(in Python, tile=)',
+            f'Large images are shrunk to {resized_side} px, as the config asks, since the size of '
+            'the training images is not known. If small objects are missed, give that size as '
+            '--tile (in Python, tile=)',
         )
         return None
 
-    def _knows_scenes(self, usual: Size, largest: int) -> bool:
-        """True if the model was trained on whole images resized to one size, and not on crops."""
-        if self.resized_to is None:
+    def _was_trained_on_whole_images(self, training_size: TrainingSize) -> bool:
+        """Whether the model saw whole scenes resized to one size, and not crops or tiles."""
+        if self._resized_to is None:
             return False
-        zoom = min(max(self.resized_to) / max(usual), min(self.resized_to) / min(usual))
-        width, height = (int(side * zoom + 0.5) for side in usual)  # as mmcv's Resize
-        if min(usual) == largest <= width:  # equal squares, never shrunk, were cut from larger ones
+        typical, longest_side = training_size
+        factor = min(max(self._resized_to) / max(typical), min(self._resized_to) / min(typical))
+        width, height = (int(side * factor + 0.5) for side in typical)  # as mmcv's Resize
+        were_tiles = min(typical) == longest_side <= width  # equal squares that are never shrunk
+        if were_tiles:
             return False
-        steps = dicts_in(self.model.cfg.get('train_dataloader'))
-        crops = [np.resize(x['crop_size'], 2) for x in steps if type_name(x) == 'RandomCrop']
-        return all(np.minimum(crop, (height, width)).prod() > width * height / 2 for crop in crops)
+        for crop in dicts_of_type(self._model.cfg.get('train_dataloader'), 'RandomCrop'):
+            seen = np.minimum(np.resize(crop['crop_size'], 2), (height, width))
+            if seen.prod() <= width * height / 2:
+                return False
+        return True
 
-    @functools.cached_property
-    def trained_on(self) -> tuple[Size, int] | None:
-        """The usual size of a training image, and the longest side of any."""
-        if recorded := self.model.cfg.get('image_sizes'):
-            return tuple(recorded['median']), max(recorded['largest'])
-        # For a config that records no sizes. The validation set stands in, being quicker to open.
-        paths = self.model.image_paths('val', SAMPLED_IMAGES)
-        try:
-            sizes = np.array([self.model.reader.load(path).shape[1::-1] for path in paths])
-        except UsageError:  # no fault of the image that is being predicted
-            return None
-        if not len(sizes):
-            return None
-        width, height = sizes[np.argsort(sizes.prod(1))[len(sizes) // 2]].tolist()
-        return (width, height), int(sizes.max())
+
+def _parse_tile(tile: int | Size | None) -> Size | None:
+    """Return the width and the height that the user asked for. None for 0, and for None."""
+    sides = tuple(tile) if isinstance(tile, (tuple, list)) else (tile or 0, tile or 0)
+    if sides == (0, 0):
+        return None
+    are_sides = all(isinstance(side, Integral) and side >= _SMALLEST_TILE for side in sides)
+    if len(sides) != 2 or not are_sides:
+        raise UsageError(
+            f'a tile is a side, or a width and a height, of at least {_SMALLEST_TILE} px, '
+            f'or 0 for no tiles; got {tile}'
+        )
+    return sides[0], sides[1]

@@ -1,197 +1,135 @@
-"""The settings that suit some data on some device. The same inputs always give the same."""
+"""Choosing the settings that every recipe has: image size, crops, stages, batch and schedule."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
-
-import torch
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..request import TrainRequest
-from .data_statistics import Measures
+from .budget import GPU, Budget
+from .data_statistics import DataStatistics
 
 LARGEST_SIZE = 2048
-USUAL_CAP = 100  # mmdet's on detections, and COCO's on those that count for mAP
-_MOST_ELONGATION = 5  # that the usual three shapes of anchor serve
+_CROP_MULTIPLE = 112  # fills the windows of three stages without padding
 _BYTES_PER_PIXEL = 6000  # of a training step on a GPU, with room to spare
+_MOST_GPU_BATCH, _CPU_BATCH = 4, 2
+_EPOCHS = 36  # of whole images, unless the device cannot afford so many
+_LEAST_STEPS = 300
 
 
 @dataclass(frozen=True)
-class Heads:
-    """The size of all that follows the backbone."""
+class Conditions:
+    """All that the settings depend on. The same conditions always give the same settings."""
 
-    width: int  # of the neck, and of every convolution after it
-    box_width: int
-    mask_convs: int
-    regions: int  # sampled from each image
-
-
-NARROW = Heads(width=64, box_width=512, mask_convs=2, regions=96)
-WIDE = Heads(width=256, box_width=1024, mask_convs=4, regions=512)
+    statistics: DataStatistics
+    budget: Budget
+    request: TrainRequest
+    rank_count: int = 1
 
 
-@dataclass(frozen=True)
-class Budget:
-    """What a kind of device can afford. Lengths are in pixels, as the model sees them."""
+class KeptSettings(NamedTuple):
+    """The settings of a run that is continued, on which its weights depend."""
 
-    is_gpu: bool
-    heads: Heads
-    small_object: int  # images are scaled until small objects are this large
-    least_size: int
-    crops: tuple[int, int]  # the least and the most
-    pixels: dict[str, float]  # that a whole run may see, for each task
-    lr: float
-    validations: int
-    memory: int = 0  # in bytes
-
-
-CPU = Budget(
-    is_gpu=False,
-    heads=NARROW,
-    small_object=20,
-    least_size=320,
-    crops=(224, 448),
-    pixels=dict(boxes=185e6, instances=160e6, semantic=60e6),
-    lr=8e-4,
-    validations=2,
-)
-GPU = Budget(
-    is_gpu=True,
-    heads=WIDE,
-    small_object=32,
-    least_size=640,
-    crops=(672, 1120),
-    pixels=dict(boxes=2e10, instances=2e10, semantic=2e10),
-    lr=4e-4,
-    validations=10,
-)
-
-
-def budget_for(device: torch.device) -> Budget:
-    """Return what this device can afford."""
-    if device.type != 'cuda':
-        return CPU
-    return replace(GPU, memory=torch.cuda.get_device_properties(device).total_memory)
+    size: int | None
+    stages: int
 
 
 @dataclass(frozen=True)
 class Settings:
-    """What is chosen for a recipe."""
+    """What is chosen for any recipe. Lengths are in pixels, after resizing."""
 
-    budget: Budget
-    size: int | None  # the length of an image's longer side. None doubles every image
+    size: int | None  # of an image's longer side. None doubles every image
     crop: int
-    is_cropped: bool
+    is_cropped: bool  # if not, the crop only bounds the random enlargements
     keeps_empty_crops: bool
-    small: float  # objects' sizes, in pixels after resizing
-    large: float
-    thin: float
-    is_slender: bool  # whether objects need more than the usual anchors
+    small_size: float  # of the objects, as in `DataStatistics`
+    large_size: float
+    thin_width: float
     flip: bool
-    stages: int
-    anchors: dict[str, list[float]]
-    is_continued: bool  # whether size, stages and anchors are those of an earlier run
-    detections: int | None  # the most in one image. None for a segmenter
-    batch: int  # in each process
+    stages: int  # of Swin
+    batch: int  # on each rank
     steps: int
     steps_per_epoch: int
     lr: float
 
 
-@dataclass(frozen=True)
-class Kept:
-    """The settings of an earlier run, on which its weights depend."""
-
-    size: int | None
-    stages: int
-    anchors: dict[str, list[float]]  # empty for a segmenter
-
-
 def choose_settings(
-    task: str,
-    data: Measures,
-    budget: Budget,
-    request: TrainRequest,
-    ranks: int = 1,
-    kept: Kept | None = None,
+    conditions: Conditions, most_pixels: float, kept: KeptSettings | None = None
 ) -> Settings:
-    """Return the settings for this data. What is requested or `kept` stays; the rest fits it."""
-    size = request.size or (kept.size if kept else _size(data, budget))
+    """Return the settings. What is requested or `kept` stays, and the rest is fitted to it.
+
+    Args:
+        most_pixels: How many the whole run may train on.
+    """
+    data, budget, request = conditions.statistics, conditions.budget, conditions.request
+    size = request.size or (kept.size if kept else _choose_size(data, budget))
     long = size or 2 * data.long_side
     short = long * data.short_side / data.long_side
-    small, large = data.small * long, data.large * long
+    large_size, long_length = data.large_size * long, data.long_length * long
 
-    # Multiples of 112 fill the windows of three stages without padding.
-    least, most = budget.crops
-    crop = min(max(112 * math.ceil(2 * large / 112), least), most)
-    whole = 112 * math.ceil(data.reach * long / 112)  # or a scratch is never seen whole
-    crop = max(crop, min(whole, GPU.crops[1]))
-    area = min(crop, long) * min(crop, short)
+    crop = _choose_crop(large_size, long_length, budget)
+    area = min(crop, long) * min(crop, short)  # that the model sees of an image
     is_cropped = area <= long * short / 2  # a smaller saving is not worth cutting objects for
     if not is_cropped:
         crop, area = size or 2 * data.longest_side, long * short
 
-    fitting = int(budget.memory / _BYTES_PER_PIXEL / max(area, least**2))
     batch = request.batch or request.cfg_options.get('train_dataloader.batch_size')
-    batch = batch or (min(max(fitting, 1), 4) if budget.is_gpu else 2)
-    pixels = min(36 * data.images * long * short, budget.pixels[task])
-    per_epoch = math.ceil(data.images / (batch * ranks))
-    steps = request.cfg_options.get('train_cfg.max_iters') or (request.epochs or 0) * per_epoch
-    # The last stage has half the weights, and only large objects need its view.
-    stages = 4 if budget.is_gpu or large > 128 or data.reach * long > 256 else 3
+    batch = batch or _choose_batch(area, budget)
+    total_batch = batch * conditions.rank_count
+    steps_per_epoch = math.ceil(data.image_count / total_batch)
+    if request.cfg_options.get('train_cfg.max_iters'):
+        steps = request.cfg_options['train_cfg.max_iters']
+    elif request.epochs:
+        steps = request.epochs * steps_per_epoch
+    else:
+        pixels = min(_EPOCHS * data.image_count * long * short, most_pixels)
+        steps = max(50 * round(pixels / (area * total_batch) / 50), _LEAST_STEPS)
+
+    # The last stage has half the weights, and only large objects need its field of view.
+    needs_last_stage = budget.is_gpu or large_size > 128 or long_length > 256
+    stages = 4 if needs_last_stage else 3
     return Settings(
-        budget=budget,
         size=size,
         crop=crop,
         is_cropped=is_cropped,
         # Crops without objects teach little, but a user's empty images must be seen.
         keeps_empty_crops=data.empty_images > 0 or not is_cropped,
-        small=small,
-        large=large,
-        thin=data.thin * long,
-        is_slender=max(data.flat, data.tall) > _MOST_ELONGATION,
+        small_size=data.small_size * long,
+        large_size=large_size,
+        thin_width=data.thin_width * long,
         # The mirror image of one class may be another, as with left and right.
-        flip=data.kinds == 1 if request.flip is None else request.flip,
+        flip=data.object_classes == 1 if request.flip is None else request.flip,
         stages=kept.stages if kept else stages,
-        anchors=kept.anchors if kept else _anchors(small, large, data, stages),
-        is_continued=kept is not None,
-        detections=None if task == 'semantic' else detection_cap(data.most_objects),
         batch=batch,
-        steps=steps or max(50 * round(pixels / (area * batch * ranks) / 50), 300),
-        steps_per_epoch=per_epoch,
+        steps=steps,
+        steps_per_epoch=steps_per_epoch,
         lr=budget.lr if request.lr is None else request.lr,
     )
 
 
-def detection_cap(most_objects: int) -> int:
-    """Return one and a half times the most crowded image, rounded up to a hundred."""
-    return USUAL_CAP * max(math.ceil(1.5 * most_objects / USUAL_CAP), 1)
-
-
-def _size(data: Measures, budget: Budget) -> int | None:
-    wanted = min(budget.small_object / data.small, budget.crops[1] / 1.5 / data.large)
-    wanted = max(wanted, budget.small_object / 4 / data.thin)
+def _choose_size(data: DataStatistics, budget: Budget) -> int | None:
+    """Return the longer side at which small objects are seen and large ones fit a crop."""
+    wanted = min(budget.small_object / data.small_size, budget.most_crop / 1.5 / data.large_size)
+    wanted = max(wanted, budget.small_object / 4 / data.thin_width)
     # Doubling keeps outlines exact. Other enlargements move them by a fraction of a pixel.
     if wanted >= 1.5 * data.long_side and 2 * data.longest_side <= LARGEST_SIZE:
         return None
-    size = min(max(wanted, budget.least_size), data.long_side, LARGEST_SIZE)
-    return 32 * math.ceil(size / 32)
+    return _round_up(min(max(wanted, budget.least_size), data.long_side, LARGEST_SIZE), 32)
 
 
-def _anchors(small: float, large: float, data: Measures, stages: int) -> dict[str, list[float]]:
-    """Return two sizes to an octave, from small objects up, on the levels that large ones need."""
-    least = min(max(4 * round(small / 4), 12), 48)
-    levels = min(max(round(math.log2(large / least) + 1), stages), 6)
-    ratio = min(max(round(2 * data.elongation) / 2, 1.5), _MOST_ELONGATION)
-    flat, tall = (_ladder(ratio, most) for most in (data.flat, data.tall))
-    return dict(
-        strides=[4 * 2**level for level in range(levels)],
-        scales=[round(least / 4, 1), round(least / 4 * 2**0.5, 1)],
-        ratios=[*(float(f'{1 / x:.2g}') for x in reversed(flat)), 1.0, *tall],
-    )
+def _choose_crop(large_size: float, long_length: float, budget: Budget) -> int:
+    """Return twice the large objects' size, or more if a long one would never be seen whole."""
+    crop = min(max(_round_up(2 * large_size, _CROP_MULTIPLE), budget.least_crop), budget.most_crop)
+    return max(crop, min(_round_up(long_length, _CROP_MULTIPLE), GPU.most_crop))
 
 
-def _ladder(first: float, most: float) -> list[float]:
-    """Return elongations from `first` to that of slender objects, each at most thrice the last."""
-    rungs = math.ceil(math.log(most / first, 3)) if most > _MOST_ELONGATION else 0
-    return [round(first * (most / first) ** (i / max(rungs, 1)), 2) for i in range(rungs + 1)]
+def _choose_batch(area: float, budget: Budget) -> int:
+    if not budget.is_gpu:
+        return _CPU_BATCH
+    fitting = int(budget.memory / _BYTES_PER_PIXEL / max(area, budget.least_crop**2))
+    return min(max(fitting, 1), _MOST_GPU_BATCH)
+
+
+def _round_up(length: float, multiple: int) -> int:
+    return multiple * math.ceil(length / multiple)

@@ -1,1 +1,1 @@
-"""The directory of a run: opening it, resuming from it, and claiming it for training."""
+"""A run's directory and its record: opening a run, resuming it, and claiming it for training."""

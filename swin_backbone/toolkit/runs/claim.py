@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import filecmp
-import json
+import math
 import os
 import shutil
 import time
@@ -19,13 +19,15 @@ from mmengine.logging import MMLogger
 from ... import log
 from ...errors import UsageError
 from ...files import replacing
-from ...openmmlab.loaders import load
 from ..config.paths import move_paths, paths_in
 from ..config.text import from_text, to_text
-from ..data.annotations import Annotations
+from ..data.annotations import AnnotationFiles
 from ..data.labels import Data
-from .checkpoints import damage
-from .directory import BEST, INDEX, POINTER, STOPPED, RunDirectory, shell_path
+from ..iterables import unique
+from ..wording import shell_path
+from .checkpoints import find_damage
+from .directory import BEST, INDEX, POINTER, STOPPED, RunDirectory
+from .record import CheckpointRecord, RunIndex
 
 
 class Claim:
@@ -34,10 +36,10 @@ class Claim:
     def __init__(self, run: RunDirectory, data: Data | None) -> None:
         self.run = run
         self.annotations: Path | None = None  # the folder that this run uses
-        items = data.items if data else ()
-        self._input_folders = {file.parent for item in items for file in (item.source, item.path)}
+        images = data.images if data else ()
+        self._input_folders = {file.parent for one in images for file in (one.label_file, one.path)}
         self._lock = FileLock(self.run.path / '.lock')
-        self._unfinished: list[Path] = []
+        self._new_folders: list[Path] = []  # which are removed unless the run begins
         self._has_begun = False
 
     def __enter__(self) -> Claim:
@@ -56,103 +58,120 @@ class Claim:
 
     def __exit__(self, *error: Any) -> None:
         if not self._has_begun:
-            logs = [folder for folder in self.run.logs() if folder not in self._earlier_logs]
-            for folder in [*self._unfinished, *filter(_is_being_logged_to, logs)]:
+            new_logs = [folder for folder in self.run.logs() if folder not in self._earlier_logs]
+            for folder in [*self._new_folders, *filter(_is_being_logged_to, new_logs)]:
                 shutil.rmtree(folder, ignore_errors=True)
         self._lock.release()
 
-    def adopt_annotations(self, cfg: Config, written: Annotations | None) -> None:
+    def adopt_annotations(self, cfg: Config, written: AnnotationFiles | None) -> None:
         """Give the run its own copy of the annotations that `cfg` reads, unless it has one."""
-        source, own = RunDirectory.of_config(cfg.filename), self.run.annotations
-        folder = written.folder if written else source.annotations if source else own
-        if folder is None or not any(Path(text).is_relative_to(folder) for text in paths_in(cfg)):
+        if written:
+            source: Path | None = written.folder
+        else:
+            source = (RunDirectory.of_config(cfg.filename) or self.run).annotations
+        if source is None or not any(Path(text).is_relative_to(source) for text in paths_in(cfg)):
             return
-        if own is None or (own != folder and not _have_same_files(own, folder)):
-            own = self._free(_numbered('annotations'))  # that name may be a folder of the user's
-            self._unfinished.append(own)
-            shutil.copytree(folder, own)
-        move_paths(cfg, folder, own)
+        own = self.run.annotations
+        if own is None or (own != source and not _have_same_files(own, source)):
+            own = self._first_free(_numbered('annotations'))  # the user may have such a folder
+            self._new_folders.append(own)
+            shutil.copytree(source, own)
+        move_paths(cfg, source, own)
         self.annotations = own
 
     def begin(self, cfg: Config, resumed: str | None) -> Path:
-        """Set aside what the run would replace, and save its config. Returns that file."""
-        run, saved = self.run, self.run.config
-        if not (resumed and self._holds(resumed)):
-            # Checkpoints first, so that after a kill none is resumed under another config.
-            self._set_aside([*run.results(), *run.own_files()], cfg, 'the earlier run')
-            if resumed:
-                self._bring_best(cfg, resumed)
-            return self._save(cfg)
+        """Set aside what the run would replace, and save its config. Returns that file.
 
-        doomed, is_indexed = self._later_than(Path(resumed)), (run.path / INDEX).exists()
-        if not is_indexed and (run.path / BEST).exists():  # then the user made it
-            doomed.append(run.path / BEST)
-        kept = saved if is_indexed and saved and _holds_config(saved, cfg) else None
-        if not kept:
-            replaced = run.annotations if run.annotations != self.annotations else None
-            doomed += filter(None, [saved, replaced])
-        self._set_aside(doomed, cfg)
+        Args:
+            resumed: The checkpoint that the run resumes from.
+        """
+        self._has_begun = True
+        if resumed and self._is_own_checkpoint(resumed):
+            return self._begin_again(cfg, resumed)
+        # Checkpoints first, so that after a kill none is resumed under another config.
+        self._set_aside([*self.run.results(), *self.run.own_files()], cfg, 'the earlier run')
+        if resumed:
+            self._copy_best(cfg, resumed)
+        return self._save(cfg)
+
+    def _begin_again(self, cfg: Config, resumed: str) -> Path:
+        """Resume in place. Only later checkpoints, and a config that has changed, are set aside."""
+        run, saved = self.run, self.run.config
+        replaced = self._checkpoints_after(Path(resumed))
+        if run.index is None and (run.path / BEST).exists():  # then the user made it
+            replaced.append(run.path / BEST)
+        if run.index is None or saved is None or not _holds_config(saved, cfg):
+            if saved:
+                replaced.append(saved)
+            if run.annotations and run.annotations != self.annotations:
+                replaced.append(run.annotations)
+            saved = None
+        self._set_aside(replaced, cfg)
         if os.path.exists(resumed):
             _write(run.path / POINTER, os.path.abspath(resumed))
-        return kept or self._save(cfg)
+        return saved or self._save(cfg)
 
-    def _bring_best(self, cfg: Config, resumed: str) -> None:
-        """Copy the best weights so far of a run that goes on in another directory."""
+    def _copy_best(self, cfg: Config, resumed: str) -> None:
+        """Copy the best weights so far of a run that is resumed in another directory."""
         source = RunDirectory.of_config(cfg.filename)
-        best = source.path / BEST if source else None
-        if best and best.is_file() and not damage(best) and _step(best) <= _step(resumed):
+        if source is None:
+            return
+        best = source.path / BEST
+        if best.is_file() and not find_damage(best) and _step_of(best) <= _step_of(resumed):
             with replacing(self.run.path / BEST) as partial:
                 shutil.copyfile(best, partial)
 
-    def _set_aside(self, paths: list[Path], cfg: Config, what: str = '') -> None:
-        self._has_begun = True
-        paths = [path for path in dict.fromkeys(paths) if not _is_being_logged_to(path)]
+    def _set_aside(self, paths: list[Path], cfg: Config, description: str = '') -> None:
+        paths = [path for path in unique(paths) if not _is_being_logged_to(path)]
         if not paths:
             return
-        aside = self._free(f'earlier-{number}' for number in count(1))
+        aside = self._first_free(f'earlier-{number}' for number in count(1))
         aside.mkdir()
         for path in paths:
             if path.is_dir() and (path == self.annotations or self._holds_input(path)):
-                shutil.copytree(path, aside / path.name)
+                shutil.copytree(path, aside / path.name)  # this run still reads it
                 continue
             if path.suffix == '.pth':
-                _follow(cfg, path, aside / path.name)
+                _follow_checkpoint(cfg, path, aside / path.name)
             shutil.move(path, aside / path.name)
-        log.info(
-            f'Set aside in {shell_path(aside)}: {what or ", ".join(path.name for path in paths)}'
-        )
+        description = description or ', '.join(path.name for path in paths)
+        log.info(f'Set aside in {shell_path(aside)}: {description}')
 
     def _save(self, cfg: Config) -> Path:
-        file = self._free(_numbered(Path(cfg.filename).stem, '.py'))
+        file = self._first_free(_numbered(Path(cfg.filename).stem, '.py'))
         _write(file, to_text(cfg.to_dict()))
-        annotations = self.annotations and self.annotations.name
-        index = dict(config=file.name, annotations=annotations, work_dir=cfg.work_dir)
-        _write(self.run.path / INDEX, json.dumps(index, indent=2))
+        annotations = self.annotations.name if self.annotations else None
+        _write(self.run.path / INDEX, RunIndex(file.name, annotations, cfg.work_dir).to_json())
         return file
 
-    def _holds(self, location: str) -> bool:
-        homes = (self.run.path.resolve(), self.run.checkpoint_folder.resolve())
-        return location == self.run.pointer or Path(location).absolute().parent.resolve() in homes
+    def _is_own_checkpoint(self, location: str) -> bool:
+        own_folders = (self.run.path.resolve(), self.run.checkpoint_folder.resolve())
+        folder = Path(location).absolute().parent.resolve()
+        return location == self.run.pointer or folder in own_folders
 
     def _holds_input(self, folder: Path) -> bool:
         return any(path.resolve().is_relative_to(folder.resolve()) for path in self._input_folders)
 
-    def _later_than(self, resumed: Path) -> list[Path]:
-        """Return what a run that goes on from an earlier checkpoint would write over."""
+    def _checkpoints_after(self, resumed: Path) -> list[Path]:
+        """Return what a run that is resumed from an earlier checkpoint would write over."""
         files = self.run.checkpoints()
-        names = [file.name for file in files]
-        if resumed.name not in names:
+        if resumed.name not in [file.name for file in files]:
             return files if resumed.is_file() else []
-        steps = {file.name: step for file, step in self.run.numbered().items()}
-        later = [f for f in files if steps.get(f.name, 0) > steps.get(resumed.name, float('inf'))]
-        singles = [self.run.path / name for name in (STOPPED, BEST) if name != resumed.name]
-        if resumed.name == names[0] and not later:
+        numbers = {file.name: number for file, number in self.run.numbered_checkpoints().items()}
+        resumed_number = numbers.get(resumed.name, math.inf)
+        later = [file for file in files if numbers.get(file.name, 0) > resumed_number]
+        if resumed.name == files[0].name and not later:
             return []
-        step = _step(resumed)
-        return later + [f for f in singles if f.is_file() and (damage(f) or _step(f) > step)]
+        resumed_step = _step_of(resumed)
+        for file in (self.run.path / STOPPED, self.run.path / BEST):  # whose names tell no step
+            if file.name != resumed.name and file.is_file():
+                if find_damage(file) or _step_of(file) > resumed_step:
+                    later.append(file)
+        return later
 
-    def _free(self, names: Iterable[str]) -> Path:
-        return next(self.run.path / n for n in names if not os.path.lexists(self.run.path / n))
+    def _first_free(self, names: Iterable[str]) -> Path:
+        paths = (self.run.path / name for name in names)
+        return next(path for path in paths if not os.path.lexists(path))
 
 
 def _numbered(stem: str, suffix: str = '') -> Iterator[str]:
@@ -164,25 +183,25 @@ def _is_being_logged_to(folder: Path) -> bool:
     return Path(MMLogger.get_current_instance().log_file or '').parent == folder
 
 
-def _step(file: str | Path) -> int:
-    return load(file).get('meta', {}).get('iter', 0)
+def _step_of(file: str | Path) -> int:
+    return CheckpointRecord.read(file).step
 
 
-def _follow(cfg: Config, old: Path, new: Path) -> None:
-    """Point the config at a moved checkpoint: a run may start from the one it sets aside."""
+def _follow_checkpoint(cfg: Config, old: Path, new: Path) -> None:
+    """Point the config at a moved checkpoint: a run may start from the one that it sets aside."""
     for text in {text for text in paths_in(cfg) if text.endswith(old.name)}:
         if os.path.realpath(os.path.expanduser(text)) == os.path.realpath(old):
             move_paths(cfg, text, new)
 
 
 def _holds_config(file: Path, cfg: Config) -> bool:
-    """True if the file already holds this config. It then stays, with the user's comments."""
+    """Whether the file already holds this config. It then stays, with the user's comments."""
     settings = from_text(file.read_text('utf-8-sig'))
     return settings is not None and to_text(settings) == to_text(cfg.to_dict())
 
 
 def _have_same_files(first: Path, second: Path) -> bool:
-    def names(folder: Path) -> Iterable[Path]:
+    def names(folder: Path) -> list[Path]:
         return sorted(path.relative_to(folder) for path in folder.rglob('*') if path.is_file())
 
     return names(first) == names(second) and all(

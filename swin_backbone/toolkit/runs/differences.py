@@ -1,7 +1,9 @@
-"""How a run that is to be resumed differs from the one that wrote the checkpoint."""
+"""Comparing a run that is to be resumed with the one that wrote the checkpoint."""
 
 from __future__ import annotations
 
+import math
+from collections.abc import Mapping
 from typing import Any
 
 from mmengine.config import Config
@@ -9,43 +11,47 @@ from mmengine.device import get_device
 
 from ... import log
 from ...errors import UsageError
-from ..config.lookup import leaf_datasets
+from ..config.lookup import classes_in, first_dataset
 from ..config.overrides import settings_in
 from ..config.paths import move_paths
 from ..config.text import from_text, to_text
-from ..config.weights import classes_of
+from .record import CheckpointRecord
 
 # The checkpoint's state would override these, or would not fit them.
 _FIXED = ('optim_wrapper.optimizer', 'optim_wrapper.paramwise_cfg', 'optim_wrapper.constructor')
 _FIXED_ENDINGS = ('.num_classes', 'auto_scale_lr.enable', 'randomness.seed')
 _SCHEDULE = ('param_scheduler', 'train_cfg.max_iters', 'train_cfg.max_epochs')
-_OF_THE_START = ('work_dir', 'load_from', 'resume', 'launcher', 'custom_imports', 'image_sizes')
-_OF_SPEED = ('optimizer.fused', 'optimizer.foreach', 'cudnn_benchmark', 'pin_memory', 'accelerate')
+# These change only how a run starts, or how fast it is.
+_HARMLESS = ('work_dir', 'load_from', 'resume', 'launcher', 'custom_imports', 'image_sizes')
+_HARMLESS_ENDINGS = (
+    *('.pretrained', 'optimizer.fused', 'optimizer.foreach'),
+    *('cudnn_benchmark', 'pin_memory', 'accelerate'),
+)
 _MOST_LINES = 12
 
 
-def compare(cfg: Config, fingerprint: dict[str, str], meta: dict[str, Any], file: str) -> bool:
-    """Refuses what cannot change, and warns of the rest. Returns whether the schedule changed."""
-    changes = _changes(cfg, meta)
-    fixed = [
-        line
-        for key, line in changes.items()
-        if key.startswith(_FIXED) or key.endswith(_FIXED_ENDINGS)
-    ]
-    stated = leaf_datasets(cfg.train_dataloader.dataset)[0].get('metainfo') or {}
-    then, now = (classes_of(dict(meta=source)) for source in (meta, stated))
-    if then and now and then != now:
-        fixed.insert(0, f'the classes were {then!s:.200}, and are now {now!s:.200}')
-    for split, digest in (meta.get('data_fingerprint') or {}).items():
+def check_resumable(
+    cfg: Config, fingerprint: Mapping[str, str], saved: CheckpointRecord, file: str
+) -> bool:
+    """Refuse what cannot change, and warn of what has. Returns whether the schedule has changed."""
+    changes = _changed_settings(cfg, saved)
+    conflicts = []
+    classes = classes_in(first_dataset(cfg, 'train').get('metainfo'))
+    if saved.classes and classes and saved.classes != classes:
+        conflicts.append(f'the classes were {saved.classes!s:.200}, and are now {classes!s:.200}')
+    for key, line in changes.items():
+        if key.startswith(_FIXED) or key.endswith(_FIXED_ENDINGS):
+            conflicts.append(line)
+    for split, digest in saved.stamp.fingerprint.items():
         if split != 'test' and fingerprint and fingerprint.get(split) != digest:
-            fixed.append(f'the data of the {split} split has other images or labels')
-    for key, unit in (('max_iters', 'iter'), ('max_epochs', 'epoch')):
-        if cfg.train_cfg.get(key, float('inf')) < meta.get(unit, 0):
-            fixed.append(f'train_cfg.{key} is {cfg.train_cfg[key]}, and {meta[unit]} are done')
-    if fixed:
+            conflicts.append(f'the data of the {split} split has other images or labels')
+    for key, done in (('max_iters', saved.step), ('max_epochs', saved.epoch)):
+        if cfg.train_cfg.get(key, math.inf) < done:
+            conflicts.append(f'train_cfg.{key} is {cfg.train_cfg[key]}, and {done} are done')
+    if conflicts:
         raise UsageError(
-            f'{file} cannot be resumed. This run differs from the saved one:{_listed(fixed)}\n'
-            "To go on as before, give the run's directory in place of the config, with --resume "
+            f'{file} cannot be resumed. This run differs from the saved one:{_listed(conflicts)}\n'
+            "To resume as before, give the run's directory in place of the config, with --resume "
             'alone. To start anew from its weights, give the file as --weights, without --resume'
         )
     if changes:
@@ -53,40 +59,45 @@ def compare(cfg: Config, fingerprint: dict[str, str], meta: dict[str, Any], file
     return any(key.startswith(_SCHEDULE) for key in changes)
 
 
-def _changes(cfg: Config, meta: dict[str, Any]) -> dict[str, str]:
+def _changed_settings(cfg: Config, saved: CheckpointRecord) -> dict[str, str]:
     """Return the dotted key of each setting that differs, with a line that says how."""
-    if not (saved := from_text(meta.get('cfg') or '')):
+    if not saved.settings:
         log.warning('The checkpoint holds no config, so the settings cannot be compared')
         return {}
-    saved_cfg = Config(saved)
-    if saved.get('work_dir'):  # the run may have moved, with its annotations
-        move_paths(saved_cfg, saved['work_dir'], cfg.work_dir)
-    # As text, so that a tuple equals a list, and a class its name.
-    then, now = (
-        {key: _shown(value) for key, value in settings_in(source)} for source in (saved_cfg, cfg)
-    )
-    if now.get('randomness.seed', 'None') in ('None', str(meta.get('seed'))):
-        then.pop('randomness.seed', None), now.pop('randomness.seed', None)
-    for settings in (then, now):
-        settings.setdefault('auto_scale_lr.enable', 'False')
-        if settings.get('mixed_precision') == "'gpu'" and get_device() != 'cuda':
-            del settings['mixed_precision']  # which has no effect here
-    return {
-        key: f'{key} was {then.get(key, "not set"):.80}, and is now {now.get(key, "not set"):.80}'
-        for key in sorted({*then, *now}, key=lambda key: (not key.startswith('train_cfg'), key))
-        if then.get(key, 'None') != now.get(key, 'None')
-        and not (key.startswith(_OF_THE_START) or '.init_cfg' in key)
-        and not key.endswith(('.pretrained', *_OF_SPEED))
-    }
+    saved_cfg = Config(saved.settings)
+    if saved_cfg.get('work_dir'):  # the run may have moved, with its annotations
+        move_paths(saved_cfg, saved_cfg.work_dir, cfg.work_dir)
+    before, now = _as_texts(saved_cfg), _as_texts(cfg)
+    keys = {*before, *now}
+    if now.get('randomness.seed', 'None') in ('None', str(saved.seed)):  # it gets the saved seed
+        keys.discard('randomness.seed')
+
+    changes = {}
+    for key in sorted(keys, key=lambda key: (not key.startswith('train_cfg'), key)):
+        is_harmless = key.startswith(_HARMLESS) or key.endswith(_HARMLESS_ENDINGS)
+        if is_harmless or '.init_cfg' in key or before.get(key, 'None') == now.get(key, 'None'):
+            continue
+        old, new = before.get(key, 'not set'), now.get(key, 'not set')
+        changes[key] = f'{key} was {old:.80}, and is now {new:.80}'
+    return changes
 
 
-def _shown(value: Any) -> str:
-    def plain(value: Any) -> Any:
-        if isinstance(value, (list, tuple)):
-            return list(map(plain, value))
-        return int(value) if isinstance(value, float) and value.is_integer() else value
+def _as_texts(cfg: Config) -> dict[str, str]:
+    """Return each setting as text, in which a tuple equals a list, and a class its name."""
+    texts = {}
+    for key, value in settings_in(cfg):
+        as_saved = (from_text(to_text(dict(value=value))) or {})['value']
+        texts[key] = repr(_normalised(as_saved))
+    texts.setdefault('auto_scale_lr.enable', 'False')
+    if texts.get('mixed_precision') == "'gpu'" and get_device() != 'cuda':
+        del texts['mixed_precision']  # which has no effect here
+    return texts
 
-    return repr(plain((from_text(to_text(dict(value=value))) or {})['value']))
+
+def _normalised(value: Any) -> Any:
+    if isinstance(value, (list, tuple)):
+        return list(map(_normalised, value))
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def _listed(lines: list[str]) -> str:

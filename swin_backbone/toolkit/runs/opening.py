@@ -11,14 +11,14 @@ from mmengine.config import Config
 
 from ...errors import CheckpointError, UsageError
 from ...openmmlab.loaders import load
-from ..config.load import read_config, reopen
-from ..config.lookup import dicts_in, type_name
+from ..config.load import read_config
+from ..config.lookup import dicts_of_type
 from ..config.overrides import apply_overrides
 from ..config.paths import move_paths
-from ..config.text import from_text
 from ..config.weights import Weights
-from .checkpoints import damage, first_whole
+from .checkpoints import find_damage, first_undamaged
 from .directory import RunDirectory
+from .record import CheckpointRecord
 
 
 def load_config(
@@ -27,33 +27,26 @@ def load_config(
     """Return the config of a file or of a run's directory, with `--cfg-options` applied."""
     path = Path(source).expanduser()
     if path.is_dir():
-        if (saved := RunDirectory(path).config) is None:
+        saved = RunDirectory(path).config
+        if saved is None:
             raise UsageError(f'the folder {source} holds no run: training saved no config in it')
         path = path / saved.name
     run = RunDirectory.of_config(path)
     cfg = read_config(path, is_saved=run is not None)
-    if run:  # which may have been moved
-        if (then := run.annotations_as_saved(cfg)) and (now := run.annotations):
-            move_paths(cfg, then, now)
-        reopen(cfg, run.path if run.is_named_by(cfg.get('work_dir')) else None)
+    if run:
+        _reopen(cfg, run)
     apply_overrides(cfg, options or {}, training)
     return cfg
-
-
-def config_to_resume(checkpoint: str, recipe: Config) -> Config | None:
-    """Return the saved config beside a checkpoint, if it was made from this recipe."""
-    saved = RunDirectory(Path(checkpoint).parent).config
-    is_same = saved and saved.stem.rstrip('-0123456789') == Path(recipe.filename).stem
-    return load_config(saved) if saved and is_same else None
 
 
 def open_weights(source: str) -> Weights:
     """Read `--weights`: a run's directory, or whatever `init_cfg` takes."""
     path = Path(source).expanduser()
-    if saved := RunDirectory(path).config if path.is_dir() else None:
-        path = Path(_best_or_last(saved))
+    saved_config = RunDirectory(path).config if path.is_dir() else None
+    if saved_config:
+        path = Path(_best_or_last(saved_config))
     location = str(path.absolute()) if path.exists() else source
-    return Weights(location, load(location), is_from_directory=bool(saved))
+    return Weights(location, load(location), is_from_run_directory=saved_config is not None)
 
 
 def open_trained(
@@ -80,22 +73,29 @@ def open_trained(
         location = str(path / location)
     if ':' not in location and not os.path.exists(location):
         raise CheckpointError(f'the checkpoint {location} does not exist')
-    if fault := damage(location):
-        raise CheckpointError(fault)
+    damage = find_damage(location)
+    if damage:
+        raise CheckpointError(damage)
     if os.path.isfile(location):
         _require_same_scaling(cfg, location)
     return cfg, location
 
 
+def _reopen(cfg: Config, run: RunDirectory) -> None:
+    """Make a saved config fit for another start, where its run is now."""
+    old_annotations, annotations = run.annotations_as_saved(cfg), run.annotations
+    if old_annotations and annotations:
+        move_paths(cfg, old_annotations, annotations)
+    if run.was_saved_with(cfg.get('work_dir')):
+        cfg.work_dir = str(run.path)
+    if cfg.get('resume'):  # format version 1 saved the file that it had last resumed from
+        cfg.load_from = None
+
+
 def _require_same_scaling(cfg: Config, file: str) -> None:
     """Refuse a config that lacks the scaling of images which training added to its own copy."""
-    meta = content.get('meta') if isinstance(content := load(file), dict) else None
-    saved = from_text(meta.get('cfg') or '') if isinstance(meta, dict) else None
-    then, now = (
-        [step for step in dicts_in(settings) if type_name(step) == 'ScaleBands']
-        for settings in (saved, cfg.to_dict())
-    )
-    if then and not now:
+    was_scaled = dicts_of_type(CheckpointRecord.read(file).settings, 'ScaleBands')
+    if was_scaled and not dicts_of_type(cfg, 'ScaleBands'):
         raise CheckpointError(
             f'{file} was trained on images that were scaled, and {cfg.filename} does not scale '
             "them. Give the run's directory, or the config that training saved there"
@@ -106,7 +106,7 @@ def _best_or_last(config: str | Path) -> Path | str:
     run = RunDirectory.of_config(config)
     if run is None:
         raise UsageError(f"give a checkpoint after the config {config}, or a run's directory")
-    found = first_whole(filter(None, [run.best, *run.checkpoints()]))
-    if found is None and '://' not in run.pointer:
+    file = first_undamaged(filter(None, [run.best, *run.checkpoints()]))
+    if file is None and '://' not in run.pointer:
         raise CheckpointError(f'the run in {run.path} has no checkpoint yet')
-    return found or run.pointer
+    return file or run.pointer

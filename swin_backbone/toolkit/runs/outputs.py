@@ -1,4 +1,4 @@
-"""The guard that keeps any command from writing over its inputs, or over a run."""
+"""Keeping any command from writing over its inputs, or over a run."""
 
 from __future__ import annotations
 
@@ -13,11 +13,12 @@ from .directory import RunDirectory
 
 def check_outputs(outputs: Iterable[Path], inputs: Iterable[Path | str] = ()) -> None:
     """Refuse an output that is an input, or a run's own file. A new file in a run is allowed."""
-    read = {_identity(path): path for path in inputs}
-    read.pop(None, None)
+    inputs_by_identity = {_identity(path): path for path in inputs}
+    inputs_by_identity.pop(None, None)  # those that are no local files
 
     @cache
     def owner(path: Path) -> Path | None:
+        """Return the directory of the run that a path, or a folder above it, belongs to."""
         if path == path.parent:
             return None
         return path.parent if path in own_files(path.parent) else owner(path.parent)
@@ -27,11 +28,13 @@ def check_outputs(outputs: Iterable[Path], inputs: Iterable[Path | str] = ()) ->
         return set(RunDirectory(folder).own_files()) if os.access(folder, os.R_OK) else set()
 
     for output in outputs:
-        if (source := read.get(_identity(output))) is not None:
+        source = inputs_by_identity.get(_identity(output))
+        if source is not None:
             raise UsageError(
                 f'the output {output} is the input {source}, which would be overwritten'
             )
-        if run := owner(Path(output).resolve()):
+        run = owner(Path(output).resolve())
+        if run:
             raise UsageError(f'the output {output} belongs to the run in {run}. Choose another')
 
 

@@ -1,8 +1,8 @@
-"""Runs a detector or a segmenter under autocast, with its coordinates and losses in fp32.
+"""Running a detector or a segmenter under autocast, with its coordinates and losses in fp32.
 
 mmdet gives anchors, boxes and sampling positions the type of the feature maps. In bf16, those
-beyond 512 px would move in steps of 4 px. Its matching costs overflow fp16, and SciPy and NumPy
-take no bf16. So the layers run in 16 bits, and what is computed from their outputs does not.
+beyond 512 px would be rounded to multiples of 4 px. Its matching costs overflow fp16, and SciPy
+and NumPy take no bf16. So the layers run in 16 bits, and what follows from their outputs does not.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""The child processes of a training run obey only their parent's signal to end.
+"""Making the child processes of a training run obey only their parent's signal to end.
 
 A terminal and Slurm signal every process, and a child's death would end the step with an error.
 But Python ends its children with SIGTERM and waits for them, so they cannot just ignore it.
@@ -15,7 +15,7 @@ from functools import partial
 from torch.utils.data import DataLoader
 
 _shields_forks = False
-_masks_before_fork: list[Iterable[int]] = []
+_signal_masks_before_fork: list[Iterable[int]] = []
 
 
 def shield_workers(loader: DataLoader) -> None:
@@ -50,12 +50,12 @@ def _end_at_parents_signal() -> None:
 
 def _before_fork() -> None:
     if _shields_forks:  # or a signal that comes before the child has started would be lost
-        _masks_before_fork.append(signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM}))
+        _signal_masks_before_fork.append(signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM}))
 
 
 def _after_fork(in_child: bool) -> None:
-    if _masks_before_fork:
-        mask = _masks_before_fork.pop()
+    if _signal_masks_before_fork:
+        mask = _signal_masks_before_fork.pop()
         if in_child:
             _shield_this_process()
         else:

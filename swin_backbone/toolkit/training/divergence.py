@@ -1,4 +1,4 @@
-"""Stops a run that has diverged, before it replaces a sound checkpoint."""
+"""Stopping a run that has diverged, before it replaces a good checkpoint."""
 
 from __future__ import annotations
 
@@ -17,14 +17,17 @@ _STEPS_TO_STOP, _STEPS_TO_REFUSE_A_CHECKPOINT = 20, 3
 
 
 class FiniteLossHook(Hook):
-    """With a scaled loss such steps are skipped, so the weights stay finite and show nothing."""
+    """Watches the loss. With loss scaling, bad steps are skipped and the weights show nothing."""
 
     def __init__(self) -> None:
         self.bad_steps = 0
 
     def after_train_iter(self, runner: Runner, *args: Any, **kwargs: Any) -> None:
         losses = runner.message_hub.log_scalars.get('train/loss')  # already off the GPU
-        self.bad_steps = self.bad_steps + 1 if losses and not math.isfinite(losses.current()) else 0
+        if losses and not math.isfinite(losses.current()):
+            self.bad_steps += 1
+        else:
+            self.bad_steps = 0
         self._stop_after(_STEPS_TO_STOP)
 
     def before_save_checkpoint(self, runner: Runner, checkpoint: dict) -> None:

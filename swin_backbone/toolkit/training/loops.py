@@ -1,4 +1,4 @@
-"""Training loops that go on from a checkpoint without loading the batches that it has seen."""
+"""Training loops that resume from a checkpoint without loading the batches that it has seen."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader
 
 from ...openmmlab.internals import count_epoch
 from ..runs.directory import STOPPED
-from ..terminal import routine
+from ..terminal import log_only
 
 
 class ResumedIterLoop(IterBasedTrainLoop):
@@ -21,8 +21,8 @@ class ResumedIterLoop(IterBasedTrainLoop):
 
     def __init__(self, runner: Runner, dataloader: Any, **options: Any) -> None:
         if isinstance(dataloader, dict):
-            differ = runner.cfg.randomness.get('diff_rank_seed', False)
-            dataloader = runner.build_dataloader(dataloader, runner.seed, differ)
+            diff_rank_seed = runner.cfg.randomness.get('diff_rank_seed', False)
+            dataloader = runner.build_dataloader(dataloader, runner.seed, diff_rank_seed)
         # The base class starts iterating, at which workers would load the first batches.
         workers, dataloader.num_workers = dataloader.num_workers, 0
         super().__init__(runner, dataloader, **options)
@@ -36,19 +36,20 @@ class ResumedIterLoop(IterBasedTrainLoop):
 
         self.dataloader_iterator = batches(self.iter)
         with ExitStack() as skipping:
-            skipping.enter_context(routine(prints=False))
+            skipping.enter_context(log_only(prints=False))
             return super().run()
 
     def _index_batches(self) -> Iterator[list[int]]:
         batches = self.dataloader.batch_sampler
+        sampler = getattr(batches, 'sampler', batches)
         for epoch in count():
-            if hasattr(sampler := getattr(batches, 'sampler', batches), 'set_epoch'):
+            if hasattr(sampler, 'set_epoch'):
                 sampler.set_epoch(epoch)
             yield from batches
 
 
 class ResumedEpochLoop(EpochBasedTrainLoop):
-    """Goes on within an epoch, where mmengine would start it again."""
+    """Resumes within an epoch, where mmengine would start it again."""
 
     def run(self) -> Any:
         self._seen = self.iter - self.epoch * len(self.dataloader)
@@ -58,7 +59,8 @@ class ResumedEpochLoop(EpochBasedTrainLoop):
         seen, self._seen = self._seen, 0
         by_epoch = all(getattr(hook, 'by_epoch', True) for hook in self.runner.checkpoint_hooks)
         was_stopped = Path(self.runner.cfg.load_from).name == STOPPED
-        if (by_epoch and not was_stopped) or not 0 < seen <= len(self.dataloader):
+        may_be_mid_epoch = was_stopped or not by_epoch
+        if not (may_be_mid_epoch and 0 < seen <= len(self.dataloader)):
             return super().run_epoch()
         self.runner.call_hook('before_train_epoch')
         self.runner.model.train()
@@ -70,6 +72,7 @@ class ResumedEpochLoop(EpochBasedTrainLoop):
 
 
 def _load(like: DataLoader, index_batches: Iterable[list[int]]) -> Iterator[Any]:
+    """Yield the batches of these indices, loaded as the loader `like` would load them."""
     names = ('num_workers', 'collate_fn', 'pin_memory', 'worker_init_fn', 'prefetch_factor')
     options = {name: getattr(like, name) for name in names}
     yield from DataLoader(like.dataset, batch_sampler=index_batches, **options)

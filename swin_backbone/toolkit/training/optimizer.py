@@ -2,7 +2,7 @@
 
 With a `paramwise_cfg`, mmengine makes a group for each parameter, and torch launches its kernels
 for each group. Here equal groups are merged only while the step runs. So schedulers, hooks, logs
-and checkpoints see stock's groups, and a group that one of them changes is simply no longer equal.
+and checkpoints see mmengine's groups, and a group that one of them changes is no longer equal.
 """
 
 from __future__ import annotations
@@ -23,16 +23,17 @@ def merge_steps(optimizer: Optimizer) -> None:
     """Make each step merge equal groups, and fuse Adam's. Other optimizers are left alone."""
     if type(optimizer) in _MERGEABLE and 'step' not in vars(optimizer):
         optimizer.step = MethodType(_merged_step, optimizer)  # type: ignore[method-assign]
-        optimizer.register_load_state_dict_post_hook(_lay_out_state)
+        optimizer.register_load_state_dict_post_hook(_match_state_layout)
 
 
 @torch.compiler.disable  # which would trace an update of each parameter
 def _merged_step(optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:
-    stocks, optimizer.param_groups = optimizer.param_groups, _merged_groups(optimizer)
+    separate = optimizer.param_groups
+    optimizer.param_groups = _merged_groups(optimizer)
     try:
         return type(optimizer).step(optimizer, *args, **kwargs)
     finally:
-        optimizer.param_groups = stocks
+        optimizer.param_groups = separate
 
 
 def _merged_groups(optimizer: Optimizer) -> list[dict[str, Any]]:
@@ -46,15 +47,16 @@ def _merged_groups(optimizer: Optimizer) -> list[dict[str, Any]]:
     if _should_fuse(optimizer):
         for group in merged.values():
             group.update(fused=True, foreach=None)
-            _lay_out_gradients(group['params'])
+            _match_gradient_strides(group['params'])
     return list(merged.values())
 
 
 def _should_fuse(optimizer: Optimizer) -> bool:
-    """True for an Adam whose config leaves the choice open, if the kernel takes every weight."""
+    """Whether to use the fused Adam: as the config says, or else if it takes every weight."""
     options = optimizer.defaults
-    is_open = options.get('fused') is None and options['foreach'] is None
-    if not (_HAS_FUSED_ADAM and is_open) or type(optimizer) is SGD or options['differentiable']:
+    is_our_choice = options.get('fused') is None and options['foreach'] is None
+    has_kernel = _HAS_FUSED_ADAM and type(optimizer) is not SGD and not options['differentiable']
+    if not (is_our_choice and has_kernel):
         return options.get('fused') is True
     return all(
         type(weight) is nn.Parameter
@@ -66,7 +68,7 @@ def _should_fuse(optimizer: Optimizer) -> bool:
     )
 
 
-def _lay_out_gradients(weights: list[nn.Parameter]) -> None:
+def _match_gradient_strides(weights: list[nn.Parameter]) -> None:
     """Give each gradient its weight's strides, without which the fused kernel refuses it.
 
     Autograd leaves those of an axis of length 1 as they come, as in a 1x1 convolution.
@@ -76,7 +78,7 @@ def _lay_out_gradients(weights: list[nn.Parameter]) -> None:
             weight.grad = torch.empty_like(weight).copy_(weight.grad)
 
 
-def _lay_out_state(optimizer: Optimizer) -> None:
+def _match_state_layout(optimizer: Optimizer) -> None:
     """Put a loaded state as the fused kernel reads it: beside its weight, and in the same order."""
     if _should_fuse(optimizer):
         for weight, state in optimizer.state.items():

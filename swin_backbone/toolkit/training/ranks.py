@@ -42,7 +42,7 @@ class Ranks:
     device: torch.device
     launcher: str = 'none'
     store: Any = None  # torch's key-value store, through which they met
-    waits: int = 0
+    waits: int = 0  # how many `waiting_for_first` blocks have begun
 
     def __post_init__(self) -> None:
         self.count, self.is_first = dist.get_world_size(), dist.is_main_process()
@@ -57,21 +57,23 @@ class Ranks:
 
     @contextmanager
     def waiting_for_first(self) -> Iterator[None]:
-        """Leave the block together, however long the first takes. All raise its refusal."""
-        refusal, self.waits = None, self.waits + 1
+        """Leave the block together, however long the first takes. All raise its error."""
+        first_error = None
+        self.waits += 1
         try:
             yield
         except (UsageError, OSError) as error:
             if not self.is_first:
                 raise
-            refusal = error
+            first_error = error
         finally:
             if self.store and self.is_first:
                 self.store.set(f'done-{self.waits}', '')
         if self.store:  # in a collective, NCCL would give up after its timeout
             self.store.wait([f'done-{self.waits}'], _NO_TIMEOUT)
-        if shared := self.from_first(refusal):
-            raise shared
+        shared_error: Exception | None = self.from_first(first_error)
+        if shared_error:
+            raise shared_error
 
     def copy_to_other_machines(self, folder: Path | None) -> None:
         """Give each machine the first one's `folder`. They may or may not share a file system."""
@@ -80,8 +82,8 @@ class Ranks:
             return
         paths = filter(Path.is_file, folder.rglob('*')) if self.is_first else ()
         files = self.from_first({file: file.read_bytes() for file in paths})
-        for file, content in files.items() if is_first_here else ():
-            if not (file.is_file() and file.read_bytes() == content):
+        for file, content in files.items():
+            if is_first_here and not (file.is_file() and file.read_bytes() == content):
                 with replacing(file) as partial:
                     partial.write_bytes(content)
         dist.barrier()
@@ -106,20 +108,21 @@ def join_ranks(request: Request, cfg: Config | None) -> Iterator[Ranks]:
             cfg.merge_from_dict(request.cfg_options)
         settings = cfg.get('env_cfg', {})
         set_multi_processing(**settings.get('mp_cfg', {}), distributed=True)  # as the Runner would
-        _set_torchs_variables(launcher, settings.get('dist_cfg', {}))
-        yield Ranks(device, launcher, _meet(device, settings.get('dist_cfg', {})))
+        _set_torch_variables(launcher, settings.get('dist_cfg', {}))
+        yield Ranks(device, launcher, _init_process_group(device, settings.get('dist_cfg', {})))
         torch.distributed.destroy_process_group()  # not after an error: a rank may be dead
 
 
-def _set_torchs_variables(launcher: str, options: dict[str, Any]) -> None:
+def _set_torch_variables(launcher: str, options: dict[str, Any]) -> None:
+    """Translate the launcher's environment variables into those of torchrun."""
     env = os.environ
-    for torchs, theirs in zip(_VARIABLES['pytorch'], _VARIABLES[launcher]):
-        if theirs not in env:
+    for torch_name, own_name in zip(_VARIABLES['pytorch'], _VARIABLES[launcher]):
+        if own_name not in env:
             raise UsageError(
-                f'the launcher {launcher!r} has set no {theirs}. Start the job with '
+                f'the launcher {launcher!r} has set no {own_name}. Start the job with '
                 'tools/dist_train.sh or tools/slurm_train.sh, or give --launcher none'
             )
-        env[torchs] = env[theirs]
+        env[torch_name] = env[own_name]
     if 'MASTER_ADDR' not in env:
         if launcher != 'slurm':
             raise UsageError("set MASTER_ADDR to the address of the first rank's machine")
@@ -128,7 +131,7 @@ def _set_torchs_variables(launcher: str, options: dict[str, Any]) -> None:
     env.setdefault('MASTER_PORT', str(options.get('port', 29500)))
 
 
-def _meet(device: torch.device, options: dict[str, Any]) -> Any:
+def _init_process_group(device: torch.device, options: dict[str, Any]) -> Any:
     """Start the process group, with gloo on a CPU, which mmengine cannot. Returns the store."""
     backend = 'gloo'
     if device.type not in ('cpu', 'mps'):

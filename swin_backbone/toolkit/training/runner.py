@@ -1,4 +1,4 @@
-"""mmengine's Runner, made to work without GPUs, to name faults, and to survive being killed."""
+"""mmengine's Runner, made to work without GPUs, to explain errors, and to survive being killed."""
 
 from __future__ import annotations
 
@@ -19,23 +19,25 @@ from torch import nn
 
 from ...errors import UsageError
 from ...files import replacing
-from ..config.lookup import class_of, dicts_in, is_users, leaf_datasets, type_name
-from ..runs.checkpoints import warn_of_fresh_weights
+from ..config.defined_checks import empty_dataset_error
+from ..config.lookup import class_of, dicts_in, is_user_defined, leaf_datasets, type_name
+from ..evaluation.metrics import QuietEvaluator
+from ..runs.checkpoints import warn_of_unloaded_weights
 from ..runs.directory import STOPPED, RunDirectory
-from ..terminal import quieten, routine
+from ..terminal import log_only, take_over_logger
 from .autocast import mix_precision
 from .children import shield_workers
 from .divergence import require_finite_weights
-from .hooks import SafeCheckpointHook, SameStatisticsHook
+from .hooks import SameStatisticsHook
 from .loops import ResumedEpochLoop, ResumedIterLoop
 from .optimizer import merge_steps
 from .precision import choose_dtype, wrapper_for
-from .validation import QuietEvaluator
+from .safe_checkpoints import SafeCheckpointHook
 
 _CLASSWISE_METRICS = dict(  # by name, so that only the toolbox in use is imported
-    CocoMetric=f'swin_backbone.toolkit.evaluation.mmdet_metrics.ClasswiseCocoMetric',
-    VOCMetric=f'swin_backbone.toolkit.evaluation.mmdet_metrics.ClasswiseVOCMetric',
-    IoUMetric=f'swin_backbone.toolkit.evaluation.mmseg_metrics.ClasswiseIoUMetric',
+    CocoMetric='swin_backbone.toolkit.data.for_mmdet.ClasswiseCocoMetric',
+    VOCMetric='swin_backbone.toolkit.evaluation.mmdet_metrics.ClasswiseVOCMetric',
+    IoUMetric='swin_backbone.toolkit.evaluation.mmseg_metrics.ClasswiseIoUMetric',
 )
 _CHECKPOINT_HOOKS = (CheckpointHook, 'CheckpointHook', 'mmengine.CheckpointHook')
 _RESUMED_LOOPS = {
@@ -47,7 +49,7 @@ _RESUMED_LOOPS = {
 
 
 class SwinRunner(Runner):
-    """Swaps in our classes as it builds, so that the saved config still runs on stock's tools."""
+    """Swaps in our classes as it builds, so the saved config still runs on the toolboxes' tools."""
 
     @property
     def checkpoint_hooks(self) -> list[CheckpointHook]:
@@ -58,10 +60,10 @@ class SwinRunner(Runner):
         try:
             built = super().build_model(model)
         except (TypeError, ValueError, KeyError) as error:
-            place = traceback.extract_tb(error.__traceback__)[-1]
+            frame = traceback.extract_tb(error.__traceback__)[-1]
             raise UsageError(
                 f'the model of {self.cfg.filename} cannot be built: {error} '
-                f'({Path(place.filename).name}, line {place.lineno})'
+                f'({Path(frame.filename).name}, line {frame.lineno})'
             ) from error
         if self.mixed_dtype:
             mix_precision(built, get_device(), self.mixed_dtype)
@@ -83,7 +85,7 @@ class SwinRunner(Runner):
     def build_optim_wrapper(self, optim_wrapper: Any) -> Any:
         if isinstance(optim_wrapper, dict):
             optim_wrapper = wrapper_for(self.cfg, optim_wrapper, self.mixed_dtype)
-        with routine():  # it warns of each frozen parameter
+        with log_only():  # it warns of each frozen parameter
             built = super().build_optim_wrapper(optim_wrapper)
         # With a paramwise_cfg, mmengine's groups are ConfigDicts, on which torch.compile fails.
         for wrapper in built.values() if isinstance(built, OptimWrapperDict) else [built]:
@@ -94,16 +96,16 @@ class SwinRunner(Runner):
 
     def build_logger(self, *args: Any, **kwargs: Any) -> Any:
         logger = super().build_logger(*args, **kwargs)
-        quieten(logger)
+        take_over_logger(logger)
         return logger
 
     def build_evaluator(self, evaluator: Any) -> Any:
         evaluator = copy.deepcopy(evaluator)
         for metric in dicts_in(evaluator):
             classwise = _CLASSWISE_METRICS.get(type_name(metric))
-            if classwise and not is_users(class_of(self.cfg, METRICS, metric['type'])):
+            if classwise and not is_user_defined(class_of(self.cfg, METRICS, metric['type'])):
                 metric['type'] = classwise
-        with routine():
+        with log_only():
             built = super().build_evaluator(evaluator)
         return QuietEvaluator(built.metrics) if type(built) is Evaluator else built
 
@@ -119,7 +121,7 @@ class SwinRunner(Runner):
 
     @staticmethod
     def build_dataloader(dataloader: Any, seed: Any = None, diff_rank_seed: bool = False) -> Any:
-        with routine(warnings=False):
+        with log_only(warnings=False):
             try:
                 built = Runner.build_dataloader(dataloader, seed, diff_rank_seed)
             except ValueError:
@@ -138,18 +140,18 @@ class SwinRunner(Runner):
         return super().build_train_loop(loop)
 
     def load_checkpoint(self, filename: str, *args: Any, **kwargs: Any) -> Any:
-        with routine():  # mmengine prints every key that does not match
+        with log_only():  # mmengine prints every key that does not match
             content = super().load_checkpoint(filename, *args, **kwargs)
-        warn_of_fresh_weights(self.model, content, filename)
+        warn_of_unloaded_weights(self.model, content, filename)
         return content
 
     def resume(self, filename: str, *args: Any, **kwargs: Any) -> None:
         # On a GPU, AdamW's step counts would cost two synchronisations for each parameter.
-        with routine():  # `differences.py` has compared the classes, of which it would warn
+        with log_only():  # `differences.py` has compared the classes, of which it would warn
             super().resume(filename, *args, **{'map_location': 'cpu', **kwargs})
 
     @master_only
-    @routine(prints=False)  # it uses a class that mmengine has deprecated
+    @log_only(prints=False)  # it uses a class that mmengine has deprecated
     def save_checkpoint(self, out_dir: str, filename: str, *args: Any, **kwargs: Any) -> None:
         require_finite_weights(self.model, filename)
         if '://' in out_dir:  # an object store replaces whole files by itself
@@ -167,14 +169,11 @@ class SwinRunner(Runner):
             Path(self.work_dir, STOPPED).unlink(missing_ok=True)
 
     def dump_config(self) -> None:
-        """Save nothing: `Claim` saves a run's config, and scoring saves none."""
+        """Save nothing: `Claim` saves a run's config, and `test` saves none."""
 
 
 def _refuse_if_empty(dataset: Any) -> None:
     """Name an empty data set, on which mmengine fails with a message about arrays."""
     for leaf in leaf_datasets(dataset):
         if len(DATASETS.build(dict(leaf, serialize_data=False))) == 0:
-            where = Path(leaf.get('data_root') or '', leaf.get('ann_file') or '')
-            raise UsageError(
-                f'the data set in {where} is empty: check its classes, img_suffix and filter_cfg'
-            )
+            raise empty_dataset_error(leaf)

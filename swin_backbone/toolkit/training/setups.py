@@ -1,182 +1,211 @@
-"""The order in which `train` and `test` edit a config. Each edit is in a file beside this one."""
+"""The two ways from a request to the config that a run saves: the user's config, or a recipe.
+
+Each `edit` lists its edits in their order. They are in `config/` and `recipes/`.
+"""
 
 from __future__ import annotations
 
-import copy
+from abc import ABC, abstractmethod
+from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 from mmengine.config import Config
 
-from ...errors import UsageError
-from ..config import bands, caps, datasets, schedule, shrinking
-from ..config import evaluation_flags as scoring
-from ..config import skipped as checks
-from ..config.amp import set_precision
+from ... import log
+from ...files import cache_folder
+from ..config.amp import set_amp
+from ..config.bands import fit_bands_for_training, keep_bands
+from ..config.batch_norm import avoid_batches_of_one
+from ..config.caps import raise_default_caps, warn_of_low_caps
+from ..config.data_for_model import read_data_for
+from ..config.datasets import point_at
 from ..config.flips import set_flips
+from ..config.inferencers import prepare_for_inferencers
 from ..config.load import scope_of
-from ..config.lookup import is_segmenter, leaf_datasets, swin_part
+from ..config.lookup import splits_of
 from ..config.overrides import merge_options, warn_of_replaced
+from ..config.schedule import enable_auto_scale_lr, set_epochs, set_lr, warn_of_long_warm_up
+from ..config.shrinking import count_too_fine_labels
 from ..config.size import set_size
-from ..config.weights import Weights, match_backbone, set_weights
-from ..data.annotations import Annotations
+from ..config.skipped import count_skipped_images
+from ..config.weights import set_weights
+from ..data.annotations import AnnotationFiles, write_annotations
 from ..data.labels import Data
-from ..data.object_sizes import usual_sizes
-from ..recipes import recipe
-from ..recipes.settings import Settings
-from ..request import ScoreRequest, TrainRequest
-from ..runs import previous as continuing
+from ..data.notes import Notes
+from ..data.overview import log_overview
+from ..data.reading import read_data
+from ..recipes.budget import Budget
+from ..recipes.catalogue import recipe_for
+from ..recipes.data_statistics import measure
+from ..recipes.settings import Conditions
+from ..request import TrainRequest
+from ..runs.opening import load_config, open_weights
+from ..runs.previous import PreviousRun
+from ..runs.record import DataRecord, ImageSizes
+from ..runs.resume import Resumption
 
 
-def edit_for_training(
-    cfg: Config,
-    request: TrainRequest,
-    data: Data | None,
-    annotations: Annotations | None = None,
-    settings: Settings | None = None,
-    weights: Weights | None = None,
-    fits_images: bool = True,
-    begun: Config | None = None,
-) -> None:
-    """Make `cfg` the config that the run saves.
+class Setup(ABC):
+    """A config on its way to being saved. Making the object reads the weights and the data."""
 
-    Args:
-        annotations: The files that were written for `--data`.
-        settings: What was chosen for a recipe, with the request's flags already among them.
-        weights: The file of `--weights`.
-        fits_images: False for a resumed run that did not scale its images, and must not start to.
-        begun: The saved config of a recipe's run that is resumed.
-    """
-    if weights and settings:
-        match_backbone(cfg, weights, request.cfg_options)
-    if weights:
-        set_weights(cfg, weights)
-    earlier = continuing.earlier_run(cfg, weights, data) if weights and data else None
-    chosen = settings or request
-    if chosen.size:
-        set_size(cfg, chosen.size)
-    if chosen.batch:
-        cfg.train_dataloader.batch_size = chosen.batch
-    if chosen.lr is not None:
-        schedule.set_lr(cfg, chosen.lr)
-    if settings:
-        recipe.apply_settings(cfg, settings, weights.head_width(cfg) if weights else None)
-        if settings.detections:
-            caps.set_recipe_caps(cfg, settings.detections)
-    if earlier and settings and settings.is_continued:
-        continuing.keep_model(cfg, earlier)
-    keeps_bands = bool(earlier and data and fits_images and bands.keep_fit(cfg, earlier, data))
-    if settings and begun:
-        recipe.keep_choices(cfg, begun, request, settings.budget.validations)
-    if settings:
-        merge_options(cfg, request.cfg_options)  # they win over what was chosen
-    if (flip := request.flip if begun else chosen.flip) is not None:
-        set_flips(cfg, flip)
-    set_precision(cfg, request.amp)
-    if request.auto_scale_lr:
-        _scale_lr(cfg)
+    cfg: Config
+    data: Data | None  # None if the config's own data sets are not checked
+    name: str  # of the run's directory, unless the user gives one
 
-    with scope_of(cfg):
-        if data:
-            _fit_to_data(cfg, data, annotations, ('train', 'val', 'test'))
-            checks.count_skipped(cfg, data, is_filtered=annotations is None)
-            if annotations:
-                shrinking.count_too_fine(cfg, data)
-            checks.check_batch(cfg, len(data.measured))
-            if fits_images:
-                bands.fit_for_training(cfg, data, annotations is not None, keeps_bands)
-            if annotations or 'image_sizes' not in cfg:
-                _record_sizes(cfg, data, earlier)
-        if request.epochs and not settings:  # only now is an epoch's length known
-            schedule.set_epochs(cfg, request.epochs)
-        schedule.warn_of_long_warm_up(cfg)
-    warn_of_replaced(cfg, request.cfg_options)
-    _suit_inferencers(cfg)
+    def __init__(self, request: TrainRequest) -> None:
+        self.request = request
+        self.weights = open_weights(request.weights) if request.weights else None
+        self.previous = PreviousRun.of(self.weights) if self.weights else None
+        self.annotations: AnnotationFiles | None = None  # which `edit` writes for `--data`
+        self.notes = Notes()  # on what the config leaves out of the data
+        self._fits_bands, self._keeps_bands = True, False
 
+    @abstractmethod
+    def edit(self, scratch: Path, resumed: Resumption | None) -> None:
+        """Make `cfg` the config that the run saves, and log what it will train on.
 
-def edit_for_scoring(
-    cfg: Config,
-    request: ScoreRequest,
-    checkpoint: str | None,
-    data: Data | None,
-    annotations: Annotations | None = None,
-    score_thr: float = scoring.USUAL_SCORE_THR,
-) -> None:
-    """Make `cfg` the config that `test` runs. Pictures show the objects above `score_thr`."""
-    cfg.load_from, cfg.resume = checkpoint, False
-    set_precision(cfg, request.amp)
-    if data:
+        Args:
+            scratch: An empty folder for the annotations.
+        """
+
+    def _drop_unrelated_previous(self) -> None:
+        """Keep `previous` only if this run continues it. Otherwise its weights are a start."""
+        if self.previous and not (self.data and self.previous.is_continued_by(self.cfg, self.data)):
+            self.previous = None
+
+    def _keep_earlier_bands(self, resumed: Resumption | None) -> None:
+        """Go on reading images as a resumed or a previous run did."""
+        if resumed and not resumed.record.stamp.fits_bands:
+            self._fits_bands = False
+        elif self.previous and self.data:
+            self._keeps_bands = keep_bands(self.cfg, self.previous.cfg, self.data)
+
+    def _apply_last_flags(self, flip: bool | None) -> None:
+        if flip is not None:
+            set_flips(self.cfg, flip)
+        set_amp(self.cfg, self.request.amp)
+        if self.request.auto_scale_lr:
+            enable_auto_scale_lr(self.cfg)
+
+    def _fit_to_given_data(self, data: Data, scratch: Path) -> None:
+        """Point the config at the data of `--data`, and fit it to that."""
+        cfg, splits, record = self.cfg, splits_of(self.cfg), DataRecord.of(self.cfg)
+        self.annotations = write_annotations(data, scratch)
         with scope_of(cfg):
-            _fit_to_data(cfg, data, annotations, ('test',))
-        bands.fit_for_scoring(cfg, data)
-    warn_of_replaced(cfg, request.cfg_options)
-    if request.out:
-        scoring.save_predictions(cfg, request.out)
-    if request.show or request.show_dir:
-        scoring.draw_predictions(cfg, request, score_thr)
-    if request.tta:
-        scoring.augment(cfg)
+            point_at(cfg, data, self.annotations, splits)
+            raise_default_caps(cfg, data, splits)
+            self.notes.extend(count_skipped_images(cfg, data, is_filtered=False))
+            self.notes.extend(count_too_fine_labels(cfg, data))
+            self._fit_to_images(data, is_for_other_data=record.image_sizes is not None)
+        record = replace(record, image_sizes=self._measure(data), held_out_from=data.held_out_from)
+        record.with_copies(data, splits).write_to(cfg)
+
+    def _fit_to_defined_data(self, data: Data) -> None:
+        """Fit the config to the data sets that it defines itself."""
+        cfg, record = self.cfg, DataRecord.of(self.cfg)
+        with scope_of(cfg):
+            self.notes.extend(count_skipped_images(cfg, data, is_filtered=True))
+            self._fit_to_images(data, is_for_other_data=False)
+        record = replace(record, image_sizes=record.image_sizes or self._measure(data))
+        record.with_copies(data, data.splits).write_to(cfg)
+
+    def _fit_to_images(self, data: Data, is_for_other_data: bool) -> None:
+        warn_of_low_caps(self.cfg, data, splits_of(self.cfg))
+        avoid_batches_of_one(self.cfg, len(data.main_split))
+        if self._fits_bands:
+            notes = fit_bands_for_training(
+                self.cfg, data, is_kept=self._keeps_bands, is_for_other_data=is_for_other_data
+            )
+            self.notes.extend(notes)
+
+    def _measure(self, data: Data) -> ImageSizes:
+        return ImageSizes.measure(data, self.previous.image_sizes if self.previous else None)
+
+    def _finish(self) -> None:
+        warn_of_long_warm_up(self.cfg)
+        warn_of_replaced(self.cfg, self.request.cfg_options)
+        prepare_for_inferencers(self.cfg)
+        if self.data:
+            log_overview(self.data, self.notes)
 
 
-def place_job(cfg: Config, work_dir: Path, launcher: str) -> None:
-    """Tell the Runner where to write, and what started its ranks."""
-    cfg.work_dir, cfg.launcher = str(work_dir), launcher
+class ConfigSetup(Setup):
+    """Training from the user's config, which keeps all that no flag changes."""
+
+    def __init__(self, request: TrainRequest, cfg: Config) -> None:
+        super().__init__(request)
+        self.cfg, self.name = cfg, Path(cfg.filename).stem
+        self.data = read_data_for(
+            cfg,
+            'train',
+            request,
+            held_out_from=DataRecord.of(cfg).held_out_from,
+            previous=self.previous.learned if self.previous else None,
+        )
+        self._drop_unrelated_previous()
+
+    def edit(self, scratch: Path, resumed: Resumption | None) -> None:
+        cfg, request = self.cfg, self.request
+        if self.weights:
+            set_weights(cfg, self.weights)
+        if request.size:
+            set_size(cfg, request.size)
+        if request.batch:
+            cfg.train_dataloader.batch_size = request.batch
+        if request.lr is not None:
+            set_lr(cfg, request.lr)
+        self._keep_earlier_bands(resumed)
+        self._apply_last_flags(request.flip)
+        if self.data and request.data:
+            self._fit_to_given_data(self.data, scratch)
+        elif self.data:
+            self._fit_to_defined_data(self.data)
+        if request.epochs:  # only now is an epoch's length known
+            set_epochs(cfg, request.epochs)
+        self._finish()
 
 
-def edit_for_resuming(cfg: Config, checkpoint: str | None, seed: int | None) -> None:
-    """Make a copy of the saved config go on from `checkpoint`, if there is one."""
-    cfg.resume = checkpoint is not None
-    if checkpoint:
-        cfg.load_from = checkpoint
-        # The Runner restores the seed too, but only after it has made the sampler.
-        cfg.merge_from_dict({'randomness.seed': seed})
-        for name in ('init_cfg', 'pretrained'):  # the first weights may be gone by now
-            (swin_part(cfg) or {}).pop(name, None)
+class RecipeSetup(Setup):
+    """Training from `--data` alone, by the recipe that suits its labels."""
 
+    data: Data
 
-def _fit_to_data(
-    cfg: Config, data: Data, annotations: Annotations | None, splits: tuple[str, ...]
-) -> None:
-    present = [split for split in splits if cfg.get(f'{split}_dataloader')]
-    if annotations:
-        datasets.point_at(cfg, data, annotations, present)
-    _record_copies(cfg, data, present if annotations else ['val'] * ('val' in data.splits))
-    caps.fit_caps(cfg, data, present, may_change=annotations is not None)
+    def __init__(self, request: TrainRequest, budget: Budget, rank_count: int = 1) -> None:
+        super().__init__(request)
+        self.data = read_data(
+            request.data,
+            request.classes,
+            request.task,
+            previous=self.previous.learned if self.previous else None,
+            cache=cache_folder('images'),
+        )
+        recipe = recipe_for(self.data.task)
+        self.cfg = load_config(recipe.config_file(), request.cfg_options)
+        folders = '+'.join(path.resolve().stem for path in request.data[:3])
+        self.name = f'{folders}_{recipe.name}'
+        self._drop_unrelated_previous()
 
+        conditions = Conditions(measure(self.data), budget, request, rank_count)
+        previous_cfg = self.previous.cfg if self.previous else None
+        self.recipe = recipe(self.cfg, conditions, self.weights, previous_cfg)
+        if self.previous and not self.recipe.previous:
+            log.warning(
+                f"The model or the resizing of {request.weights} is not a recipe's, so it is only "
+                "a start. To continue that same model, give its run's directory as the config too"
+            )
 
-def _scale_lr(cfg: Config) -> None:
-    if 'base_batch_size' not in (cfg.get('auto_scale_lr') or {}):
-        raise UsageError(f'--auto-scale-lr needs auto_scale_lr.base_batch_size in {cfg.filename}')
-    cfg.auto_scale_lr.enable = True
-
-
-def _record_sizes(cfg: Config, data: Data, earlier: Config | None) -> None:
-    """Keep the sizes of the training images and objects, for the choice of scale."""
-    before, sizes = earlier.get('image_sizes', {}) if earlier else {}, data.image_sizes
-    median = before.get('median') or np.median(sizes, 0).astype(int).tolist()
-    largest = np.maximum(sizes.max(0), before.get('largest', 0)).tolist()
-    cfg.image_sizes = dict(median=tuple(median), largest=tuple(largest))
-    shapes = (s for item in data.measured for s in item.shapes if not s.is_crowd)
-    found = usual_sizes((s.name, s.box[2], s.box[3]) for s in shapes if s.box)
-    if objects := {usual[0]: tuple(usual) for usual in (*found, *before.get('objects', ()))}:
-        cfg.image_sizes.objects = [*objects.values()]
-
-
-def _record_copies(cfg: Config, data: Data, splits: list[str]) -> None:
-    """Keep how many of the scored images are copies of training ones, to say beside the score."""
-    for split in set(splits) - {'train'}:
-        count = data.copies[split if split in data.splits else 'val']
-        if count or 'copies_of_train' in cfg:
-            cfg.merge_from_dict({f'copies_of_train.{split}': count})
-
-
-def _suit_inferencers(cfg: Config) -> None:
-    """Let the toolboxes' own inferencers open the run in a new process."""
-    # They read the checkpoint, which needs our loader, before they meet the backbone's type.
-    imports = cfg.get('custom_imports') or dict(allow_failed_imports=True)
-    names = imports.get('imports') or []
-    names = [names] if isinstance(names, str) else names
-    cfg.custom_imports = dict(imports, imports=list(dict.fromkeys([*names, 'swin_backbone'])))
-    loader = cfg.get('test_dataloader') or cfg.get('val_dataloader')
-    if loader and is_segmenter(cfg):  # mmseg's `inference_model` reads this copy
-        cfg.test_pipeline = copy.deepcopy(leaf_datasets(loader.dataset)[0].get('pipeline'))
+    def edit(self, scratch: Path, resumed: Resumption | None) -> None:
+        recipe, request = self.recipe, self.request
+        recipe.apply()
+        if self.weights:
+            set_weights(self.cfg, self.weights)
+        self._keep_earlier_bands(resumed)
+        resumed_config = resumed.saved_config(recipe.name) if resumed else None
+        if resumed_config:
+            recipe.keep_choices(resumed_config)
+        merge_options(self.cfg, request.cfg_options)  # they win over what was chosen
+        self._apply_last_flags(request.flip if resumed_config else recipe.settings.flip)
+        self._fit_to_given_data(self.data, scratch)
+        self._finish()
+        if not resumed_config:
+            recipe.describe(self.data.other_tasks)

@@ -1,4 +1,4 @@
-"""SIGTERM and Ctrl-C: every rank goes on to the optimizer's step, and the first saves that."""
+"""Stopping at SIGTERM or Ctrl-C: every rank finishes the optimizer's step, and the first saves."""
 
 from __future__ import annotations
 
@@ -17,13 +17,14 @@ from mmengine.runner import Runner
 
 from ... import log
 from ...files import replacing
-from ..runs.directory import POINTER, STOPPED, shell_path
+from ..runs.directory import POINTER, STOPPED
+from ..wording import shell_path
 from . import children
 from .resuming import optim_wrappers
 
 
 class StopHook(Hook):
-    """Exits with 128 plus the signal's number, as a shell would report it."""
+    """Saves `stopped.pth` at a signal, and exits with 128 plus its number, as a shell would."""
 
     def __init__(self) -> None:
         self.received, self.received_at = 0, 0.0
@@ -67,18 +68,18 @@ class StopHook(Hook):
     def _stop_if_asked(self, runner: Runner, step: int) -> None:
         if not _has_stepped(runner):
             return
-        asked = torch.tensor(self.received)
-        dist.all_reduce(asked, 'max')
-        if not asked:
+        signal_number = torch.tensor(self.received)
+        dist.all_reduce(signal_number, 'max')
+        if not signal_number:
             return
         self._save(runner, step)
         log.info(
             f'Stopped after step {step} of {runner.max_iters}, and saved '
-            f'{STOPPED}. To go on, repeat the command with --resume, or run:\n'
+            f'{STOPPED}. To resume, repeat the command with --resume, or run:\n'
             f'  swin-backbone train {shell_path(runner.work_dir)} --resume'
         )
         dist.barrier()  # a launcher kills the others as soon as one rank has left
-        raise SystemExit(128 + int(asked))
+        raise SystemExit(128 + int(signal_number))
 
     def _save(self, runner: Runner, step: int) -> None:
         if dist.is_main_process() and step != self.saved_step:

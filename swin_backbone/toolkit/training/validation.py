@@ -1,124 +1,102 @@
-"""The scores of each validation, the best checkpoint, and the scores for each class."""
+"""What each validation does besides mmengine's own: its report, its threshold, and `best.pth`."""
 
 from __future__ import annotations
 
 import math
-import numbers
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from mmengine.dist import is_main_process
-from mmengine.evaluator import Evaluator
 from mmengine.hooks import CheckpointHook, Hook
 from mmengine.runner import Runner
 
 from ... import log
-from ...openmmlab.loaders import load
-from ..evaluation.matching import THRESHOLDS, Pairs, best_threshold
-from ..evaluation.mistakes import Labels, from_all_ranks
-from ..runs.checkpoints import damage, score_thr_of
+from ..evaluation.ground_truth import GroundTruth, from_all_ranks
+from ..evaluation.matching import Matches
+from ..evaluation.metrics import class_tables, main_metrics, metrics_text
+from ..evaluation.threshold import THRESHOLDS, best_threshold
+from ..runs.checkpoints import find_damage
 from ..runs.directory import BEST
-from ..tables import MOST_ROWS, table_text
-from ..terminal import routine
-from .class_matching import is_standing_still
+from ..runs.record import CheckpointRecord, Validation
+from .hooks import lr_is_zero
 
-# The endings of the scores that rank checkpoints, in order of preference. Higher is better.
+# The endings of the metrics that rank checkpoints, in order of preference. Higher is better.
 _RANKING = ('PQ', 'segm_mAP', 'bbox_mAP', 'mIoU', 'mDice', 'mFscore', 'mAP', 'AP')
+_HISTORY = 'score_history'  # in the message hub, which checkpoints keep
 
 
-class QuietEvaluator(Evaluator):
-    """Sends what its metrics print to the log."""
-
-    def evaluate(self, size: int) -> dict:
-        with routine():
-            return super().evaluate(size)
+def validation_history(runner: Runner) -> list[tuple[int, dict[str, float]]]:
+    """Return the step and the metrics of each validation, also of those before a resume."""
+    return runner.message_hub.get_info(_HISTORY, [])
 
 
-def class_tables(evaluator: Evaluator) -> list[str]:
-    """Return a table of each class's scores, for each metric that keeps them."""
-    tables = []
-    for columns in filter(None, (getattr(m, 'by_class', None) for m in evaluator.metrics)):
-        names = list(next(iter(columns.values())))
-        rows = [[name, *(f'{values[name]:.4g}' for values in columns.values())] for name in names]
-        tables.append(table_text(['class', *columns], rows[:MOST_ROWS]))
-        tables += ['The other classes are in the log'] if rows[MOST_ROWS:] else []
-    return tables
-
-
-def main_scores(metrics: dict[str, Any] | None) -> dict[str, float]:
-    """Return the scores, without those for one size of object, or for one class."""
-    return {
-        name: float(value)
-        for name, value in (metrics or {}).items()
-        if isinstance(value, numbers.Real)
-        and not name.endswith(('_s', '_m', '_l', 'time', '_precision'))
-    }
-
-
-def in_words(scores: dict[str, float]) -> str:
-    return ', '.join(f'{name}: {value:.4g}' for name, value in scores.items()) or 'nothing found'
-
-
-class ScoresHook(Hook):
-    """Says what each validation found, and leaves the weights of the best in `best.pth`.
+class ValidationHook(Hook):
+    """Logs each validation's metrics, and leaves the weights of the best in `best.pth`.
 
     A detector's file also holds the score threshold that suited those weights.
     """
 
     def __init__(self) -> None:
-        self.best: dict[str, Any] | None = None  # step, name, scores, tables, score_thr
-        self.last: dict[str, Any] | None = None
-        self.pairs: dict[int, Pairs] = {}
-        self.kept_threshold: float | None = None
+        self.best: Validation | None = None
+        self.last: Validation | None = None
+        self.kept_threshold: float | None = None  # of the first weights, if they cannot change
+        self._matches: dict[int, Matches] = {}  # of each image, on this rank
 
     def after_load_checkpoint(self, runner: Runner, checkpoint: dict) -> None:
-        if is_standing_still(runner) and not runner.cfg.get('resume'):  # it predicts as before
-            self.kept_threshold = score_thr_of(checkpoint)
+        if lr_is_zero(runner) and not runner.cfg.get('resume'):
+            self.kept_threshold = CheckpointRecord.of(checkpoint).score_thr
 
     def before_train(self, runner: Runner) -> None:
         file = Path(runner.work_dir, BEST)
         if is_main_process() and file.is_file():  # it may be newer than what is resumed
-            if fault := damage(file):
-                log.warning(f'{fault}. The next validation replaces it')
+            damage = find_damage(file)
+            if damage:
+                log.warning(f'{damage}. The next validation replaces it')
             else:
-                self.best = load(file).get('meta', {}).get('validation')
+                self.best = CheckpointRecord.read(file).validation
 
     def before_val(self, runner: Runner) -> None:
-        self.labels, self.pairs = Labels(runner.val_dataloader.dataset), {}
+        self._truth, self._matches = GroundTruth(runner.val_dataloader.dataset), {}
 
     def after_val_iter(self, runner: Runner, outputs: Any = (), **_: Any) -> None:
-        for index, sample in self.labels.indexed(outputs):
-            if pairs := self.labels.pairs(index, sample, THRESHOLDS[0]):
-                self.pairs[index] = pairs
+        for index, sample in self._truth.indexed(outputs):
+            matches = self._truth.match(index, sample, THRESHOLDS[0])
+            if matches:
+                self._matches[index] = matches
 
     def after_val_epoch(self, runner: Runner, metrics: dict[str, float] | None = None) -> None:
-        scores = main_scores(metrics)
-        history = runner.message_hub.get_info('score_history', [])  # so it survives a resume
-        runner.message_hub.update_info('score_history', [*history, (runner.iter, scores)])
-        log.info(f'Validation at step {runner.iter}: {in_words(scores)}')
+        shown = main_metrics(metrics)
+        history = [*validation_history(runner), (runner.iter, shown)]
+        runner.message_hub.update_info(_HISTORY, history)
+        log.info(f'Validation at step {runner.iter}: {metrics_text(shown)}')
+        threshold = self.kept_threshold or best_threshold(from_all_ranks(self._matches).values())
         tables = class_tables(runner.val_loop.evaluator)
-        threshold = self.kept_threshold or best_threshold(from_all_ranks(self.pairs).values())
-        self.last = dict(step=runner.iter, scores=scores, tables=tables, score_thr=threshold)
+        self.last = Validation(runner.iter, shown, tables, threshold)
+        if is_main_process():
+            self._save_if_best(runner, self.last, metrics or {})
 
-        saver = next((hook for hook in runner.hooks if isinstance(hook, CheckpointHook)), None)
-        name, sign = _ranking(saver, metrics or {})
-        if name is None or not is_main_process() or math.isnan(value := (metrics or {})[name]):
+    def before_save_checkpoint(self, runner: Runner, checkpoint: dict) -> None:
+        if CheckpointRecord.of(checkpoint).validation:  # so that any `torch.load` opens best.pth
+            del checkpoint['message_hub']
+
+    def _save_if_best(self, runner: Runner, result: Validation, metrics: dict[str, float]) -> None:
+        name, sign = _ranking_metric(runner, metrics)
+        if name is None or math.isnan(metrics[name]):
             return
-        if self.best and self.best['name'] == name and sign * value < sign * self.best['value']:
+        best, value = self.best, float(metrics[name])
+        if best and best.ranking_name == name and sign * value < sign * best.ranking_value:
             return
-        self.best = dict(self.last, name=name, value=float(value))
-        meta = dict(epoch=runner.epoch, iter=runner.iter, validation=self.best)
+        self.best = replace(result, ranking_name=name, ranking_value=value)
+        meta = dict(epoch=runner.epoch, iter=runner.iter, **self.best.to_meta())
         runner.save_checkpoint(
             runner.work_dir, BEST, save_optimizer=False, save_param_scheduler=False, meta=meta
         )
 
-    def before_save_checkpoint(self, runner: Runner, checkpoint: dict) -> None:
-        if 'validation' in checkpoint['meta']:  # then any `torch.load` opens it
-            del checkpoint['message_hub']
 
-
-def _ranking(saver: CheckpointHook | None, metrics: dict[str, float]) -> tuple[str | None, int]:
-    """Return the score that ranks checkpoints, and its sign: -1 where lower is better."""
+def _ranking_metric(runner: Runner, metrics: dict[str, float]) -> tuple[str | None, int]:
+    """Return the metric that ranks checkpoints, and its sign: -1 where lower is better."""
+    saver = next((hook for hook in runner.hooks if isinstance(hook, CheckpointHook)), None)
     if saver is None:
         return None, 1
     if saver.save_best and saver.key_indicators[0] in metrics:

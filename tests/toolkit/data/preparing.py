@@ -1,28 +1,22 @@
-"""The steps of `train` and `test` from the data to the edited config, without a run."""
+"""What `train` and `test` do from the data to the edited config, without a run."""
 
 import shutil
 from pathlib import Path
 
-from swin_backbone.toolkit.config.data_for_model import read_for_config
-from swin_backbone.toolkit.data.annotations import write_annotations
-from swin_backbone.toolkit.data.overview import report
-from swin_backbone.toolkit.request import ScoreRequest, TrainRequest
-from swin_backbone.toolkit.training.setups import edit_for_scoring, edit_for_training
+from swin_backbone.toolkit.evaluation.editing import fit_to_test_data
+from swin_backbone.toolkit.request import EvaluationRequest, TrainRequest
+from swin_backbone.toolkit.training.setups import ConfigSetup
 
 
 def prepare(cfg, root, classes, folder, training=True, trained_classes=()):
     """Returns the annotations, which replace `folder`. Without a `root` there are none."""
-    split = 'train' if training else 'test'
     roots = root if isinstance(root, list) else [Path(root)] if root else []
-    data, annotations = read_for_config(cfg, split, roots, classes or (), trained_classes), None
+    flags = dict(data=roots, classes=classes or ())
+    setup = ConfigSetup(TrainRequest(cfg.filename, **flags), cfg) if training else None
     if root:
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
-        annotations = write_annotations(data, folder)
-    if training:
-        edit_for_training(cfg, TrainRequest(cfg.filename), data, annotations)
-    else:
-        edit_for_scoring(cfg, ScoreRequest(), None, data, annotations)
-    if data:
-        report(data)
-    return annotations
+    if not training:
+        return fit_to_test_data(cfg, EvaluationRequest(**flags), trained_classes, folder)
+    setup.edit(folder, resumed=None)
+    return setup.annotations

@@ -42,6 +42,11 @@ def dataset_of(cfg, split='val', steps=None):
     return DATASETS.build(dict(settings, pipeline=settings.pipeline[:steps]))
 
 
+def counted(data):
+    """The total of each note, by its reason."""
+    return {note.reason: note.total for note in data.notes}
+
+
 def edit(file, change):
     content = json.loads(file.read_text())
     change(content)

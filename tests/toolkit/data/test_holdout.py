@@ -10,7 +10,7 @@ from swin_backbone.toolkit.data.reading import read_data
 
 from ...helpers import messages
 from .preparing import prepare
-from .samples import DETECTOR, annotate, as_yolo, config_of, edit, move, pointed
+from .samples import DETECTOR, annotate, as_yolo, config_of, counted, edit, move, pointed
 
 
 @pytest.fixture
@@ -38,8 +38,8 @@ def test_one_file_is_split_alike_wherever_it_is(one_file, work, tmp_path, log):
 
 def test_one_file_takes_the_images_of_the_split_that_it_names(folder):
     move(folder, 'val.json', 'my_val.json')
-    data = read_data(folder / 'my_val.json', scoring=True)
-    assert {item.path.parent for item in data.items} == {folder / 'images/val'}
+    data = read_data(folder / 'my_val.json', for_test=True)
+    assert {item.path.parent for item in data.images} == {folder / 'images/val'}
 
 
 def test_every_class_stays_in_train(one_file):
@@ -83,7 +83,7 @@ def test_what_is_written_never_joins_the_data(one_file):
     root = one_file.parents[1]
     pointed(DETECTOR, root, None, root / 'run')
     prepare(config_of(DETECTOR), root, None, root / 'annotations-2')
-    assert len(read_data(root).items) == 8 and read_data(root).held_out_from
+    assert len(read_data(root).images) == 8 and read_data(root).held_out_from
 
 
 @pytest.mark.parametrize('name, ending', [('{}_png.rf.{}.png', b'edited'), ('{} ({}).png', b'')])
@@ -104,16 +104,16 @@ def test_copies_of_a_photo_stay_on_one_side(name, ending, folder):
     data = read_data(folder)
     train, val = photos(data)
     assert (len(train), len(val), len(data.splits['val'])) == (6, 2, 6)
-    assert photos(read_data(folder, scoring=True, held_out_from=data.held_out_from)) == [val]
+    assert photos(read_data(folder, for_test=True, held_out_from=data.held_out_from)) == [val]
 
     older = read_data(folder, held_out_from=data.held_out_from.removesuffix('+'))
     assert len(older.splits['val']) == 5  # such a run keeps its split, and is told
-    assert any('are in train too' in reason for reason in older.notes.counts)
+    assert any('are in train too' in reason for reason in counted(older))
 
 
 @pytest.mark.parametrize('scoring', [False, True])
 def test_the_same_bytes_in_train_and_val_are_counted(scoring, folder):
     shutil.copy(folder / 'images/train/5.png', folder / 'images/val/1.png')
-    assert read_data(folder, scoring=scoring).notes.counts == {
-        'images of val are in train too, so its scores will be too high': 1
+    assert counted(read_data(folder, for_test=scoring)) == {
+        'images of val are in train too, so its metrics will be too high': 1
     }

@@ -81,7 +81,7 @@ def test_the_check_sees_a_turned_image_as_the_loader_does(folder, work):
     cfg = pointed(DETECTOR, folder, CLASSES, work)
     np.testing.assert_equal(dataset_of(cfg, steps=1)[0]['img'], upright)
     edit(folder / 'val.json', lambda content: content['images'][0].update(width=48, height=64))
-    with pytest.raises(UsageError, match='turned as their EXIF tag says'):
+    with pytest.raises(UsageError, match='Check its EXIF rotation'):
         read_data(folder)
 
 
@@ -194,7 +194,7 @@ def test_a_step_that_would_ruin_deep_images_is_left_out(folder, work, log):
 def test_a_step_that_cannot_take_the_bands_is_named(folder, work):
     deepen(folder, 'six bands')
     options = {'val_dataloader.dataset.pipeline.1': dict(_delete_=True, type='Pad', size=(64, 64))}
-    with pytest.raises(UsageError, match='the step Pad .* cannot fill images of 6 bands'):
+    with pytest.raises(UsageError, match='the transform Pad .* cannot fill images of 6 bands'):
         pointed(DETECTOR, folder, CLASSES, work, options)
 
 
@@ -218,7 +218,7 @@ def test_a_users_own_loader_is_respected(folder, work):
 
 
 def findings(data):
-    return [dict(vars(item), samples=item.samples.tolist()) for item in data.items]
+    return [dict(vars(item), samples=item.samples.tolist()) for item in data.images]
 
 
 def test_unchanged_files_are_not_decoded_again(folder, work):
@@ -248,7 +248,7 @@ def test_a_users_own_loader_is_always_called(folder, work):
     for value in (1, 2):
         pixels = np.full((48, 64), value)
         data = read_data(folder, own_loader=lambda _, pixels=pixels: pixels, cache=work)
-        assert data.items[0].samples.max() == value
+        assert data.images[0].samples.max() == value
     assert not work.exists()
 
 

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from swin_backbone.errors import UsageError
-from swin_backbone.toolkit.data.masks import sample_maps
+from swin_backbone.toolkit.data.masks import sample_label_maps
 from swin_backbone.toolkit.data.reading import read_data
 
 from ...folders import CLASSES
@@ -92,7 +92,9 @@ def test_black_and_white_masks_have_two_classes(white, name, mode, folder, label
     save_masks(folder, (labels > 0) * white, name, mode)
     cfg = pointed(SEGMENTER, folder, None, work)
     np.testing.assert_equal(maps_of(cfg), [labels > 0] * 2)
-    np.testing.assert_equal(list(sample_maps(read_data(folder, task='semantic'), 1)), [labels > 0])
+    np.testing.assert_equal(
+        list(sample_label_maps(read_data(folder, task='semantic'), 1)), [labels > 0]
+    )
 
 
 def test_255_beside_class_numbers_is_ignored_and_said_to_be(folder, labels, work, log):
@@ -103,13 +105,13 @@ def test_255_beside_class_numbers_is_ignored_and_said_to_be(folder, labels, work
 
 
 def test_classes_are_named_by_a_file_or_else_numbered(folder):
-    assert read_data(folder, task='semantic').classes == ['background', 'class_1', 'class_2']
+    assert list(read_data(folder, task='semantic').classes) == ['background', 'class_1', 'class_2']
     for heading in ('Pixel Value, Class\n', ''):
         (folder / '_classes.csv').write_text(heading + '0, none\n2, "b, c"\n1, a,')
-        assert read_data(folder, task='semantic').classes == ['none', 'a', 'b, c']
+        assert list(read_data(folder, task='semantic').classes) == ['none', 'a', 'b, c']
     (folder / 'classes.txt').write_text('sky\r\n海\r\nland\r\n', 'utf-8-sig')
-    assert read_data(folder, task='semantic').classes == ['sky', '海', 'land']
-    assert read_data(folder).other_tasks == ['boxes', 'semantic']
+    assert list(read_data(folder, task='semantic').classes) == ['sky', '海', 'land']
+    assert list(read_data(folder).other_tasks) == ['boxes', 'semantic']
 
 
 def test_a_data_sets_own_reduce_zero_label_holds(folder, labels, work):
@@ -172,13 +174,13 @@ def test_a_colour_is_one_class_everywhere(save, folder, labels, work, tmp_path):
     save(folder, labels)
     for _ in range(2):
         data = read_data(folder, task='semantic', cache=tmp_path / 'cache')
-        assert data.classes == ['#000000', '#2a7dd1', '#fa3253']
-        np.testing.assert_equal(list(sample_maps(data, 8)), [np.array([0, 2, 1])[labels]] * 8)
+        assert list(data.classes) == ['#000000', '#2a7dd1', '#fa3253']
+        np.testing.assert_equal(list(sample_label_maps(data, 8)), [np.array([0, 2, 1])[labels]] * 8)
     with pytest.raises(UsageError, match='by colour.*labelmap.txt'):
         read_data(folder, SEGMENTS, 'semantic')
 
     lines = (f'{name}:{r},{g},{b}::\n' for name, (r, g, b) in zip(SEGMENTS, COLOURS))
     (folder / 'labelmap.txt').write_text('# label:color_rgb:parts:actions\n' + ''.join(lines))
-    assert read_data(folder, task='semantic').classes == SEGMENTS
+    assert list(read_data(folder, task='semantic').classes) == SEGMENTS
     cfg = pointed(SEGMENTER, folder, SEGMENTS[::-1], work)
     np.testing.assert_equal(maps_of(cfg), [2 - labels] * 2)

@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 
 from swin_backbone.errors import UsageError
-from swin_backbone.toolkit.data.classes import Known
+from swin_backbone.toolkit.data.classes import PreviousClasses
 from swin_backbone.toolkit.data.masks import label_map
 from swin_backbone.toolkit.data.reading import read_data
 
 from ...folders import BOXES, write_coco_and_masks
 from ..recipes.configs import fitted_to
 from .preparing import prepare
-from .samples import SEGMENTER, dataset_of, edit, paint, pointed, replace
+from .samples import SEGMENTER, counted, dataset_of, edit, paint, pointed, replace
 
 
 def paths(data, split):
@@ -45,7 +45,7 @@ def test_a_folder_holds_out_the_same_alone_merged_and_in_scoring(folder, voc):
     alone = read_data(without_val(folder))
     both = read_data([voc, folder])
     assert paths(both, 'val') == paths(alone, 'val') | paths(read_data(voc), 'val')
-    scored = read_data([voc, folder], scoring=True, held_out_from=both.held_out_from)
+    scored = read_data([voc, folder], for_test=True, held_out_from=both.held_out_from)
     assert paths(scored, 'test') == paths(both, 'val') and not any(scored.copies.values())
 
 
@@ -59,9 +59,7 @@ def test_a_copy_of_what_another_folder_holds_out_is_not_trained_on(folder, tmp_p
     other = write_coco_and_masks(tmp_path / 'other')
     data = read_data([without_val(folder), other])
     assert not {i.checksum for i in data.splits['val']} & {i.checksum for i in data.splits['train']}
-    assert data.notes.counts == {
-        'images left out of train: another --data holds out a copy for val': 2
-    }
+    assert counted(data) == {'images left out of train: another --data holds out a copy for val': 2}
 
 
 @pytest.fixture
@@ -81,7 +79,7 @@ def at_boxes(labels):
 
 def test_masks_are_merged_by_name(named_masks, tmp_path):
     cfg, data = fitted_to(list(named_masks), tmp_path, task='semantic')
-    assert data.classes == ['background', 'square', 'bar', 'dot']
+    assert list(data.classes) == ['background', 'square', 'bar', 'dot']
     maps = [at_boxes(dataset_of(cfg)[i]['data_samples'].gt_sem_seg.data[0]) for i in range(4)]
     assert maps == [[0, 1, 2]] * 2 + [[0, 3, 2]] * 2
 
@@ -96,13 +94,15 @@ def test_masks_with_their_own_names_are_scored_by_those(named_masks, work):
 
 def test_known_classes_keep_their_order_and_task(named_masks):
     folder, other = named_masks
-    data = read_data(folder, known=Known('boxes', ['gone', 'bar']))
-    assert (data.task, data.classes) == ('boxes', ['gone', 'bar', 'square'])
-    data = read_data(other, known=Known('semantic', ['background', 'square', 'bar']))
-    assert data.classes == ['background', 'square', 'bar', 'dot']
-    assert at_boxes(label_map(data, data.items[0])) == [0, 3, 2]
-    chosen = read_data(folder, ['square', 'gone'], known=Known('boxes', ['gone', 'bar']))
-    assert chosen.classes == ['square', 'gone']
+    data = read_data(folder, previous=PreviousClasses('boxes', ['gone', 'bar']))
+    assert (data.task, data.classes) == ('boxes', ('gone', 'bar', 'square'))
+    data = read_data(other, previous=PreviousClasses('semantic', ['background', 'square', 'bar']))
+    assert list(data.classes) == ['background', 'square', 'bar', 'dot']
+    assert at_boxes(label_map(data, data.images[0])) == [0, 3, 2]
+    chosen = read_data(
+        folder, ['square', 'gone'], previous=PreviousClasses('boxes', ['gone', 'bar'])
+    )
+    assert list(chosen.classes) == ['square', 'gone']
 
 
 def test_what_cannot_be_merged_is_named(folder, voc, tmp_path):

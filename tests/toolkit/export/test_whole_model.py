@@ -13,10 +13,9 @@ import torch
 from mmengine.config import Config
 from PIL import Image
 
-from swin_backbone.toolkit.export import rcnn_graph as detector
-from swin_backbone.toolkit.export import whole_model
-from swin_backbone.toolkit.export.agreement import Check
-from swin_backbone.toolkit.export.preprocessing import Preparation
+from swin_backbone.toolkit.export import rcnn_graph, whole_model
+from swin_backbone.toolkit.export.agreement import AgreementCheck
+from swin_backbone.toolkit.export.preprocessing import Preprocessing
 from swin_backbone.toolkit.prediction import Predictor
 from swin_backbone.toolkit.prediction.model import TrainedModel
 from swin_backbone.toolkit.runs.opening import open_trained
@@ -151,7 +150,7 @@ def test_shipped_configs_of_four_stages(name, runs, save, tmp_path, capsys):
 def test_any_image_is_resized_as_the_pipeline_does(size, keep_ratio, runs, tmp_path):
     code = f"pipeline[1] = dict(type='Resize', {size}, keep_ratio={keep_ratio})"
     model = TrainedModel(*open_trained(*amended(runs.detector, code, tmp_path)), 'cpu')
-    random, preparation = np.random.default_rng(0), Preparation(model, IMAGES[0])
+    random, preparation = np.random.default_rng(0), Preprocessing(model, IMAGES[0])
     for _ in range(40):
         image = random.integers(0, 256, (*random.integers(5, 200, 2), 3), np.uint8)
         (right,) = model.batch([model.read(image)])['inputs']
@@ -217,22 +216,22 @@ def test_a_second_runtime_that_differs_is_named(runs, tmp_path, monkeypatch, cap
 @pytest.mark.parametrize('moved, agrees', [(1, True), (2, False)])
 def test_one_object_among_few_may_differ(moved, agrees, runs):
     model = TrainedModel(*open_trained(runs.detector), 'cpu')
-    check = Check(model, [runs.images / f'{seed}.png' for seed in (101, 102)])
+    check = AgreementCheck(model, [runs.images / f'{seed}.png' for seed in (101, 102)])
 
     def runtime(image):
-        found = next(b for a, b in zip(check.images, check.right) if a is image)
+        found = next(b for a, b in zip(check.images, check.expected) if a is image)
         boxes = found.boxes.copy()
         boxes[: moved * (image is check.images[0])] += 1
         return dict(boxes=boxes, scores=found.scores, labels=found.labels, masks=found.masks)
 
-    assert 6 <= sum(len(found.scores) for found in check.right) < 40
+    assert 6 <= sum(len(found.scores) for found in check.expected) < 40
     assert check(runtime)[0] == agrees
 
 
 def test_a_graph_that_fails_its_check_leaves_the_old_file(runs, tmp_path, monkeypatch):
     (file := tmp_path / 'a.onnx').write_text('the last export')
-    decode = detector._decode
-    monkeypatch.setattr(detector, '_decode', lambda *arguments: decode(*arguments) + 0.5)
+    decode = rcnn_graph._decode
+    monkeypatch.setattr(rcnn_graph, '_decode', lambda *arguments: decode(*arguments) + 0.5)
     assert 'no file was written' in refusal('export', runs.detector, file, '--whole-model')
     assert snapshot(tmp_path) == {file: b'the last export'}
 

@@ -9,7 +9,7 @@ from PIL import Image
 
 from swin_backbone.toolkit.prediction import Prediction, Predictor
 from swin_backbone.toolkit.prediction.results import Masks, Patch, resized
-from swin_backbone.toolkit.prediction.scale_search import sureness
+from swin_backbone.toolkit.prediction.scale_search import confidence
 from swin_backbone.toolkit.prediction.views import View
 
 from ...helpers import command
@@ -57,13 +57,15 @@ def test_a_few_small_objects_away_from_the_middle_are_found(x, y, runs):
 
 def test_many_middling_scores_or_odd_sizes_outweigh_a_few_high_scores():
     right, middling = np.repeat([0.95, 0.1], [12, 20]), np.repeat([0.99, 0.6], [6, 40])
-    assert sureness(right, 0 * right) > sureness(middling, 0 * middling) + 0.1
-    assert sureness(right, 0 * right) > sureness(np.ones(50), np.full(50, -1.5)) + 0.1
+    assert confidence(right, 0 * right) > confidence(middling, 0 * middling) + 0.1
+    assert confidence(right, 0 * right) > confidence(np.ones(50), np.full(50, -1.5)) + 0.1
 
 
 def test_the_objects_sizes_come_from_the_run_or_else_from_its_validation_set(runs):
-    recorded = Predictor(runs.detector)._trial._usual_sizes
-    older = Predictor(runs.detector, cfg_options={'image_sizes.objects': None})._trial._usual_sizes
+    recorded = Predictor(runs.detector)._scale_search._class_sizes
+    older = Predictor(
+        runs.detector, cfg_options={'image_sizes.objects': None}
+    )._scale_search._class_sizes
     boxes = np.concatenate([boxes_of(scene(seed)[1]) for seed in range(20)])
     side = np.sqrt((boxes[:, 2:] - boxes[:, :2]).prod(1)).mean()
     for sizes in (recorded, older):
@@ -118,7 +120,9 @@ def trained_as(run, size, crop, images=SIZE):
     ids=['recipe', 'ADE20K', 'shrunk squares', 'own scale', 'Cityscapes', 'aerial tiles'],
 )
 def test_a_segmenter_goes_by_how_it_was_trained(size, crop, images, is_whole, runs):
-    (view,) = trained_as(runs.segmenter, size, crop, images).tiling((4 * images[1], 4 * images[0]))
+    (view,) = trained_as(runs.segmenter, size, crop, images).view_planner.views(
+        (4 * images[1], 4 * images[0])
+    )
     assert (view.scale, len(view.tiles)) == ((0.25, 1) if is_whole else (1, 25))
 
 

@@ -5,7 +5,7 @@ import pytest
 from pycocotools import mask as coco
 
 from swin_backbone.toolkit.prediction import Prediction, tiles
-from swin_backbone.toolkit.prediction.results import Masks, Patch, encode
+from swin_backbone.toolkit.prediction.results import Masks, Patch, encode_rle
 
 
 def seen(masks, labels, tile):
@@ -56,4 +56,6 @@ def test_masks_are_encoded_as_pycocotools_does(share):
     for _ in range(30):
         mask = random.random(random.integers(1, 12, 2)) < share
         right = coco.encode(np.asfortranarray(mask))
-        assert encode(Patch.of(mask), mask.shape) == dict(right, counts=right['counts'].decode())
+        assert encode_rle(Patch.of(mask), mask.shape) == dict(
+            right, counts=right['counts'].decode()
+        )

@@ -6,17 +6,13 @@ import shutil
 import pytest
 import torch
 
-from swin_backbone.toolkit.config.load import recipe_file
-from swin_backbone.toolkit.data.reading import read_data
-from swin_backbone.toolkit.recipes.data_statistics import measure
-from swin_backbone.toolkit.recipes.settings import CPU, GPU, choose_settings
-from swin_backbone.toolkit.request import TrainRequest
-from swin_backbone.toolkit.runs.opening import load_config, open_trained, open_weights
-from swin_backbone.toolkit.training.setups import edit_for_training
+from swin_backbone.toolkit.recipes.budget import CPU, GPU
+from swin_backbone.toolkit.runs.opening import open_trained
 
 from ...docs.pages import commands
 from ...helpers import ROOT, command, refusal, small
 from ...openmmlab.models import build, labelled_batch
+from .configs import fitted_to
 
 BRIEFLY = ('--epochs', 1, '--batch', 4)
 
@@ -89,13 +85,7 @@ def test_the_flags_amend_a_config(config, save, work):
 
 
 def fitted(path, task=None, options=None, device=CPU, **flags):
-    request = TrainRequest(data=[path], cfg_options=options or {}, **flags)
-    data = read_data(path, task=task)
-    cfg = load_config(recipe_file(data.task), options)
-    settings = choose_settings(data.task, measure(data), device, request)
-    weights = request.weights and open_weights(request.weights)
-    edit_for_training(cfg, request, None, settings=settings, weights=weights)
-    return cfg
+    return fitted_to(path, path.parent, device, task=task, cfg_options=options or {}, **flags)[0]
 
 
 def test_flags_and_options_win_over_the_plan(folder):

@@ -15,7 +15,7 @@ from swin_backbone.toolkit.training.class_matching import match_classes
 from ...helpers import command, randomise, small
 from ..data.samples import deepen, edit
 from ..runs.tiny import NAMES, write_tiny
-from .test_labels import write_coco
+from .test_pipelines import write_coco
 
 FEW = ('--cfg-options', 'model.test_cfg.rpn.max_per_img=12', 'model.train_cfg.rcnn.sampler.num=8')
 ONCE = ('--epochs', 1, '--batch', 8)
@@ -106,7 +106,7 @@ def test_a_run_on_two_folders_resumes_and_is_scored(folder, new, save, tmp_path,
     assert 'differs from the saved one' not in said and (second / 'iter_2.pth').exists()
     assert open_trained(second)[0].model.roi_head.bbox_head.num_classes == 3
 
-    copies = 'copies of training images are scored too (1)'
+    copies = 'copies of training images are evaluated too (1)'
     assert said.count(copies) == 4
     for data in ((), both):
         command('test', second, *data, '--work-dir', tmp_path / 'scored')

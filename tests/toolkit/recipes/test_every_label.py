@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 import pytest
 
-from ..data.samples import corners, dataset_of
+from ..data.samples import corners, counted, dataset_of
 from .configs import fitted_to
 
 NAMES = ['left', 'right', 'crack', 'unwanted']
@@ -126,11 +126,11 @@ def test_every_label_arrives_or_is_counted(seed, tmp_path):
             del waiting[fits.index(True)]
         missing += len(waiting)
 
-    counted = Counter()
-    for reason, count in data.notes.counts.items():
+    totals = Counter()
+    for reason, count in counted(data).items():
         if match := re.match('objects (left out|neither|can be left out)', reason):
-            counted[match[1] == 'can be left out'] += count
-    assert 0 < counted[False] <= missing <= sum(counted.values())
+            totals[match[1] == 'can be left out'] += count
+    assert 0 < totals[False] <= missing <= sum(totals.values())
     assert task == 'instances' or missing == sum(
-        counted.values()
+        totals.values()
     )  # a mask may round up to a pixel more

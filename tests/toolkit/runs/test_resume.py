@@ -8,7 +8,7 @@ from mmengine.fileio import LocalBackend
 from PIL import Image
 
 from swin_backbone import checkpoint
-from swin_backbone.toolkit.data import scanning as survey
+from swin_backbone.toolkit.data import scanning
 from swin_backbone.toolkit.training import runner
 
 from ...helpers import ROOT, command, python, refusal
@@ -113,7 +113,7 @@ def test_the_same_command_resumes_without_a_warning(finished, tiny, data, capsys
     (finished / 'iter_4.pth').unlink()
     command('train', tiny(), '--data', data, '--work-dir', finished, '--resume')
     output = capsys.readouterr().out
-    assert 'Going on after step 2' in output and 'Warning' not in output
+    assert 'Resuming after step 2' in output and 'Warning' not in output
     assert [path.name for path in finished.glob('annotations*')] == ['annotations']
 
     before = contents(finished)
@@ -142,7 +142,7 @@ def test_a_damaged_checkpoint_is_named_and_the_one_before_is_used(spoil, finishe
 def test_the_latest_checkpoint_is_found_when_the_pointer_is_empty(finished, capsys):
     (finished / 'last_checkpoint').write_text('')
     command('train', finished, '--resume')
-    assert 'Going on after step 4' in capsys.readouterr().out
+    assert 'Resuming after step 4' in capsys.readouterr().out
 
 
 def test_with_nothing_to_resume_load_from_is_honoured(tiny, original, work):
@@ -213,7 +213,7 @@ def test_a_run_goes_on_in_a_new_directory(finished, tmp_path, capsys):
     for steps, done in ((6, 4), (8, 6)):  # the second time, from what the first left there
         options = ('--cfg-options', f'train_cfg.max_iters={steps}')
         command('train', finished, '--resume', '--work-dir', new, *options)
-        assert f'Going on after step {done}' in capsys.readouterr().out
+        assert f'Resuming after step {done}' in capsys.readouterr().out
     assert adam_steps(new / 'iter_8.pth') == {8} and contents(finished) == before
     shutil.rmtree(finished)
     command('test', new)
@@ -239,7 +239,7 @@ def test_moved_data_is_named_with_the_flag_that_finds_it(tiny, folder, work, tmp
 def test_unchanged_data_is_not_decoded_again_at_a_restart(finished, tiny, data, monkeypatch):
     starts = [(finished,), (tiny(), '--data', data, '--work-dir', finished)]
     command('train', finished, '--resume')
-    monkeypatch.setattr(survey, 'decode', lambda *_: pytest.fail('an image is decoded again'))
+    monkeypatch.setattr(scanning, 'decode', lambda *_: pytest.fail('an image is decoded again'))
     for arguments in starts:
         command('train', *arguments, '--resume')
 

@@ -1,1 +1,1 @@
-"""One module for each format of labels. Each gives `Data`, and opens no image."""
+"""One reader for each format of labels. Each returns a `Data` of its own, and opens no image."""

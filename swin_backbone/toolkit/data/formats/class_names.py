@@ -1,52 +1,65 @@
-"""The names of class numbers, from whichever file a labelling tool wrote them in."""
+"""Reading the names of class numbers, from whichever file a labelling tool wrote them in."""
 
 from __future__ import annotations
 
 import csv
 import re
+from collections.abc import Mapping, Sequence
 from fnmatch import fnmatch
 from pathlib import Path
 
 from ....errors import UsageError
-from ..file_tree import Tree
-from ..folders import folded, some
-from .parsing import has_keys, json_of, lines_of, reading
+from ...wording import short_list
+from ..file_tree import FileTree
+from ..folders import casefolded
+from .parsing import has_keys, read_json, read_lines, reading
 
-# The first group that has a file decides. Only the lists for masks name the background.
-FOR_OBJECTS = (['notes.json'], ['classes.txt', 'labels.txt', '*.names', '_darknet.labels'])
-FOR_MASKS = (['classes.txt', 'class_names.txt'], ['_classes.csv'], ['labelmap.txt'])
+# The first group of patterns that has a file decides. Only masks' lists name the background.
+YOLO_CLASS_LISTS = ('classes.txt', 'labels.txt', '*.names', '_darknet.labels')
+YOLO_CLASS_FILES = (('notes.json',), YOLO_CLASS_LISTS)
+MASK_CLASS_FILES = (('classes.txt', 'class_names.txt'), ('_classes.csv',), ('labelmap.txt',))
 
 
-def class_names(tree: Tree, groups: tuple, settings: dict | None = None) -> dict[int, str]:
-    """Return each number's name, in their order: from YOLO's `settings`, or from a file."""
-    if isinstance(names := (settings or {}).get('names') or {}, str):
-        raise ValueError(f'names must be a list, and is {names!r}')
-    names = dict(enumerate(names)) if isinstance(names, list) else names
-    for patterns in groups if not names else ():
-        files = [f for f in tree.files if any(fnmatch(folded(f.name), p) for p in patterns)]
-        if found := list(filter(None, map(_numbered, files))):
-            if found.count(names := found[0]) < len(found):
-                raise UsageError(f'the lists of classes differ: {some(files)}')
-            break
+def read_class_names(tree: FileTree, groups: Sequence[Sequence[str]]) -> dict[int, str]:
+    """Return each number's name, in the numbers' order. Empty if no file lists them."""
+    for patterns in groups:
+        files = [
+            file
+            for file in tree.files
+            if any(fnmatch(casefolded(file.name), pattern) for pattern in patterns)
+        ]
+        lists = [names for names in map(_parse, files) if names]
+        if any(names != lists[0] for names in lists):
+            raise UsageError(f'the lists of classes differ: {short_list(files)}')
+        if lists:
+            return in_number_order(lists[0])
+    return {}
+
+
+def in_number_order(names: Mapping) -> dict[int, str]:
+    """Return the stripped names by their numbers, which may have been text."""
     return dict(sorted((int(number), name.strip()) for number, name in names.items()))
 
 
-def _numbered(file: Path) -> dict[int, str]:
+def read_colour_names(tree: FileTree) -> dict[str, str]:
+    """Return the name of each '#rrggbb' in CVAT's `labelmap.txt`."""
+    files = (file for file in tree.files if file.name == 'labelmap.txt')
+    text = '\n'.join(line for file in files for line in read_lines(file))
+    rows = re.findall(r'(?m)^([^#:\n]+?) *: *(\d+), *(\d+), *(\d+)', text)
+    return {f'#{int(r):02x}{int(g):02x}{int(b):02x}': name for name, r, g, b in rows}
+
+
+def _parse(file: Path) -> dict[int, str]:
     with reading(file, "its tool's"):
         if file.suffix == '.json':  # Label Studio's
-            listed = json_of(file)['categories'] if has_keys(file, 'categories') else ()
-            return {int(category['id']): str(category['name']) for category in listed}
-        lines = lines_of(file)
-        if lines and file.suffix == '.csv':  # Roboflow's, with the heading "Pixel Value, Class"
-            rows = csv.reader(lines[not lines[0][0].isdigit() :], skipinitialspace=True)
+            categories = read_json(file)['categories'] if has_keys(file, 'categories') else ()
+            return {int(category['id']): str(category['name']) for category in categories}
+        lines = read_lines(file)
+        if lines and file.suffix == '.csv':  # Roboflow's
+            if not lines[0][0].isdigit():  # the heading "Pixel Value, Class"
+                del lines[0]
+            rows = csv.reader(lines, skipinitialspace=True)
             return {int(number): name for number, name, *_ in rows}
         if file.name == 'labelmap.txt':  # CVAT's, of "name:r,g,b:parts:actions"
-            lines = [line.partition(':')[0] for line in lines if line[0] != '#']
+            lines = [line.partition(':')[0] for line in lines if not line.startswith('#')]
         return dict(enumerate(lines))
-
-
-def class_colours(tree: Tree) -> dict[str, str]:
-    """Return the name of each '#rrggbb' in CVAT's `labelmap.txt`."""
-    lines = [line for f in tree.files if f.name == 'labelmap.txt' for line in lines_of(f)]
-    rows = re.findall(r'(?m)^([^#:\n]+?) *: *(\d+), *(\d+), *(\d+)', '\n'.join(lines))
-    return {f'#{int(r):02x}{int(g):02x}{int(b):02x}': name for name, r, g, b in rows}

@@ -1,127 +1,171 @@
-"""COCO: one JSON file, or one for each split."""
+"""Reading COCO: one JSON file, or one for each split."""
 
 from __future__ import annotations
 
 import os
 import re
+from collections.abc import Iterable
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
 from ....errors import UsageError
-from ..file_tree import Tree, grouped
-from ..folders import IMAGE_SUFFIXES, SPLITS, some, split_named
-from ..labels import Data, Item, Notes, Shape
-from ..outlines import compact, turned
-from .parsing import flag, has_keys, json_of, numbers, reading, stated_size
+from ...iterables import grouped, unique
+from ...wording import short_list
+from ..file_tree import FileTree
+from ..folders import IMAGE_SUFFIXES, SPLIT_WORDS, split_named
+from ..labels import Data, Instance, LabelledImage
+from ..notes import Notes
+from ..outlines import box_around_rotated, compact
+from .parsing import has_keys, parse_bool, parse_numbers, parse_size, read_json, reading
 
-# A file of such a name is read even if it does not look like COCO, so that its fault is named.
-_USUAL_NAME = re.compile(r'(instances_)?(train|val|valid|test)\d*|_annotations\.coco')
-_USUAL = {'id', 'image_id', 'category_id', 'bbox', 'segmentation', 'area', 'iscrowd', 'ignore'}
+# A file of such a name is read even if it does not look like COCO, so that its error is named.
+_COCO_NAME = re.compile(r'(instances_)?(train|val|valid|test)\d*|_annotations\.coco')
+_CVAT_DEFAULT = 'instances_default.json'  # the images that are in no subset
+_OWN_KEYS = {'id', 'image_id', 'category_id', 'bbox', 'segmentation', 'area', 'iscrowd', 'ignore'}
+_SAMPLED_NAMES = 20  # by which the images' folder is found
 
 
-def find(tree: Tree) -> dict[Path, str | None]:
-    """Return each file's split, or None. One that names none is `train`, if there is no other."""
-    named = grouped(
+def find_files(tree: FileTree) -> dict[Path, str | None]:
+    """Return each COCO file's split, or None. One that names none is `train`, if no other is."""
+    by_split = grouped(
         (split_named(file.name) or tree.split_of(file), file)
         for file in tree.with_suffix('.json')
         if len(tree.folders_of(file)) < 2
-        and (_USUAL_NAME.fullmatch(file.stem) or has_keys(file, 'images', 'categories'))
+        and (_COCO_NAME.fullmatch(file.stem) or has_keys(file, 'images', 'categories'))
     )
-    named.setdefault('train', named.get(None, []))
-    found: dict[Path, str | None] = {}
-    for split in filter(named.get, SPLITS):
-        files = [file for file in named[split] if 'instances' in file.name] or named[split]
+    by_split.setdefault('train', by_split.get(None, []))
+    splits: dict[Path, str | None] = {}
+    for split in SPLIT_WORDS:
+        files = by_split.get(split, [])
+        files = [file for file in files if 'instances' in file.name] or files
         if len(files) == 1:
-            found[files[0]] = split
-        elif split != 'test':
-            raise UsageError(f'there are several {split} files. Give one as --data: {some(files)}')
-    for file in chain(*named.values()):  # CVAT calls the images that are in no subset "default"
-        found.setdefault(file, 'train' if file.name == 'instances_default.json' else None)
-    return found
+            splits[files[0]] = split
+        elif len(files) > 1 and split != 'test':
+            raise UsageError(
+                f'there are several {split} files. Give one as --data: {short_list(files)}'
+            )
+    for file in chain(*by_split.values()):
+        splits.setdefault(file, 'train' if file.name == _CVAT_DEFAULT else None)
+    return splits
 
 
-def read(tree: Tree, files: dict[Path, str | None]) -> Data:
-    data = Data(tree.root, 'COCO', {}, [], Notes())
+def read(tree: FileTree, files: dict[Path, str | None]) -> Data:
+    """Return the labels of the files that `find_files` gave."""
+    splits: dict[str, list[LabelledImage]] = {}
+    folders: dict[str, Path] = {}
+    classes: list[str] = []
+    notes = Notes()
     for file, split in files.items():
-        with reading(file, 'COCO'):
-            items, classes = _parse(file) if split else ([], [])
-        if split in data.splits and not (tree.root / 'images/default').is_dir():
-            known = {item.path.name for item in data.items}  # the splits may have been cut from it
-            items = [item for item in items if item.path.name not in known]
-        if not split or (split in data.splits and not items):
-            data.notes.add('label files left out: they are in no split', file)
+        if split is None:
+            notes.add('label files left out: they are in no split', file)
             continue
-        data.classes = list(dict.fromkeys([*data.classes, *classes]))
-        folder = _locate(tree, file, split, items)
-        data.folders[split] = Path(os.path.commonpath([folder, data.folders.get(split, folder)]))
-        if split in data.splits:
-            items[0].id = None  # two files' ids may clash, and then all are numbered anew
-        data.splits.setdefault(split, []).extend(items)
-    used = {item.path for item in data.items}
+        with reading(file, 'COCO'):
+            images, names = _parse(file)
+        if split in splits:
+            images = _further_images(tree, images, chain(*splits.values()))
+            if not images:
+                notes.add('label files left out: they are in no split', file)
+                continue
+        classes = unique([*classes, *names])
+        folder = _image_folder(tree, file, split, images)
+        folders[split] = Path(os.path.commonpath([folder, folders.get(split, folder)]))
+        listed = [str(image.path) for image in images]
+        paths = tree.resolve(listed, file, folder, split_named(file.name) or split)
+        located = [replace(image, path=path) for image, path in zip(images, paths)]
+        splits.setdefault(split, []).extend(located)
+
+    used = {image.path for image in chain(*splits.values())}
     for folder in sorted({path.parent for path in used}):
         for path in sorted(folder.glob('[!.]*')):
-            is_unused = path.suffix.lower() in IMAGE_SUFFIXES and path not in used
-            data.notes.add('images left out: no annotation file lists them', path, is_unused)
-    return data
+            if path.suffix.lower() in IMAGE_SUFFIXES and path not in used:
+                notes.add('images left out: no annotation file lists them', path)
+    return Data(tree.root, 'COCO', splits, classes, tuple(notes), folders=folders)
 
 
-def _parse(file: Path) -> tuple[list[Item], list[str]]:
-    content = json_of(file, _shape)
+def _further_images(
+    tree: FileTree, images: list[LabelledImage], already_read: Iterable[LabelledImage]
+) -> list[LabelledImage]:
+    """Return what a second file adds to a split, without its ids, which may clash."""
+    if not (tree.root / 'images/default').is_dir():  # the splits may have been cut from this file
+        names = {image.path.name for image in already_read}
+        images = [image for image in images if image.path.name not in names]
+    return [replace(image, id=None) for image in images]
+
+
+def _parse(file: Path) -> tuple[list[LabelledImage], list[str]]:
+    """Return the images, with their paths as the file has them, and the classes."""
+    content = read_json(file, _compact_annotation)
     names: dict[str, str] = {}
     for category in content['categories']:
         name = str(category['name']).strip()
         if names.setdefault(_id(category['id']), name) != name:
             raise ValueError(f'two categories have the id {category["id"]}')
-    items = {}
-    for image in content['images']:
-        given, name = image.pop('id'), image.pop('file_name').replace('\\', '/')
-        if _id(given) in items:
-            raise ValueError(f'two images have the id {given}')
-        size = stated_size(image.pop('width', 0), image.pop('height', 0))
-        number = given if type(given) is int else None
-        items[_id(given)] = Item(Path(name), file, [], size, id=number, extra=image or None)
+
+    images = {}
+    for entry in content['images']:
+        given_id, path = entry.pop('id'), Path(entry.pop('file_name').replace('\\', '/'))
+        if _id(given_id) in images:
+            raise ValueError(f'two images have the id {given_id}')
+        size = parse_size(entry.pop('width', 0), entry.pop('height', 0))
+        number = given_id if type(given_id) is int else None
+        images[_id(given_id)] = LabelledImage(
+            path, file, declared_size=size, id=number, extra=entry or None
+        )
+
+    instances: dict[str, list[Instance]] = {image_id: [] for image_id in images}
     for annotation in content.get('annotations') or ():
         if not isinstance(annotation, tuple):
             raise ValueError(f'an annotation lacks image_id or category_id: {annotation!s:.80}')
-        image, shape = annotation
-        if image not in items or shape.name not in names:
-            unlisted = f'category {shape.name}' if image in items else f'image {image}'
-            raise UsageError(f'{file} has an annotation of the unlisted {unlisted}')
-        shape.name = names[shape.name]
-        items[image].shapes.append(shape)
-    return list(items.values()), list(names.values())
+        image_id, instance = annotation
+        if image_id not in images:
+            raise UsageError(f'{file} has an annotation of the unlisted image {image_id}')
+        if instance.name not in names:
+            raise UsageError(f'{file} has an annotation of the unlisted category {instance.name}')
+        instances[image_id].append(instance._replace(name=names[instance.name]))
+    labelled = [replace(image, instances=tuple(instances[key])) for key, image in images.items()]
+    return labelled, list(names.values())
 
 
-def _shape(entry: dict) -> dict | tuple[str, Shape]:
-    """Shrink an annotation as soon as it is parsed: a dict of floats is thrice the size."""
+def _compact_annotation(entry: dict) -> dict | tuple[str, Instance]:
+    """Turn an annotation into its image's id and an instance that is named by its category's id.
+
+    This runs as each dict is parsed, since a dict of floats takes three times the memory.
+    """
     if 'image_id' not in entry or 'category_id' not in entry:
         return entry
-    box, about = entry.get('bbox') and numbers(entry['bbox'], 4, 'box'), entry.get('attributes')
-    if box and isinstance(about, dict) and about.get('rotation') and not entry.get('segmentation'):
-        box, about['rotation'] = turned(box, float(about['rotation'])), 0  # CVAT's
-    return _id(entry['image_id']), Shape(
+    box = parse_numbers(entry['bbox'], 4, 'box') if entry.get('bbox') else None
+    attributes = entry.get('attributes')  # CVAT's
+    is_rotated = isinstance(attributes, dict) and attributes.get('rotation')
+    if box and is_rotated and not entry.get('segmentation'):
+        box = box_around_rotated(box, float(entry['attributes']['rotation']))
+        entry['attributes']['rotation'] = 0
+    return _id(entry['image_id']), Instance(
         name=_id(entry['category_id']),
-        box=box or None,
+        box=box,
         outline=compact(entry.get('segmentation')),
         area=float(entry.get('area') or 0),
-        is_crowd=flag(entry.get('iscrowd')) or flag(entry.get('ignore')),
-        extra=None if entry.keys() <= _USUAL else {k: entry[k] for k in entry if k not in _USUAL},
+        is_crowd=parse_bool(entry.get('iscrowd')) or parse_bool(entry.get('ignore')),
+        extra={key: value for key, value in entry.items() if key not in _OWN_KEYS} or None,
     )
 
 
 def _id(given: object) -> str:
     """Return one id for 7, 7.0 and '7'."""
-    return str(int(given) if type(given) is float and given.is_integer() else given).strip()
+    if type(given) is float and given.is_integer():
+        given = int(given)
+    return str(given).strip()
 
 
-def _locate(tree: Tree, file: Path, split: str, items: list[Item]) -> Path:
-    """Give each item its whole path, and return the folder that the names start from."""
-    split = split_named(file.name) or split  # a file given alone may be of any split
-    root, own_names = tree.root, (file.stem.removeprefix('instances_'), *SPLITS[split])
-    folders = [parent / name for name in own_names for parent in (root / 'images', root)]
-    folders += [file.parent / 'images', file.parent, root / 'images', root]
-    sample = [item.path for item in items[:20]]
-    folder = max(folders, key=lambda f: (sum(os.path.isfile(f / n) for n in sample), f.is_dir()))
-    for item, path in zip(items, tree.resolve([str(i.path) for i in items], file, folder, split)):
-        item.path = path
-    return folder
+def _image_folder(tree: FileTree, file: Path, split: str, images: list[LabelledImage]) -> Path:
+    """Return the folder that the file's names start from: the one in which most are found."""
+    split = split_named(file.name) or split  # a file that is given alone may be of any split
+    root, names = tree.root, (file.stem.removeprefix('instances_'), *SPLIT_WORDS[split])
+    candidates = [parent / name for name in names for parent in (root / 'images', root)]
+    candidates += [file.parent / 'images', file.parent, root / 'images', root]
+
+    def fit(folder: Path) -> tuple[int, bool]:
+        found = sum(os.path.isfile(folder / image.path) for image in images[:_SAMPLED_NAMES])
+        return found, folder.is_dir()
+
+    return max(candidates, key=fit)

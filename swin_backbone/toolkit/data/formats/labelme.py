@@ -1,82 +1,114 @@
-"""labelme's JSON, which other tools write too: a file for each image."""
+"""Reading labelme's JSON, which other tools write too: a file for each image."""
 
 from __future__ import annotations
 
 import base64
 import io
+from dataclasses import replace
 
 import numpy as np
 from PIL import Image
 
-from ..file_tree import Tree
-from ..labels import UNSURE, Data, Item, Shape
-from ..outlines import Size, box_around, compact, decode, encode, usable
-from .parsing import has_keys, json_of, reading, stated_size
+from .. import outlines
+from ..file_tree import FileTree
+from ..labels import IGNORE_LABEL, Data, Instance, LabelledImage
+from ..notes import Notes
+from ..outlines import Size
+from .parsing import has_keys, parse_size, read_json, reading
 
-_CORNERS = dict(polygon=3, oriented_rectangle=4, rotation=4, rectangle=2, circle=2, mask=2)
-_HOLE = '_background_'
-_TURN = np.exp(2j * np.pi * np.arange(32) / 32)
+_LEAST_POINTS = dict(polygon=3, oriented_rectangle=4, rotation=4, rectangle=2, circle=2, mask=2)
+_HOLE_LABEL = '_background_'
+_UNIT_CIRCLE = np.exp(2j * np.pi * np.arange(32) / 32)
 
 
-def read(tree: Tree) -> Data | None:
+def read(tree: FileTree) -> Data | None:
+    """Return the folder's labels, or None if it has none in this format."""
     files = tree.with_suffix('.json')
-    if not any(has_keys(file, 'shapes') for file in files) or not (pairs := tree.pair(files)):
+    if not any(has_keys(file, 'shapes') for file in files):
         return None
-    data = tree.collect('labelme', files, pairs, tree.by_split(pairs))
-    for item in data.items:
-        with reading(item.source, 'labelme'):
-            content = json_of(item.source)
-            size = item.stated_size = stated_size(*map(content.get, ('imageWidth', 'imageHeight')))
-            groups: dict[tuple, list[dict]] = {}
-            for number, part in enumerate(content['shapes']):
-                kind = part['shape_type'] = part.get('shape_type') or 'polygon'  # before labelme 3
-                if kind not in _CORNERS or len(part['points']) < _CORNERS[kind]:
-                    reason = f'shapes left out: of the type {kind!r}, without an area'
-                    data.notes.add(reason, item.source)
-                    continue
-                name, group = str(part['label']).strip(), part.get('group_id')
-                groups.setdefault((name, (number,) if group is None else group), []).append(part)
-            for (name, _), parts in groups.items():
-                _add(_shape(name, parts, size), item)
-    return data
+    label_files = tree.match_labels(files)
+    if not label_files:
+        return None
+    data = tree.unparsed_data('labelme', files, label_files, tree.splits_by_folder(label_files))
+    notes = Notes()
+    data = data.map_images(lambda image: _with_labels(image, notes))
+    return data.with_notes(notes)
 
 
-def _add(shape: Shape, item: Item) -> None:
-    """Add an object, or cut a `_background_` out of the outlines that were drawn before it."""
-    if shape.name != _HOLE:
-        return item.shapes.append(shape)
-    size = item.stated_size
-    hole = decode(usable(shape.outline, size), size)
-    for earlier in (earlier for earlier in item.shapes if earlier.outline):
-        if ((pixels := decode(usable(earlier.outline, size), size)) & hole).any():
-            earlier.outline, earlier.box = encode([pixels & ~hole], [], size), None
+def _with_labels(image: LabelledImage, notes: Notes) -> LabelledImage:
+    with reading(image.label_file, 'labelme'):
+        content = read_json(image.label_file)
+        size = parse_size(content.get('imageWidth'), content.get('imageHeight'))
+        groups: dict[tuple, list[dict]] = {}  # the shapes of each object
+        for number, shape in enumerate(content['shapes']):
+            kind = shape['shape_type'] = shape.get('shape_type') or 'polygon'  # before labelme 3
+            if kind not in _LEAST_POINTS or len(shape['points']) < _LEAST_POINTS[kind]:
+                reason = f'shapes left out: of the type {kind!r}, without an area'
+                notes.add(reason, image.label_file)
+                continue
+            group = shape.get('group_id')
+            if group is None:
+                group = ('alone', number)
+            groups.setdefault((str(shape['label']).strip(), group), []).append(shape)
+
+        instances: list[Instance] = []
+        for (name, _), shapes in groups.items():
+            instance = _instance(name, shapes, size)
+            if name == _HOLE_LABEL:
+                hole = _pixels(instance, size)
+                instances = [_without_hole(earlier, hole, size) for earlier in instances]
+            else:
+                instances.append(instance)
+    return replace(image, instances=tuple(instances), declared_size=size)
 
 
-def _shape(name: str, parts: list[dict], size: Size) -> Shape:
-    """Join the parts of a group into one object."""
-    polygons = [_polygon(part) for part in parts]
-    drawn = [p.ravel().tolist() for p, s in zip(polygons, parts) if s['shape_type'] != 'mask']
-    is_box = all(p['shape_type'] == 'rectangle' for p in parts) and name not in (_HOLE, UNSURE)
-    outline = None if is_box else compact(drawn)
-    if painted := [part for part in parts if part['shape_type'] == 'mask']:
-        outline = encode([_bitmap(part, size) for part in painted], drawn, size)
-    return Shape(name, box_around(np.concatenate(polygons)), outline, is_crowd=name == UNSURE)
+def _pixels(instance: Instance, size: Size) -> np.ndarray:
+    return outlines.decode(outlines.in_pixels(instance.outline, size), size)
 
 
-def _polygon(part: dict) -> np.ndarray:
-    points = np.array(part['points'], float).reshape(-1, 2)
-    if part['shape_type'] == 'circle':  # its centre, and a point on it
-        ring = complex(*points[0]) + np.linalg.norm(points[1] - points[0]) * _TURN
+def _without_hole(instance: Instance, hole: np.ndarray, size: Size) -> Instance:
+    if not instance.outline:
+        return instance
+    pixels = _pixels(instance, size)
+    if not (pixels & hole).any():
+        return instance
+    return instance._replace(outline=outlines.encode([pixels & ~hole], [], size), box=None)
+
+
+def _instance(name: str, shapes: list[dict], size: Size) -> Instance:
+    """Join the shapes of a group into one object."""
+    painted = [shape for shape in shapes if shape['shape_type'] == 'mask']
+    drawn = [_polygon(shape).ravel().tolist() for shape in shapes if shape['shape_type'] != 'mask']
+    are_rectangles = all(shape['shape_type'] == 'rectangle' for shape in shapes)
+    outline: outlines.Outline
+    if painted:
+        outline = outlines.encode([_bitmap(shape, size) for shape in painted], drawn, size)
+    elif are_rectangles and name not in (_HOLE_LABEL, IGNORE_LABEL):
+        outline = None  # a box
+    else:
+        outline = outlines.compact(drawn)
+    box = outlines.box_around(np.concatenate([_polygon(shape) for shape in shapes]))
+    return Instance(name, box, outline, is_crowd=name == IGNORE_LABEL)
+
+
+def _polygon(shape: dict) -> np.ndarray:
+    """Return (N, 2) corners. For a painted shape, those of its box."""
+    points, kind = np.array(shape['points'], float).reshape(-1, 2), shape['shape_type']
+    if kind == 'circle':  # its centre, and a point on it
+        ring = complex(*points[0]) + np.linalg.norm(points[1] - points[0]) * _UNIT_CIRCLE
         return np.stack([ring.real, ring.imag], 1)
-    if part['shape_type'] in ('rectangle', 'mask'):
-        (left, top), (right, bottom) = points.min(0), points.max(0) + (part['shape_type'] == 'mask')
-        return np.array([[left, top], [right, top], [right, bottom], [left, bottom]])
-    return points
+    if kind not in ('rectangle', 'mask'):
+        return points
+    (left, top), (right, bottom) = points.min(0), points.max(0)
+    if kind == 'mask':  # its points are its first and its last pixel
+        right, bottom = right + 1, bottom + 1
+    return np.array([[left, top], [right, top], [right, bottom], [left, bottom]])
 
 
-def _bitmap(part: dict, size: Size) -> np.ndarray:
+def _bitmap(shape: dict, size: Size) -> np.ndarray:
     """Return a painted shape's pixels, which labelme saves as a PNG of its box."""
+    patch = Image.open(io.BytesIO(base64.b64decode(shape['mask']))).convert('L')
+    left, top = np.min(shape['points'], 0).astype(int).tolist()
     whole = Image.new('L', size)
-    left, top = np.min(part['points'], 0).astype(int).tolist()
-    whole.paste(Image.open(io.BytesIO(base64.b64decode(part['mask']))).convert('L'), (left, top))
+    whole.paste(patch, (left, top))
     return np.asarray(whole) > 0

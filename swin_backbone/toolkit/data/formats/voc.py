@@ -1,72 +1,104 @@
-"""Pascal VOC: an XML file for each image, in `Annotations` or beside it."""
+"""Reading Pascal VOC: an XML file for each image, in `Annotations` or beside it."""
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
 from ....errors import UsageError
-from ..file_tree import Pairs, Splits, Tree
-from ..folders import SPLITS, some
-from ..labels import Data, Shape
-from ..outlines import turned
-from .parsing import flag, lines_of, numbers, reading, stated_size
+from ...wording import short_list
+from ..file_tree import FileTree, LabelFiles, Splits
+from ..folders import SPLIT_WORDS
+from ..labels import Data, Instance, LabelledImage
+from ..outlines import box_around_rotated
+from .parsing import parse_bool, parse_numbers, parse_size, read_lines, reading
+
+_LIST_NAMES = dict(SPLIT_WORDS, train=(*SPLIT_WORDS['train'], 'trainval', 'default'))
 
 
-def read(tree: Tree) -> Data | None:
+def read(tree: FileTree) -> Data | None:
+    """Return the folder's labels, or None if it has none in this format."""
     files = [file for file in tree.with_suffix('.xml') if not file.name.endswith('.aux.xml')]
-    pairs = tree.pair(files)
-    if not (splits := listed(tree, 'Main', pairs, 'Annotations/{}.xml') or tree.by_split(pairs)):
+    label_files = tree.match_labels(files)
+    splits = listed_splits(tree, 'Main', label_files, 'Annotations/{}.xml')
+    if not splits:
+        splits = tree.splits_by_folder(label_files)
+    if not splits:
         return None
-    data = tree.collect('Pascal VOC', files, pairs, splits)
-    for item in data.items:
-        with reading(item.source, 'Pascal VOC'):
-            root = ElementTree.parse(item.source).getroot()
-            if root.tag.rpartition('}')[2] != 'annotation':
-                raise ValueError(f'it begins with <{root.tag}>, not <annotation>')
-            item.stated_size = stated_size(_text(root, 'size/width'), _text(root, 'size/height'))
-            item.shapes = [_shape(part) for part in root.iterfind('.//{*}object')]
-    return data
+    return tree.unparsed_data('Pascal VOC', files, label_files, splits).map_images(_with_labels)
 
 
-def listed(tree: Tree, kind: str, pairs: Pairs, label: str) -> Splits:
-    """Return the images that the lists in `ImageSets/<kind>` name for each split."""
-    lists = (f for f in tree.files if f.match(f'ImageSets/{kind}/*') and not tree.split_of(f))
-    root, *others = sorted({file.parents[2] for file in lists if pairs}) or [tree.root]
-    if others and root != tree.root:
-        raise UsageError(f'give one of these data sets as --data: {some([root, *others])}')
-    folder = root.joinpath(*next(iter(pairs), root).parts[len(root.parts) : -1][:1])
-    splits, is_trainval = {}, False
-    for split, stems in {**SPLITS, 'train': (*SPLITS['train'], 'trainval', 'default')}.items():
-        files = (root / 'ImageSets' / kind / f'{stem}.txt' for stem in stems)
-        if file := next((file for file in files if file.is_file() and lines_of(file)), None):
-            names, is_trainval = lines_of(file), is_trainval or file.stem == 'trainval'
-            splits[split] = tree.resolve(names, file, folder)
-            for name, image in zip(names, splits[split]):
-                if image not in pairs:
-                    missing = root / label.format(name) if image.is_file() else 'that image'
-                    raise UsageError(f'{file} lists {name!r}, but {missing} does not exist')
-    if is_trainval:
-        held_out = set(splits.get('val', ()))
-        splits['train'] = [image for image in splits['train'] if image not in held_out]
+def listed_splits(tree: FileTree, image_set: str, label_files: LabelFiles, template: str) -> Splits:
+    """Return the images that the lists in `ImageSets/<image_set>` name for each split.
+
+    Args:
+        template: Where VOC keeps the label file of a name, for the message if it is missing.
+    """
+    root = _root_of_lists(tree, image_set) if label_files else tree.root
+    any_image = next(iter(label_files), root)
+    image_folder = root.joinpath(*any_image.parts[len(root.parts) : -1][:1])  # such as JPEGImages
+    splits, train_includes_val = {}, False
+    for split, stems in _LIST_NAMES.items():
+        lists = (root / 'ImageSets' / image_set / f'{stem}.txt' for stem in stems)
+        file = next((file for file in lists if file.is_file() and read_lines(file)), None)
+        if file is None:
+            continue
+        if file.stem == 'trainval':
+            train_includes_val = True
+        names = read_lines(file)
+        splits[split] = tree.resolve(names, file, image_folder)
+        for name, image in zip(names, splits[split]):
+            if image not in label_files:
+                missing = root / template.format(name) if image.is_file() else 'that image'
+                raise UsageError(f'{file} lists {name!r}, but {missing} does not exist')
+    if train_includes_val:
+        val = set(splits.get('val', ()))
+        splits['train'] = [image for image in splits['train'] if image not in val]
     return splits
 
 
-def objects_in(file: Path) -> int:
+def count_objects(file: Path) -> int:
     with reading(file, 'Pascal VOC'):
         return len(ElementTree.parse(file).findall('{*}object'))
 
 
-def _shape(part: ElementTree.Element) -> Shape:
-    paths = ('name', 'bndbox/xmin', 'bndbox/ymin', 'bndbox/xmax', 'bndbox/ymax')
-    if '' in (texts := [_text(part, path) for path in paths]):
-        raise KeyError(paths[texts.index('')])
-    name, (left, top, right, bottom) = texts[0], numbers(texts[1:], 4, 'box')
+def _root_of_lists(tree: FileTree, image_set: str) -> Path:
+    """Return the folder that holds `ImageSets`, such as `VOCdevkit/VOC2007`."""
+    lists = (file for file in tree.files if file.match(f'ImageSets/{image_set}/*'))
+    roots = sorted({file.parents[2] for file in lists if not tree.split_of(file)})
+    if len(roots) > 1 and roots[0] != tree.root:
+        raise UsageError(f'give one of these data sets as --data: {short_list(roots)}')
+    return roots[0] if roots else tree.root
+
+
+def _with_labels(image: LabelledImage) -> LabelledImage:
+    with reading(image.label_file, 'Pascal VOC'):
+        root = ElementTree.parse(image.label_file).getroot()
+        if root.tag.rpartition('}')[2] != 'annotation':
+            raise ValueError(f'it begins with <{root.tag}>, not <annotation>')
+        size = parse_size(_text(root, 'size/width'), _text(root, 'size/height'))
+        instances = tuple(map(_instance, root.iterfind('.//{*}object')))
+    return replace(image, instances=instances, declared_size=size)
+
+
+def _instance(element: ElementTree.Element) -> Instance:
+    name = _required_text(element, 'name')
+    corners = [_required_text(element, f'bndbox/{tag}') for tag in ('xmin', 'ymin', 'xmax', 'ymax')]
+    left, top, right, bottom = parse_numbers(corners, 4, 'box')
     box = (left - 1, top - 1, right - left, bottom - top)  # VOC counts pixels from 1
-    rotation = _text(part, "attributes/attribute[{*}name='rotation']/value")  # CVAT's
-    return Shape(name, turned(box, float(rotation or 0)), is_crowd=flag(_text(part, 'difficult')))
+    rotation = _text(element, "attributes/attribute[{*}name='rotation']/value")  # CVAT's
+    is_difficult = parse_bool(_text(element, 'difficult'))
+    return Instance(name, box_around_rotated(box, float(rotation or 0)), is_crowd=is_difficult)
 
 
 def _text(element: ElementTree.Element, path: str) -> str:
-    """Return the text at `path`, in any namespace."""
+    """Return the text at `path`, in any namespace. Empty if there is none."""
     return element.findtext('{*}' + path.replace('/', '/{*}'), '').strip()
+
+
+def _required_text(element: ElementTree.Element, path: str) -> str:
+    text = _text(element, path)
+    if not text:
+        raise KeyError(path)
+    return text

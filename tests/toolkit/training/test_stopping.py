@@ -9,8 +9,8 @@ from swin_backbone import checkpoint
 from swin_backbone.toolkit.training.children import shield_workers
 
 from ...helpers import command, run
-from .probes import using
-from .tiny import BY_EPOCH
+from ..runs.probes import using
+from ..runs.tiny import BY_EPOCH
 
 WORKERS = "train_dataloader['num_workers'] = 1"
 EPOCHS = f"{BY_EPOCH}default_hooks['checkpoint'].update(by_epoch=True, interval=1)"

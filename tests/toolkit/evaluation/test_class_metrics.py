@@ -1,4 +1,4 @@
-"""Each class's score, against what the toolboxes' own metrics give."""
+"""Each class's metric, against what the toolboxes' own metrics give."""
 
 import json
 
@@ -6,7 +6,8 @@ import pytest
 import torch
 from mmdet.evaluation import CocoMetric
 
-from swin_backbone.toolkit.evaluation.mmdet_metrics import ClasswiseCocoMetric, ClasswiseVOCMetric
+from swin_backbone.toolkit.data.for_mmdet import ClasswiseCocoMetric
+from swin_backbone.toolkit.evaluation.mmdet_metrics import ClasswiseVOCMetric
 from swin_backbone.toolkit.evaluation.mmseg_metrics import ClasswiseIoUMetric
 
 from ...folders import BOXES, CLASSES, SIZE

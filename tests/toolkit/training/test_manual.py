@@ -4,7 +4,7 @@ from swin_backbone import checkpoint
 
 from ...docs.pages import commands, run_python
 from ...helpers import ROOT, command
-from .tiny import NAMES
+from ..runs.tiny import NAMES
 
 
 def test_the_examples_of_the_training_page(data, capsys):

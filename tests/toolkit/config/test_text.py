@@ -13,7 +13,7 @@ from swin_backbone.toolkit.config.text import from_text, to_text
 from swin_backbone.toolkit.runs.opening import load_config
 
 from ...helpers import command
-from .tiny import write_tiny
+from ..runs.tiny import write_tiny
 
 TEMPLATES = ['{{ fileBasename }}', '{{$X:', '}}', '{{_base_.x}}', '{', "{{'$HOME:a'}}"]
 PIECES = [*TEMPLATES, "'", '"', '\\', '\n', '\r', '\0', '\udcff', '细胞', 'ﬁ', 'class', '#', '$1']

@@ -9,12 +9,12 @@ from mmengine.optim.optimizer import amp_optimizer_wrapper
 from mmengine.runner import amp as mmengines_amp
 
 from swin_backbone import checkpoint
-from swin_backbone.toolkit.config.amp import set_precision
+from swin_backbone.toolkit.config.amp import set_amp
 from swin_backbone.toolkit.training import precision
 
 from ...helpers import ROOT, command, refusal
 from ..recipes.configs import load
-from .probes import Types, using
+from ..runs.probes import Types, using
 
 FP32, FP16, BF16 = torch.float32, torch.float16, torch.bfloat16
 CPU, T4, A100 = None, (7, 5), (8, 0)
@@ -73,7 +73,7 @@ def test_the_choice(setting, stated, flag, device, dtype, wrapper, pretend):
     given = dict(type=stated, optimizer={}, **({'loss_scale': 512.0} if stated == SCALED else {}))
     cfg = Config(dict(optim_wrapper=given, mixed_precision=setting))
     pretend(device)
-    set_precision(cfg, flag)
+    set_amp(cfg, flag)
     assert precision.choose_dtype(cfg) == dtype
     built = precision.wrapper_for(cfg, cfg.optim_wrapper, dtype)
     assert built['type'] == wrapper

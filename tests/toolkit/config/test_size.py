@@ -9,7 +9,7 @@ from swin_backbone.toolkit.config.lookup import dicts_in, is_segmenter, leaf_dat
 from swin_backbone.toolkit.config.size import set_size
 
 from ...folders import CLASSES
-from .configs import load
+from ..recipes.configs import load
 
 SIZE = 160
 
@@ -86,5 +86,5 @@ def test_padding_and_windows_follow_the_crop():
 def test_a_step_that_it_cannot_change_is_named():
     cfg = load('demo/upernet_nuclei')
     cfg.train_dataloader.dataset.pipeline.insert(2, dict(type='MyRescale', side=3))
-    with pytest.raises(UsageError, match='cannot change the step MyRescale'):
+    with pytest.raises(UsageError, match='cannot change the transform MyRescale'):
         set_size(cfg, SIZE)

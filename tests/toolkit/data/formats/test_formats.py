@@ -1,6 +1,7 @@
 """Boxes and outlines, in the layouts that people and their tools save."""
 
 import base64
+import dataclasses
 import io
 import json
 import logging
@@ -14,20 +15,22 @@ from PIL import Image
 
 from swin_backbone.errors import UsageError
 from swin_backbone.toolkit.data import limits
-from swin_backbone.toolkit.data.holdout import names_of
-from swin_backbone.toolkit.data.masks import sample_maps
-from swin_backbone.toolkit.data.overview import report
+from swin_backbone.toolkit.data.holdout import image_names
+from swin_backbone.toolkit.data.masks import sample_label_maps
+from swin_backbone.toolkit.data.notes import Note
+from swin_backbone.toolkit.data.overview import log_overview
 from swin_backbone.toolkit.data.reading import read_data
 
-from ...folders import BOXES, CLASSES, SIZE
-from ...helpers import messages
-from .samples import (
+from ....folders import BOXES, CLASSES, SIZE
+from ....helpers import messages
+from ..samples import (
     DETECTOR,
     annotate,
     annotate_first,
     as_labelme,
     as_yolo,
     corners,
+    counted,
     dataset_of,
     edit,
     move,
@@ -229,7 +232,7 @@ def test_files_beside_their_images_need_no_lists(voc):
     (voc / '0.xml').rename(voc / 'lost.xml')
     data = read_data(voc)
     assert [len(items) for items in data.splits.values()] == [4, 1]
-    assert data.notes.counts == {
+    assert counted(data) == {
         'label files left out: no image has their name': 1,
         'images left out: they have no label file': 1,
     }
@@ -246,7 +249,7 @@ def test_files_beside_their_images_need_no_lists(voc):
 )
 def test_a_yolo_line_is_a_box_or_a_polygon_and_may_end_in_a_score(line, folder):
     yolo_line(f'# checked\n{line}')(folder)
-    [shape] = read_data(folder / 'data.yaml').splits['val'][1].shapes
+    [shape] = read_data(folder / 'data.yaml').splits['val'][1].instances
     assert (shape.name, shape.box) == ('bar', (24, 12, 16, 24))
     assert bool(shape.outline) == (len(line.split()) > 6)
 
@@ -256,8 +259,8 @@ def test_yolo_names_stay_text_and_an_image_without_a_file_is_empty(folder):
     (folder / 'data.yaml').write_text('names: [no, 007]\n')
     (folder / 'labels/train/3.txt').unlink()
     data = read_data(folder)
-    assert data.classes == ['no', '007'] and len(data.measured) == 8
-    assert data.notes.counts == {'images have no label file, and count as empty': 1}
+    assert list(data.classes) == ['no', '007'] and len(data.main_split) == 8
+    assert counted(data) == {'images have no label file, and count as empty': 1}
 
 
 def test_labelmes_groups_circles_and_painted_masks(folder):
@@ -274,12 +277,12 @@ def test_labelmes_groups_circles_and_painted_masks(folder):
     ]
     edit(folder / 'images/train/0.json', lambda content: content.update(shapes=shapes))
     data = read_data(folder, task='semantic')
-    boxes = [shape.box for shape in data.measured[0].shapes]
+    boxes = [shape.box for shape in data.main_split[0].instances]
     assert boxes == [(0, 0, 14, 4), (30, 10, 20, 20), (2, 30, 10, 10)]
-    assert data.classes == ['background', 'bar', 'disc', 'square']
-    areas = np.bincount(next(sample_maps(data, 1)).ravel())[1:]
+    assert list(data.classes) == ['background', 'bar', 'disc', 'square']
+    areas = np.bincount(next(sample_label_maps(data, 1)).ravel())[1:]
     assert areas.tolist() == [32, pytest.approx(314, abs=5), 55]
-    assert data.notes.counts == {"shapes left out: of the type 'point', without an area": 1}
+    assert counted(data) == {"shapes left out: of the type 'point', without an area": 1}
 
 
 @pytest.mark.parametrize(
@@ -301,7 +304,7 @@ def test_an_unusable_outline_is_left_out_and_counted(outline, reason, folder, wo
     cfg = pointed(DETECTOR, folder, CLASSES, work)
     assert f'1  objects left out: their outline {reason}' in messages(log)
     assert dataset_of(cfg, 'train', steps=2)[0]['gt_masks'].areas.tolist() == [280]
-    assert len(read_data(folder, task='boxes').object_sizes) == 16
+    assert sum(len(one.instances) for one in read_data(folder, task='boxes').main_split) == 16
 
 
 def written(name, content):
@@ -391,19 +394,17 @@ def test_brackets_in_text_are_not_nesting_and_other_fields_are_kept(folder, work
 
 def test_only_what_is_not_rare_is_a_warning(folder, log):
     data = read_data(folder)
-    data.splits['train'] *= 20
-    data.notes.add('rare', folder / 'a.png')
-    report(data)
+    data = dataclasses.replace(data, splits=dict(train=data.splits['train'] * 20))
+    log_overview(data, [Note('rare', folder / 'a.png')])
     assert [record.levelno for record in log] == [logging.INFO] and '1  rare' in messages(log)
-    data.notes.add('common', folder / 'b.png', 2)
-    report(data)
+    log_overview(data, [Note('rare', folder / 'a.png'), Note('common', folder / 'b.png', 2)])
     assert log[-1].levelno == logging.WARNING
     assert log[-1].getMessage().splitlines()[1:] == ['    2  common (first: b.png)']
 
 
 def summary(data):
-    names = {split: names_of(data, split) for split in data.splits}
-    return names, data.classes, [item.shapes for item in data.items], data.notes.counts
+    names = {split: image_names(data, split) for split in data.splits}
+    return names, data.classes, [item.instances for item in data.images], counted(data)
 
 
 @pytest.mark.parametrize('layout', [lambda _: None, as_roboflow, as_roboflow_yolo, as_labelme])
@@ -431,15 +432,15 @@ def test_cvats_rotation_in_voc_gives_the_enclosing_box(voc):
     replace(voc / 'Annotations/0.xml', '</bndbox>', f'</bndbox>{angle}')
     side = 16 * 2**0.5
     right = (14 - side / 2, 16 - side / 2, side, side)
-    assert read_data(voc).items[0].shapes[0].box == pytest.approx(right, abs=0.001)
+    assert read_data(voc).images[0].instances[0].box == pytest.approx(right, abs=0.001)
 
 
 def test_every_coco_file_is_read_or_counted(folder, work):
     for name in ('instances_default.json', 'everything.json'):
         shutil.copy(folder / 'train.json', folder / name)
     data = read_data(folder)  # the splits were cut from these
-    assert len(data.measured) == 8
-    assert data.notes.counts == {'label files left out: they are in no split': 2}
+    assert len(data.main_split) == 8
+    assert counted(data) == {'label files left out: they are in no split': 2}
 
     shutil.copytree(folder / 'images/train', folder / 'images/default')
     dataset = dataset_of(pointed(DETECTOR, folder, None, work), 'train', steps=0)
@@ -455,11 +456,15 @@ def test_labelmes_background_is_a_hole_and_ignore_is_no_class(folder):
     ]
     edit(folder / 'images/train/0.json', lambda content: content['shapes'].extend(shapes))
     data = read_data(folder, task='semantic')
-    assert data.classes == ['background', 'bar', 'square']
-    assert np.bincount(next(sample_maps(data, 1)).ravel())[[1, 2, 255]].tolist() == [280, 192, 20]
+    assert list(data.classes) == ['background', 'bar', 'square']
+    assert np.bincount(next(sample_label_maps(data, 1)).ravel())[[1, 2, 255]].tolist() == [
+        280,
+        192,
+        20,
+    ]
     data = read_data(folder)
-    assert [shape.box for shape in data.items[0].shapes] == [(10, 8, 12, 16), BOXES['bar']]
-    assert data.notes.counts == {"objects left out: of the unlisted class '__ignore__'": 1}
+    assert [shape.box for shape in data.images[0].instances] == [(10, 8, 12, 16), BOXES['bar']]
+    assert counted(data) == {"objects left out: of the unlisted class '__ignore__'": 1}
 
 
 def test_names_that_look_alike_are_one_class(voc):
@@ -467,8 +472,8 @@ def test_names_that_look_alike_are_one_class(voc):
         replace(voc / f'Annotations/{number}.xml', 'bar', 'a bar' if number else 'a&#160;bar')
     for given, name in ((None, 'a bar'), (['a\xa0bar', 'square'], 'a\xa0bar')):
         data = read_data(voc, given)
-        assert data.classes == [name, 'square']
-        assert [item.shapes[1].name for item in data.items] == [name] * 6
+        assert list(data.classes) == [name, 'square']
+        assert [item.instances[1].name for item in data.images] == [name] * 6
 
 
 def test_a_list_tells_images_of_one_name_apart(folder):
@@ -477,7 +482,7 @@ def test_a_list_tells_images_of_one_name_apart(folder):
         for suffix in ('png', 'txt'):
             move(folder, f'images/train/{number}.{suffix}', f'images/{number}/image.{suffix}')
     (folder / 'train.txt').write_text('/home/me/images/5/image.png\nimages/2/image.png')
-    assert [item.source.parent.name for item in read_data(folder).measured] == ['5', '2']
+    assert [item.label_file.parent.name for item in read_data(folder).main_split] == ['5', '2']
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from swin_backbone import checkpoint
 from swin_backbone.toolkit.runs.opening import load_config
 
 from ...helpers import ROOT, finish, free_port, run, small, start, torchrun
-from .probes import Record, using
+from ..runs.probes import Record, using
 from .two_ranks import CASES
 
 DIST_TRAIN = ROOT / 'tools/dist_train.sh'
@@ -43,7 +43,7 @@ def test_under_plain_torchrun_the_data_is_read_once_and_the_ranks_share_each_epo
         '--cfg-options',
         f'default_hooks.record.type={Record.__module__}.Record',
     )
-    output = torchrun('tests.toolkit.runs.watched', 'train', *options)
+    output = torchrun('tests.toolkit.training.watched', 'train', *options)
     assert re.findall(r'rank (\d) reads the images', output) == ['0']
     assert output.count('4 steps of 2 images (2.0 epochs)') == 1
     assert load_config(work).train_cfg.max_iters == 4
@@ -55,7 +55,7 @@ def test_under_plain_torchrun_the_data_is_read_once_and_the_ranks_share_each_epo
 
 @pytest.mark.slow
 def test_ranks_wait_for_the_first_without_a_timeout_and_hear_its_refusal():
-    assert torchrun('tests.toolkit.runs.slow_first_rank').count('has heard the refusal') == 2
+    assert torchrun('tests.toolkit.training.slow_first_rank').count('has heard the refusal') == 2
 
 
 @pytest.mark.slow
@@ -80,7 +80,7 @@ def test_two_machines_with_one_rank_each_are_one_job_without_a_launcher_flag(tin
 
 @pytest.mark.slow
 def test_half_the_batch_on_each_rank_gives_the_same_gradients():
-    output = torchrun('tests.toolkit.runs.two_ranks', cwd=ROOT)
+    output = torchrun('tests.toolkit.training.two_ranks', cwd=ROOT)
     assert output.count('same gradients') == 2 * len(CASES)
 
 

@@ -14,12 +14,13 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from swin_backbone import checkpoint
-from swin_backbone.toolkit.evaluation.matching import NOTHING, THRESHOLDS, best_threshold, pair
+from swin_backbone.toolkit.evaluation.matching import NOTHING, match_objects
+from swin_backbone.toolkit.evaluation.threshold import THRESHOLDS, best_threshold
 from swin_backbone.toolkit.evaluation.worst import COLOURS
 from swin_backbone.toolkit.prediction import Prediction, Predictor
 
 from ...helpers import command, torchrun
-from .scenes import CLASSES, label_map, scene, snapshot
+from ..prediction.scenes import CLASSES, label_map, scene, snapshot
 
 
 def corners(boxes):
@@ -62,20 +63,22 @@ def test_counts_and_threshold_are_those_of_pycocotools(seed):
     found, f1 = Prediction((), (20, 480), corners(guesses), scores, names), {}
     for threshold in THRESHOLDS:
         matches = theirs[1, (theirs[0] > threshold) & (theirs[2] == 0)]
-        ours = pair(instances, above(found, threshold))
-        assert (ours.labelled == ours.found).sum() == np.count_nonzero(matches)
-        assert (ours.found != NOTHING).sum() == len(matches)
+        ours = match_objects(instances, above(found, threshold))
+        assert (ours.labelled == ours.predicted).sum() == np.count_nonzero(matches)
+        assert (ours.predicted != NOTHING).sum() == len(matches)
         assert (ours.labelled != NOTHING).sum() == (~is_crowd).sum()
         f1[threshold] = np.count_nonzero(matches) / (len(matches) + (~is_crowd).sum())
-    assert f1[best_threshold([pair(instances, found)])] == max(f1.values())
+    assert f1[best_threshold([match_objects(instances, found)])] == max(f1.values())
 
 
 def test_the_threshold_lies_midway_between_wrong_and_right_or_is_not_chosen():
     boxes, instances = np.array([[0, 0, 9, 9], [20, 0, 29, 9.0]]), [dict(bbox=[0, 0, 9, 9])]
     found = Prediction((), (9, 30), boxes, np.array([0.92, 0.48]), np.array([0, 0]))
     for label, right in [(0, 0.7), (1, None)]:
-        assert best_threshold([pair([dict(instances[0], bbox_label=label)], found)]) == right
-    assert best_threshold([pair([], found), pair([], above(found, 1))]) is None
+        assert (
+            best_threshold([match_objects([dict(instances[0], bbox_label=label)], found)]) == right
+        )
+    assert best_threshold([match_objects([], found), match_objects([], above(found, 1))]) is None
 
 
 def test_the_threshold_goes_with_the_weights(runs, save, work):
@@ -86,7 +89,7 @@ def test_the_threshold_goes_with_the_weights(runs, save, work):
         own = [x for x in labels if x['image_id'] == seed]
         boxes = corners(np.array([x['bbox'] for x in own]))
         instances = [dict(bbox=b, bbox_label=x['category_id'] - 10) for b, x in zip(boxes, own)]
-        pairs.append(pair(instances, predictor(runs.images / f'{seed}.png')))
+        pairs.append(match_objects(instances, predictor(runs.images / f'{seed}.png')))
     assert Predictor(runs.detector).score_thr == best_threshold(pairs) != 0.3
 
     scores = predictor(image := runs.images / '100.png').scores
@@ -154,7 +157,7 @@ def test_a_detectors_mistakes_are_counted_and_marked(runs, mislabelled, work, ca
     assert 'Warning' not in shown and snapshot(runs.detector) == before
 
     picture = np.array(Image.open(next(work.glob('*/worst.png'))).convert('RGB'), int)[50:]
-    for outcome in ('missed', 'false alarm', 'wrong class'):  # below the key, in the one panel
+    for outcome in ('missed', 'false positive', 'wrong class'):  # below the key, in the one panel
         columns = np.nonzero(np.abs(picture - COLOURS[outcome]).max(2) < 20)[1]
         assert len(columns) > 100 and columns.max() < picture.shape[1] / 2
 
@@ -191,7 +194,7 @@ def test_pictures_have_the_labels_though_the_pipeline_loads_none(runs, work):
 def test_two_ranks_choose_and_count_as_one_does(runs, mislabelled, work, tmp_path):
     run = shutil.copytree(runs.detector, tmp_path / 'run')
     (run / 'best.pth').unlink()
-    torchrun('swin_backbone', 'train', run, '--resume')  # which only makes up the validation
+    torchrun('swin_backbone', 'train', run, '--resume')  # which only runs the last validation
     assert Predictor(run).score_thr == Predictor(runs.detector).score_thr
     data, right = mislabelled  # of three images, so the sampler gives one out twice
     torchrun('swin_backbone', 'test', run, '--data', data, '--work-dir', work)

@@ -12,7 +12,7 @@ from swin_backbone.errors import UsageError
 from swin_backbone.toolkit.config import schedule
 
 from ...helpers import messages
-from .configs import load
+from ..recipes.configs import load
 
 PER_EPOCH = 100
 BY_EPOCH, BY_STEP = 'mmdet/mask-rcnn_swin-t_1x_coco', 'mmseg/upernet_swin-t_160k_ade20k'

@@ -14,7 +14,7 @@ from swin_backbone.toolkit.runs.opening import load_config
 from ...docs.pages import commands
 from ...folders import CLASSES
 from ...helpers import ROOT, command, python
-from .samples import DETECTOR, SEGMENTER, SEGMENTS, as_yolo, deepen, paint
+from ..data.samples import DETECTOR, SEGMENTER, SEGMENTS, as_yolo, deepen, paint
 
 SHORT = ('--cfg-options', 'train_cfg.max_iters=3', 'default_hooks.logger.interval=1')
 FEW_BOXES = ('model.test_cfg.rpn.max_per_img=20', 'model.test_cfg.rcnn.score_thr=0')

@@ -3,14 +3,14 @@
 import os
 
 from swin_backbone.cli import main
-from swin_backbone.toolkit.data import reading as source
+from swin_backbone.toolkit.data import reading
 
 
-def survey(*arguments, unwatched=source.survey, **options):
+def scanned(*arguments, unwatched=reading.scanned, **options):
     print(f'rank {os.environ["RANK"]} reads the images', flush=True)
     return unwatched(*arguments, **options)
 
 
 if __name__ == '__main__':
-    source.survey = survey
+    reading.scanned = scanned
     main()

@@ -13,15 +13,15 @@ from mmdet.structures.mask import BitmapMasks
 from mmengine.registry import TASK_UTILS
 from mmengine.structures import InstanceData
 
-from swin_backbone.toolkit.config.flips import is_flipped, set_flips
+from swin_backbone.toolkit.config.flips import has_flip, set_flips
 from swin_backbone.toolkit.data import outlines
 from swin_backbone.toolkit.data.lazy_masks import LazyMasks
-from swin_backbone.toolkit.evaluate import score
+from swin_backbone.toolkit.evaluate import evaluate
 from swin_backbone.toolkit.evaluation import crowded
-from swin_backbone.toolkit.request import ScoreRequest
+from swin_backbone.toolkit.request import EvaluationRequest
 
 from ...helpers import command
-from ..data.samples import corners, dataset_of
+from ..data.samples import corners, counted, dataset_of
 from .configs import fitted_to, load
 
 
@@ -65,10 +65,10 @@ def test_only_one_class_of_object_is_mirrored_unasked(task, flags, flips, tmp_pa
 def test_any_config_takes_the_flag():
     cfg = load('mmdet::yolox/yolox_s_8xb8-300e_coco')
     set_flips(cfg, False)
-    assert not is_flipped(cfg.train_dataloader)
+    assert not has_flip(cfg.train_dataloader)
     set_flips(cfg, True)
     assert cfg.train_dataloader.dataset.pipeline[-2].type == 'RandomFlip'
-    assert not is_flipped(cfg.train_dataloader.dataset.dataset)
+    assert not has_flip(cfg.train_dataloader.dataset.dataset)
 
 
 @pytest.mark.parametrize(
@@ -84,7 +84,7 @@ def test_scratches_reach_the_model_and_have_anchors(task, others, tmp_path):
     images = [[('scratch', [300, 200 + 41 * i, 700, 3]), *blobs] for i in range(5)]
     root = write_coco(tmp_path / 'data', (1280, 720), images, outlined=True)
     cfg, data = fitted_to(root, tmp_path, task=task)
-    assert not data.notes.counts
+    assert not counted(data)
     dataset = dataset_of(cfg, 'train')
     generator = TASK_UTILS.build(cfg.model.rpn_head.anchor_generator)
     assigner = TASK_UTILS.build(cfg.model.train_cfg.rpn.assigner)
@@ -106,9 +106,9 @@ def test_a_thin_class_of_pixels_is_not_shrunk_away(tmp_path):
     objects = [('blob', [0, 0, 600, 600]), ('scratch', [300, 650, 700, 3])]
     root = write_coco(tmp_path / 'data', (1280, 720), [objects] * 5, outlined=True)
     cfg, data = fitted_to(root, tmp_path, task='semantic')
-    assert cfg.test_pipeline[1].scale == (1280, 1280) and not data.notes.counts
+    assert cfg.test_pipeline[1].scale == (1280, 1280) and not counted(data)
     _, data = fitted_to(root, tmp_path, task='semantic', size=64)
-    assert [count for reason, count in data.notes.counts.items() if 'vanish' in reason] == [4]
+    assert [count for reason, count in counted(data).items() if 'vanish' in reason] == [4]
 
 
 def test_lazy_masks_are_mmdets_where_images_are_doubled():
@@ -145,7 +145,7 @@ def test_memory_for_3000_outlines_follows_the_crop(tmp_path):
 def test_masks_that_are_scored_in_parts_are_the_same(config, work, monkeypatch):
     def scored():
         options = {'test_evaluator.outfile_prefix': str(work / 'found')}
-        score(ScoreRequest(str(work), work_dir=str(work / 'test'), cfg_options=options))
+        evaluate(EvaluationRequest(str(work), work_dir=str(work / 'test'), cfg_options=options))
         return json.loads((work / 'found.segm.json').read_text())
 
     command('train', config('detector', 'train_cfg = dict(max_iters=1)'), '--work-dir', work)

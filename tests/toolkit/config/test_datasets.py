@@ -13,8 +13,8 @@ from swin_backbone.toolkit.runs.opening import load_config
 
 from ...folders import CLASSES, SIZE
 from ...helpers import ROOT, messages
-from .preparing import prepare
-from .samples import (
+from ..data.preparing import prepare
+from ..data.samples import (
     DETECTOR,
     SEGMENTS,
     annotate,
@@ -52,7 +52,7 @@ def test_the_table_counts_everything(folder, work, log):
         '2 objects left out: under a pixel in size, or outside the image '
         '(first: images/train/0.png)',
         '1 images left out: no annotation file lists them (first: images/train/7.png)',
-        '1 objects neither learned nor scored: they are marked iscrowd, ignore or difficult. '
+        '1 objects neither learned nor evaluated: they are marked iscrowd, ignore or difficult. '
         'Set that to 0 for single objects (first: images/train/2.png)',
         '1 training images left out: they have no objects. To use them, set '
         'train_dataloader.dataset.filter_cfg.filter_empty_gt=False (first: images/train/6.png)',

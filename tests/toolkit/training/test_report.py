@@ -14,7 +14,7 @@ from swin_backbone import checkpoint
 from swin_backbone.toolkit.runs.opening import open_trained
 
 from ...helpers import command, refusal
-from .tiny import NAMES
+from ..runs.tiny import NAMES
 
 
 def scripted(**scores):

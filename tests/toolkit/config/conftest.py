@@ -1,0 +1,1 @@
+from ..runs.conftest import always_in_a_scratch_folder  # noqa: F401

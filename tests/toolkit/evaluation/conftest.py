@@ -1,0 +1,1 @@
+from ..prediction.scenes import runs  # noqa: F401
