@@ -22,10 +22,14 @@ OURS = {
     'Swin-v2': ('Swin', V2),
 }
 HOSTS = ['timm', 'timm-v2', 'torchvision', 'transformers', 'transformers-v2', 'mmdet']
-PICKLED = {'c6b8cc7': ['SwinBackbone-v1', 'SwinBackbone-v2'], '8d9f72b': [*OURS, *HOSTS]}
-CASES = [(release, name) for release in PICKLED for name in PICKLED[release]]
-pytestmark = pytest.mark.slow
-IMAGE = torch.randn(3, 3, 36, 44, generator=torch.Generator().manual_seed(0))
+COPIES = ["the authors' detector", 'SwinIR']  # of Swin, which no adapter knew by their classes
+PICKLED = {
+    1: ['SwinBackbone-v1', 'SwinBackbone-v2'],
+    2: [*OURS, *HOSTS],
+    3: [*OURS, *HOSTS, *COPIES],
+}
+CASES = [(version, name) for version in PICKLED for name in PICKLED[version]]
+COPY_MODULE = 'copy_0'  # the name under which the release's tests load their first copy
 
 
 def write_pickles(names):
@@ -34,60 +38,77 @@ def write_pickles(names):
     from tests.helpers import randomise, step
 
     for name in names:
+        image = torch.randn(3, 3, 36, 44, generator=torch.Generator().manual_seed(0))
         if name in OURS:
             kind, options = OURS[name]
             model = randomise(getattr(swin_backbone, kind)(**options)).train()
-        else:
+        elif name in HOSTS:
             from tests.hosts.models import build
 
             options = dict(head='Model') if 'transformers' in name else {}  # no Backbone pickles
             model = swin_backbone.accelerate(build(name, **options))
-        torch.save((model, step(copy.deepcopy(model), IMAGE)), f'{name}.pth')
+        else:
+            from tests.hosts import copies
+
+            model, image = copies.spandrel(name) if name == 'SwinIR' else copies.detector()
+            model = swin_backbone.accelerate(model)
+        torch.save((model, image, step(copy.deepcopy(model), image)), f'{name}.pth')
 
 
 if __name__ == '__main__':
     sys.exit(write_pickles(sys.argv[1:]))
 
 from .helpers import assert_steps_close, python, step  # noqa: E402
+from .hosts import copies  # noqa: E402
 from .hosts.conftest import steps, warnings  # noqa: E402, F401
-from .releases import unpack  # noqa: E402
+from .releases import FORMATS, unpack  # noqa: E402
 
 
 @pytest.fixture(scope='module')
 def opened(tmp_path_factory):
-    """A function from a release and a model's name to that model, and to its results then."""
+    """A function from a format version and a name to that model, an image, and its results then."""
     roots = {}
 
-    def opened(release, name):
-        if release not in roots:
-            root = tmp_path_factory.mktemp(release)
-            unpack(release, root)
+    def opened(version, name):
+        if version not in roots:
+            root = tmp_path_factory.mktemp(FORMATS[version])
+            unpack(FORMATS[version], root)
             script = root / 'write_pickles.py'
             script.write_text(Path(__file__).read_text())
-            python(script, *PICKLED[release], cwd=root, env=dict(PYTHONPATH=root))
-            roots[release] = root
-        return torch.load(roots[release] / f'{name}.pth', weights_only=False)
+            python(script, *PICKLED[version], cwd=root, env=dict(PYTHONPATH=root))
+            roots[version] = root
+        return torch.load(roots[version] / f'{name}.pth', weights_only=False)
 
     return opened
 
 
-@pytest.mark.parametrize('release, name', CASES)
-def test_it_gives_the_same_results_and_is_fused(release, name, opened, steps, warnings):  # noqa: F811
-    model, then = opened(release, name)
-    assert_steps_close(step(model, IMAGE), then)
-    assert steps.count('Branch') == 8 and not warnings
+@pytest.mark.parametrize('version, name', CASES)
+def test_it_gives_the_same_results_and_is_fused(
+    version,
+    name,
+    opened,
+    steps,  # noqa: F811
+    warnings,  # noqa: F811
+    monkeypatch,
+):
+    if name == "the authors' detector":
+        monkeypatch.setitem(sys.modules, COPY_MODULE, copies.detector_code())
+    model, image, then = opened(version, name)
+    assert_steps_close(step(model, image), then)
+    blocks = 2 if name == 'SwinIR' else 4
+    assert steps.count('Branch') == 2 * blocks and not warnings
 
 
-@pytest.mark.parametrize('release, name', [case for case in CASES if case[1] in OURS])
-def test_our_own_is_in_every_way_a_model_of_today(release, name, opened):
+@pytest.mark.parametrize('version, name', [case for case in CASES if case[1] in OURS])
+def test_our_own_is_in_every_way_a_model_of_today(version, name, opened):
     def anatomy(model):
         return [(type(module), sorted(vars(module))) for module in model.modules()]
 
-    (kind, options), (model, then) = OURS[name], opened(release, name)
+    (kind, options), (model, image, then) = OURS[name], opened(version, name)
     new = getattr(swin_backbone, kind)(**options)
     assert anatomy(model) == anatomy(new)
     assert (model.channels, model.strides) == (new.channels, new.strides)
     assert model.stages[0].blocks[0].backend == model.backend == new.backend
     new.load_state_dict(model.state_dict())
     model.load_state_dict(new.state_dict())
-    assert_steps_close(step(copy.deepcopy(model).train(), IMAGE), then)
+    assert_steps_close(step(copy.deepcopy(model).train(), image), then)

@@ -6,16 +6,15 @@ import shutil
 import pytest
 import torch
 
-from swin_backbone import checkpoint
+from swin_backbone import Predictor, checkpoint
 from swin_backbone.toolkit.runs.opening import open_trained
 
 from .folders import CLASSES, write_coco_and_masks
 from .helpers import ROOT, command, python, refusal, small
-from .releases import unpack
-from .toolkit.data.samples import deepen, edit
+from .releases import FORMATS, unpack
+from .toolkit.data.samples import corners, deepen, edit
 from .toolkit.runs.tiny import contents
 
-RELEASES = ['c6b8cc7', '8d9f72b']
 CONFIGS = dict(detector='mask-rcnn_nuclei.py', segmenter='upernet_nuclei.py')
 COMMANDS = """
 import json, sys, swin_backbone.cli
@@ -32,8 +31,9 @@ def training(task, root):
     """The options of a run of two steps."""
     options = ['train_cfg.max_iters=2', 'default_hooks.checkpoint.interval=1']
     options += ['train_dataloader.batch_size=2']
-    options += ['model.test_cfg.rpn.max_per_img=20'] * (task == 'detector')
-    classes = ['back'] * (task == 'segmenter') + CLASSES
+    if task == 'detector':
+        options.append('model.test_cfg.rpn.max_per_img=20')
+    classes = CLASSES if task == 'detector' else ['back', *CLASSES]
     return ['--data', root / 'data', '--classes', *classes, '--cfg-options', *options]
 
 
@@ -41,30 +41,62 @@ def predicting(root, out):
     return [root / 'data/images/val/0.png', '--score-thr', 0, '--out-dir', out]
 
 
-def check_out(commit, root):
-    unpack(commit, root)
+def crowd(content):
+    """Gives the last image 120 more squares."""
+    first = dict(content['annotations'][0], image_id=content['images'][-1]['id'])
+    boxes = [[x, y, 14, 14] for x in range(0, 48, 4) for y in range(0, 30, 3)]
+    for number, box in enumerate(boxes, 100):
+        outline = [sum(corners(*box), [])]
+        content['annotations'].append(dict(first, id=number, bbox=box, segmentation=outline))
+
+
+def recipe_training(version, root):
+    """The command of a recipe's run. From version 3 on, one with masks has types of its own."""
+    options = ['--weights', 'start.pth', '--task', 'boxes' if version == 2 else 'instances']
+    options += ['--cfg-options', 'train_cfg.max_iters=30', 'default_hooks.checkpoint.interval=29']
+    options += ['train_cfg.val_interval=30', 'model.train_cfg.rcnn.sampler.num=24']
+    return ['train', '--data', root / 'deep', '--work-dir', 'recipe', *options]
+
+
+def recipe_commands(version, root):
+    """Writes deep, crowded images and small weights, and returns the commands that use them."""
+    deepen(write_coco_and_masks(root / 'deep'), 'six bands')
+    for split in ('train', 'val'):
+        edit(root / f'deep/{split}.json', crowd)
+    torch.save(small().state_dict(), root / 'start.pth')
+    infer = ['infer', 'recipe', root / 'deep/images/val/0.png']
+    return [
+        recipe_training(version, root),
+        [*infer, '--score-thr', 0, '--out-dir', 'then'],
+        [*infer, '--out-dir', 'then-default'],
+        ['test', 'recipe', '--work-dir', 'then'],
+    ]
+
+
+@pytest.fixture(scope='module', params=FORMATS, ids=lambda version: f'format {version}')
+def version(request):
+    return request.param
+
+
+@pytest.fixture(scope='module')
+def release(version, tmp_path_factory):
+    """That release's files, with the runs, the predictions and the list of names that it made.
+
+    They are made in one process, since its imports take longer than its work.
+    """
+    root = tmp_path_factory.mktemp('release')
+    unpack(FORMATS[version], root)
     write_coco_and_masks(root / 'data')
-    return root
-
-
-def run_release(root, commands, code=''):
-    listed = json.dumps([list(map(str, arguments)) for arguments in commands])
-    return python('-c', COMMANDS + code, root, listed, cwd=root, env=dict(PYTHONPATH=root))
-
-
-@pytest.fixture(
-    scope='module', params=[RELEASES[0], pytest.param(RELEASES[1], marks=pytest.mark.slow)]
-)
-def release(request, tmp_path_factory):
-    """That release's files, with the runs, the predictions and the list of names that it made."""
-    root = check_out(request.param, tmp_path_factory.mktemp('release'))
     commands = []
     for task, name in CONFIGS.items():
         commands += [
             ['train', f'configs/demo/{name}', '--work-dir', task, *training(task, root)],
             ['infer', f'{task}/{name}', f'{task}/iter_2.pth', *predicting(root, f'{task}-found')],
         ]
-    output = run_release(root, commands, SURFACE)
+    if version >= 2:  # the first with recipes
+        commands += recipe_commands(version, root)
+    listed = json.dumps([list(map(str, arguments)) for arguments in commands])
+    output = python('-c', COMMANDS + SURFACE, root, listed, cwd=root, env=dict(PYTHONPATH=root))
     (root / 'surface.json').write_text(output.splitlines()[-1])
     return root
 
@@ -77,11 +109,12 @@ def task(request, release, work, tmp_path, monkeypatch):
     return request.param
 
 
-def test_half_a_run_is_finished(task, release, work):
+def test_half_a_run_is_finished(task, version, release, work):
     theirs, half = (checkpoint.load(work / f'iter_{step}.pth') for step in (2, 1))
     (work / 'iter_2.pth').unlink()
     (work / 'last_checkpoint').write_text(str(release / task / 'iter_1.pth'))
-    if is_format_1 := not (work / 'swin-run.json').exists():
+    assert (work / 'swin-run.json').exists() == (version > 1)
+    if version == 1:
         (work / 'best.pth').write_text('a copy that the user made')
     before = contents(work)
     faster = ('--cfg-options', 'optim_wrapper.optimizer.lr=0.5')
@@ -91,7 +124,7 @@ def test_half_a_run_is_finished(task, release, work):
     # The command that began the run, or the config that it saved.
     first = [release / 'configs/demo' / CONFIGS[task], '--work-dir', work, *training(task, release)]
     command('train', *(first if task == 'detector' else [work / CONFIGS[task]]), '--resume')
-    if is_format_1:
+    if version == 1:
         assert (work / 'earlier-1/best.pth').read_bytes() == before['best.pth']
     else:  # it is the run's own, and stays
         assert checkpoint.load(work / 'best.pth')['meta']['iter'] == 2
@@ -104,7 +137,7 @@ def test_half_a_run_is_finished(task, release, work):
     assert open_trained(work)[0].val_dataloader.dataset.ann_file.startswith(str(work))
 
 
-def test_a_run_is_scored_and_used_and_stays_as_it_was(task, release, work, tmp_path, capsys):
+def test_a_run_is_evaluated_and_used_and_stays_as_it_was(task, release, work, tmp_path, capsys):
     before = contents(work)
     command('test', work / CONFIGS[task], work / 'iter_2.pth')
     (scores,) = tmp_path.glob('work_dirs/*/*/*.json')
@@ -136,57 +169,53 @@ def test_a_run_is_set_aside_whole(task, release, work):
     assert open_trained(work / 'earlier-1')[1] == str(work / 'earlier-1' / best)
 
 
-def crowd(content):
-    boxes = [[x, y, 14, 14] for x in range(0, 48, 4) for y in range(0, 30, 3)]
-    first = dict(content['annotations'][0], image_id=content['images'][-1]['id'])
-    content['annotations'] += [dict(first, id=n, bbox=box) for n, box in enumerate(boxes, 100)]
+def objects_in(folder):
+    return json.loads((folder / '0.json').read_text())['objects']
 
 
-def test_a_recipes_run_on_deep_crowded_images_predicts_scores_and_resumes(
-    tmp_path, monkeypatch, capsys
+def test_a_recipes_run_on_deep_crowded_images_predicts_evaluates_and_resumes(
+    version, release, monkeypatch, capsys
 ):
-    """Its config names our loader, our scaling, our preprocessor and our metric."""
-    root = check_out('8d9f72b', tmp_path)
-    monkeypatch.chdir(root)
-    deepen(root / 'data', 'six bands')
-    for split in ('train', 'val'):  # the last image gets 120 more squares
-        edit(root / f'data/{split}.json', crowd)
-    torch.save(small().state_dict(), 'start.pth')
-    train = ['train', '--data', root / 'data', '--weights', 'start.pth', '--work-dir', 'run']
-    train += ['--task', 'boxes']
-    train += ['--cfg-options', 'train_cfg.max_iters=30', 'default_hooks.checkpoint.interval=29']
-    run_release(
-        root,
-        [train, ['infer', 'run', *predicting(root, 'then')], ['test', 'run', '--work-dir', 'then']],
-    )
-    saved = (root / 'run/faster-rcnn.py').read_text()
-    assert all(name in saved for name in ('ScaleBands', 'for_mmdet.Det', 'for_mmdet.CocoMetric'))
+    """Its config names our loader, our scaling, our preprocessor, our metric and our masks."""
+    if version == 1:
+        pytest.skip('that release has no recipes')
+    monkeypatch.chdir(release)
+    (saved,) = (file.read_text() for file in release.glob('recipe/*.py'))
+    names = ['ScaleBands', 'for_mmdet.Det', 'for_mmdet.CocoMetric']
+    if version >= 3:
+        names += ['lazy_masks.LoadAnnotations', "mixed_precision = 'gpu'", "objects=[('square', "]
+    assert [name for name in names if name not in saved] == []
 
-    command('infer', 'run', *predicting(root, 'now'))
-    command('test', 'run', '--work-dir', 'now')
-    then, now = (
-        json.loads((root / when / '0.json').read_text())['objects'] for when in ('then', 'now')
-    )
+    infer = ('infer', 'recipe', 'deep/images/val/0.png')
+    command(*infer, '--score-thr', 0, '--out-dir', 'now')
+    then, now = objects_in(release / 'then'), objects_in(release / 'now')
     assert len(then) == len(now) > 0
     for old, new in zip(then[:20], now):
         assert new['score'] == pytest.approx(old['score'], abs=1e-3)
-    assert all(
-        any(new['box'] == pytest.approx(old['box'], abs=0.1) for new in now) for old in then[:20]
-    )
+        assert any(one['box'] == pytest.approx(old['box'], abs=0.1) for one in now)
+
+    if version >= 3:  # from which on best.pth has a threshold
+        chosen = checkpoint.load('recipe/best.pth')['meta']['validation']['score_thr']
+        assert Predictor('recipe').score_thr == chosen != 0.3
+    command(*infer, '--out-dir', 'now-default')
+    assert len(objects_in(release / 'then-default')) == len(objects_in(release / 'now-default'))
+
+    command('test', 'recipe', '--work-dir', 'now')
     then, now = (
-        json.loads(next(root.glob(f'{when}/*/*.json')).read_text()) for when in ('then', 'now')
+        json.loads(next(release.glob(f'{when}/*/*.json')).read_text()) for when in ('then', 'now')
     )
     names = [name for name in then if name.startswith('coco/')]
     assert [now[name] for name in names] == pytest.approx([then[name] for name in names], abs=2e-3)
     assert then['coco/bbox_mAP_50'] > 0
 
-    theirs = checkpoint.load('run/iter_30.pth')['optimizer']['param_groups']
-    for arguments in (train, ['train', 'run']):  # the command that began it, and the short one
+    theirs = checkpoint.load('recipe/iter_30.pth')['optimizer']['param_groups']
+    # The command that began it, and the short one.
+    for arguments in (recipe_training(version, release), ['train', 'recipe']):
         capsys.readouterr()
-        command(*arguments, '--resume', 'run/iter_29.pth')
+        command(*arguments, '--resume', 'recipe/iter_29.pth')
         output = capsys.readouterr().out
-        assert 'Going on after step 29' in output and 'differs' not in output
-        assert checkpoint.load('run/iter_30.pth')['optimizer']['param_groups'] == theirs
+        assert 'Resuming after step 29' in output and 'differs' not in output
+        assert checkpoint.load('recipe/iter_30.pth')['optimizer']['param_groups'] == theirs
 
 
 SURFACE = """

@@ -1,4 +1,4 @@
-"""All that a run records about itself, as typed values. No other file knows the stored keys.
+"""All that a run records about itself, as typed values. No other file writes these keys.
 
 | Value | Stored in |
 |---|---|

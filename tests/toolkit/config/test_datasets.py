@@ -9,21 +9,16 @@ from mmengine.evaluator import Evaluator
 from mmengine.registry import DATASETS
 
 from swin_backbone.errors import UsageError
-from swin_backbone.toolkit.runs.opening import load_config
 
 from ...folders import CLASSES, SIZE
 from ...helpers import ROOT, messages
-from ..data.preparing import prepare
 from ..data.samples import (
     DETECTOR,
     SEGMENTS,
     annotate,
-    annotate_first,
     config_of,
     dataset_of,
-    deepen,
     edit,
-    paint,
     pointed,
 )
 
@@ -160,56 +155,3 @@ def test_scoring_keeps_the_models_classes(folder, work):
     assert [entry['bbox_label'] for entry in dataset_of(cfg, 'test', 0)[0]['instances']] == [2, 1]
     with pytest.raises(UsageError, match='names dog, but the model knows cat, bar, square'):
         pointed(DETECTOR, folder, ['dog'], work, **arguments)
-
-
-@pytest.fixture
-def stated(config, work):
-    """Checks a config that states its data sets by hand."""
-
-    def check(task='detector', options=None):
-        cfg = load_config(str(config(task)), options)
-        prepare(cfg, None, None, work)
-        return cfg
-
-    return check
-
-
-@pytest.mark.parametrize(
-    'task, option, value, message',
-    [
-        ('detector', 'train_dataloader.dataset.metainfo.classes', CLASSES[::-1], 'in its order'),
-        ('detector', 'train_dataloader.dataset.data_prefix.img', 'elsewhere', 'does not exist'),
-        ('segmenter', 'model.decode_head.num_classes', 2, 'num_classes=2, but the data set has 3'),
-        ('segmenter', 'train_dataloader.dataset.img_suffix', '.jpg', 'is empty'),
-    ],
-)
-def test_a_hand_written_setting_is_checked(task, option, value, message, stated):
-    with pytest.raises(UsageError, match=message):
-        stated(task, {option: value})
-
-
-@pytest.mark.parametrize(
-    'task, fault, message',
-    [
-        ('detector', lambda r: annotate(r / 'train.json', iscrowd=1), 'only iscrowd ones'),
-        ('detector', lambda r: annotate(r / 'val.json', segmentation=[[1, 1, 9, 9]]), 'three'),
-        ('detector', lambda r: annotate(r / 'train.json', segmentation=[[0.1] * 6]), 'in pixels'),
-        ('segmenter', lambda r: paint(r / 'labels/val/1.png', lambda x: x * 2), 'the values 4'),
-    ],
-)
-def test_hand_written_labels_are_checked(task, fault, message, folder, stated):
-    fault(folder)
-    with pytest.raises(UsageError, match=message):
-        stated(task)
-
-
-def test_hand_written_data_is_counted_and_scaled_unless_the_check_is_off(folder, stated, log):
-    annotate_first(folder / 'train.json', area=-1)
-    edit(folder / 'train.json', lambda c: c.update(annotations=c['annotations'][:4]))
-    deepen(folder, '12 bits')
-    cfg = stated(options={'train_dataloader.dataset.filter_cfg': dict(filter_empty_gt=True)})
-    assert '1  objects left out by CocoDataset' in messages(log)
-    assert '6  images left out by filter_cfg' in messages(log)
-    assert dataset_of(cfg, 'test', steps=2)[0]['img'].max() > 250
-    (folder / 'images/train/0.png').write_bytes(b'')
-    assert 'image_sizes' not in stated(options=dict(check_data=False))

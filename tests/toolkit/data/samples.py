@@ -115,6 +115,10 @@ def as_labelme(root, kind='polygon'):
         image.with_suffix('.json').write_text(json.dumps(dict(shapes=shapes, **about), indent=2))
 
 
+def noise(bands, dtype, top):
+    return (np.random.default_rng(0).random((*SIZE[::-1], bands)) * top).astype(dtype)
+
+
 DEEP = {
     '12 bits': lambda bgr: bgr.astype(np.uint16) * 16,
     'floats': lambda bgr: bgr[..., ::-1] / np.float32(1000),

@@ -101,13 +101,13 @@ def test_the_coco_data_set_is_read_back_as_what_was_found(runs, work, tmp_path):
     command('infer', runs.detector, photos, '--out-dir', work, '--coco')
     moved = (work / 'coco').rename(tmp_path / 'moved')
     data, predictor = read_data(moved), Predictor(runs.detector)
-    assert (data.task, data.classes, len(data.items)) == ('instances', CLASSES, 5)
-    for item in data.items:
+    assert (data.task, list(data.classes), len(data.images)) == ('instances', CLASSES, 5)
+    for item in data.images:
         original = photos / item.path.relative_to(moved / 'images/default')
         found = predictor(original)
         assert item.path.read_bytes() == original.read_bytes()
-        assert [shape.name for shape in item.shapes] == found.names
-        for shape, (x1, y1, x2, y2), mask in zip(item.shapes, found.boxes, found.masks):
+        assert [shape.name for shape in item.instances] == found.names
+        for shape, (x1, y1, x2, y2), mask in zip(item.instances, found.boxes, found.masks):
             assert shape.box == pytest.approx((x1, y1, x2 - x1, y2 - y1), abs=0.01)
             read_back = outlines.decode(shape.outline, SIZE)
             assert (read_back & mask).sum() > 0.9 * (read_back | mask).sum()

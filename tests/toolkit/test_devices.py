@@ -3,7 +3,9 @@ from mmengine.device import utils
 
 from swin_backbone import checkpoint
 
-from ...helpers import command, refusal
+from ..helpers import command, refusal
+
+pytestmark = pytest.mark.usefixtures('in_a_scratch_folder')
 
 
 @pytest.mark.parametrize('flags', [(), ('--device', 'cpu')], ids=['default', 'cpu'])
