@@ -32,9 +32,8 @@ def set_size(cfg: Config, size: int) -> None:
     for pipeline in testing:
         side = max(_long_sides(pipeline), default=size)
         _rescale(pipeline, size, size / side, _scale_factor(pipeline))
-        if not any(
-            _resizes(pipeline)
-        ):  # a segmenter's labels are loaded later, and keep their size
+        if not any(_resizes(pipeline)):
+            # A segmenter's labels are loaded after this, and so keep their size.
             _insert_resize(pipeline, size, after=('LoadImage', 'ScaleBands'))
 
     _rescale(training, size, training_factor, _scale_factor(training))

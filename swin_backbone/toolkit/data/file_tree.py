@@ -162,11 +162,10 @@ class FileTree:
             if label not in matched and not _README_OR_LICENCE.match(label.name):
                 notes.add('label files left out: no image has their name', label)
         for image in self.images:
-            if image not in used:
-                cause = (
-                    'they are in no split' if image in label_files else 'they have no label file'
-                )
-                notes.add(f'images left out: {cause}', image)
+            if image in used:
+                continue
+            cause = 'they are in no split' if image in label_files else 'they have no label file'
+            notes.add(f'images left out: {cause}', image)
         images = {
             name: [LabelledImage(path, label_files.get(path, path)) for path in paths]
             for name, paths in splits.items()

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 
 class Note(NamedTuple):
-    """A line below the data's table: '`total` `reason` (first: `first`)'."""
+    """One line below the data's table: how often something happened, and where first."""
 
     reason: str
     first: object  # the file, class or split where it was first seen

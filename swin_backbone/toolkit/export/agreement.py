@@ -75,9 +75,8 @@ def _agreement(expected: Prediction, actual: dict[str, np.ndarray]) -> tuple[int
     tolerance = BOX_TOLERANCE * max(1, max(expected.shape) / 1000)
     for i, (box, score, label) in enumerate(zip(expected.boxes, expected.scores, expected.labels)):
         is_near = np.abs(actual['boxes'] - box).max(1) <= tolerance
-        is_near &= (np.abs(actual['scores'] - score) <= SCORE_TOLERANCE) & (
-            actual['labels'] == label
-        )
+        is_near &= np.abs(actual['scores'] - score) <= SCORE_TOLERANCE
+        is_near &= actual['labels'] == label
         for j in set(np.flatnonzero(is_near).tolist()) - same:
             if expected.masks is None or _is_same_mask(expected.masks[i], actual['masks'][j]):
                 same.add(j)

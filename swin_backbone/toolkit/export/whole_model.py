@@ -46,9 +46,8 @@ def export_whole_model(
     check_outputs([out], [model.cfg.filename, model.checkpoint])
     graph_class = UperNetGraph if model.is_segmenter else RcnnGraph
     graph_class.require_supported(model)
-    check = AgreementCheck(
-        model, _choose_images(model, given, ('val', 'test', 'train'), CHECKED_IMAGES)
-    )
+    paths = _choose_images(model, given, ('val', 'test', 'train'), CHECKED_IMAGES)
+    check = AgreementCheck(model, paths)
     with replacing(out) as partial:
         partial.touch()  # a folder that cannot be written is named before the work
         print('Exporting. This can take a few minutes.', flush=True)

@@ -58,11 +58,8 @@ class TrainedModel:
         with scope_of(cfg), warnings.catch_warnings():
             warnings.filterwarnings('ignore', module='mmseg')  # about losses, which are not used
             self.reader = ImageReader(dataset.pipeline)
-            self.transforms = [
-                one
-                for one in self.reader.later_transforms
-                if type_name(one) not in _LABEL_TRANSFORMS
-            ]
+            later = self.reader.later_transforms
+            self.transforms = [one for one in later if type_name(one) not in _LABEL_TRANSFORMS]
             self.pipeline = Compose(self.transforms)
             self.module = revert_sync_batchnorm(MODELS.build(model))
             content = load(checkpoint)
@@ -73,7 +70,7 @@ class TrainedModel:
         self.classes = _name_every_label(names, self.module)
         self.score_thr, self.image_sizes = record.score_thr, DataRecord.of(cfg).image_sizes
         self.module.to(device).eval()
-        # Our reader gives BGR. A loader of the user's is taken to, if the model swaps its bands.
+        # Our reader gives BGR. The user's own is assumed to, if the model swaps its bands.
         preprocessing = model.get('data_preprocessor') or {}
         self.reads_bgr = self.reader.own_loader is None or bool(preprocessing.get('bgr_to_rgb'))
         self.swaps_bands = bool(preprocessing.get('bgr_to_rgb') or preprocessing.get('rgb_to_bgr'))

@@ -75,9 +75,8 @@ class Predictor:
         module = self.model.module
         test_cfg = getattr(getattr(module, 'roi_head', module), 'test_cfg', None) or {}
         self._most_objects = test_cfg.get('max_per_img')
-        if (
-            hasattr(module, 'roi_head') and 'score_thr' in test_cfg
-        ):  # so that the mask head sees fewer
+        if hasattr(module, 'roi_head') and 'score_thr' in test_cfg:
+            # The mask head then skips the objects that would be left out anyway.
             test_cfg['score_thr'] = max(test_cfg['score_thr'], self.score_thr)
 
     def __call__(self, images: ImageInput | Iterable[ImageInput]) -> Any:
