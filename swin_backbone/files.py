@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 
 def cache_folder(name: str) -> Path:
@@ -36,3 +37,11 @@ def replacing(path: str | Path) -> Iterator[Path]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def replacing_text(path: str | Path, mode: str = 'w') -> Iterator[IO[str]]:
+    """Open a text file as `replacing` writes it, in UTF-8 whatever the locale."""
+    with replacing(path) as partial:
+        with partial.open(mode, encoding='utf-8', errors='surrogateescape') as stream:
+            yield stream

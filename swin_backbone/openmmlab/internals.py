@@ -10,6 +10,7 @@ from typing import Any
 from mmengine.config import Config
 from mmengine.config.utils import MODULE2PACKAGE
 from mmengine.device import utils as devices
+from mmengine.hooks import checkpoint_hook
 from mmengine.runner import EpochBasedTrainLoop, checkpoint
 from mmengine.utils import is_installed
 from torch import nn
@@ -55,6 +56,16 @@ def default_device(kind: str) -> Iterator[None]:
         yield
     finally:
         devices.DEVICE = usual
+
+
+@contextmanager
+def last_checkpoint_opened_by(opener: Callable[[str, str], Any]) -> Iterator[None]:
+    """Make `CheckpointHook` write `last_checkpoint` through `opener`, in place of `open`."""
+    vars(checkpoint_hook)['open'] = opener
+    try:
+        yield
+    finally:
+        del vars(checkpoint_hook)['open']
 
 
 def config_as(kind: type[Config], cfg: Config, filename: str) -> Config:
