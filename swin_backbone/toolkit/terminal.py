@@ -83,11 +83,22 @@ def take_over_logger(logger: MMLogger) -> None:
         if type(handler) is logging.StreamHandler and not _terminal.verbose:
             _terminal.displaced.append((logger, handler))
             logger.handlers[index] = _terminal
-        elif isinstance(handler, logging.FileHandler) and _terminal.backlog is not None:
-            records, _terminal.backlog = _terminal.backlog, None
+        elif isinstance(handler, logging.FileHandler):
+            if handler.stream:  # mmengine opens it in the locale's encoding
+                handler.stream.reconfigure(encoding='utf-8', errors='surrogateescape')
+            records, _terminal.backlog = _terminal.backlog or [], None
             for record in records:
                 if record.levelno >= handler.level:
                     handler.handle(record)
+
+
+def close_log_file() -> None:
+    """Close the current logger's file. Later messages reach only the terminal."""
+    logger = MMLogger.get_current_instance()
+    for handler in list(logger.handlers):
+        if isinstance(handler, logging.FileHandler):
+            logger.removeHandler(handler)
+            handler.close()
 
 
 @contextmanager

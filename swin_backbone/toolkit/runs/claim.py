@@ -18,12 +18,13 @@ from mmengine.logging import MMLogger
 
 from ... import log
 from ...errors import UsageError
-from ...files import replacing
+from ...files import replacing, replacing_text
 from ..config.paths import move_paths, paths_in
 from ..config.text import from_text, to_text
 from ..data.annotations import AnnotationFiles
 from ..data.labels import Data
 from ..iterables import unique
+from ..terminal import close_log_file
 from ..wording import shell_path
 from .checkpoints import find_damage
 from .directory import BEST, INDEX, POINTER, STOPPED, RunDirectory
@@ -59,7 +60,10 @@ class Claim:
     def __exit__(self, *error: Any) -> None:
         if not self._has_begun:
             new_logs = [folder for folder in self.run.logs() if folder not in self._earlier_logs]
-            for folder in [*self._new_folders, *filter(_is_being_logged_to, new_logs)]:
+            own_logs = list(filter(_is_being_logged_to, new_logs))
+            if own_logs:
+                close_log_file()  # Windows deletes no open file
+            for folder in [*self._new_folders, *own_logs]:
                 shutil.rmtree(folder, ignore_errors=True)
         self._lock.release()
 
@@ -210,5 +214,5 @@ def _have_same_files(first: Path, second: Path) -> bool:
 
 
 def _write(path: Path, text: str) -> None:
-    with replacing(path) as partial:
-        partial.write_text(text, 'utf-8', 'surrogateescape')
+    with replacing_text(path) as stream:
+        stream.write(text)

@@ -82,7 +82,7 @@ class RunDirectory:
     def pointer(self) -> str:
         """The path or URL of the latest checkpoint, as it was written. Empty if there is none."""
         file = self.path / POINTER
-        return file.read_text(errors='replace').strip('\0 \r\n') if file.is_file() else ''
+        return file.read_text('utf-8', 'replace').strip('\0 \r\n') if file.is_file() else ''
 
     @property
     def checkpoint_folder(self) -> Path:

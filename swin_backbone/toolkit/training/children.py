@@ -8,11 +8,16 @@ from __future__ import annotations
 
 import os
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterable
 from functools import partial
 
 from torch.utils.data import DataLoader
+
+KEYBOARD_SIGNALS = [signal.SIGINT]
+if sys.platform == 'win32':  # where Ctrl-Break is also how one program asks another to stop
+    KEYBOARD_SIGNALS.append(signal.SIGBREAK)
 
 _shields_forks = False
 _signal_masks_before_fork: list[Iterable[int]] = []
@@ -36,7 +41,8 @@ def _start_worker(start: Callable[[int], None] | None, index: int) -> None:
 
 
 def _shield_this_process() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    for number in KEYBOARD_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
     if hasattr(signal, 'sigwaitinfo'):
         signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
         threading.Thread(target=_end_at_parents_signal, daemon=True).start()

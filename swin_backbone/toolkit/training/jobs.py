@@ -10,7 +10,8 @@ from mmengine.hooks import Hook
 from mmengine.registry import RUNNERS
 from mmengine.runner import Runner
 
-from ...openmmlab.internals import config_as
+from ...files import replacing_text
+from ...openmmlab.internals import config_as, last_checkpoint_opened_by
 from ..config.load import require_toolbox
 from ..config.text import ExactConfig
 from ..evaluation.crowded import CrowdedMasksHook
@@ -49,7 +50,8 @@ def run_training(plan: Plan, ranks: Ranks, claim: Claim | None) -> Runner:
             runner.register_hook(hook, 'LOWEST')
         if plan.resumed:
             runner.register_hook(ResumeHook(plan.resumed, plan.has_new_schedule), 'LOWEST')
-        runner.train()
+        with last_checkpoint_opened_by(replacing_text):  # and not in the locale's encoding
+            runner.train()
     if ranks.is_first:
         summarise_training(runner, validation)
     return runner

@@ -16,7 +16,7 @@ from mmengine.optim import OptimWrapper
 from mmengine.runner import Runner
 
 from ... import log
-from ...files import replacing
+from ...files import replacing_text
 from ..runs.directory import POINTER, STOPPED
 from ..wording import shell_path
 from . import children
@@ -33,7 +33,7 @@ class StopHook(Hook):
 
     def before_train(self, runner: Runner) -> None:
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
+            for number in (*children.KEYBOARD_SIGNALS, signal.SIGTERM):
                 if signal.getsignal(number) != signal.SIG_IGN:  # as in a shell's background job
                     self.handlers[number] = signal.signal(number, self._receive)
             children.shield_forks(True)
@@ -47,7 +47,7 @@ class StopHook(Hook):
         # A launcher often passes on a signal that has arrived directly too.
         if not self.received:
             self.received, self.received_at = number, time.monotonic()
-        elif number == signal.SIGINT and time.monotonic() > self.received_at + 1:
+        elif number != signal.SIGTERM and time.monotonic() > self.received_at + 1:
             raise KeyboardInterrupt
 
     def after_train_iter(self, runner: Runner, *args: Any, **kwargs: Any) -> None:
@@ -86,8 +86,8 @@ class StopHook(Hook):
             self.saved_step = step
             meta = dict(epoch=runner.epoch, iter=step)
             runner.save_checkpoint(runner.work_dir, STOPPED, meta=meta)
-            with replacing(Path(runner.work_dir, POINTER)) as pointer:
-                pointer.write_text(os.path.join(runner.work_dir, STOPPED))
+            with replacing_text(Path(runner.work_dir, POINTER)) as pointer:
+                pointer.write(os.path.join(runner.work_dir, STOPPED))
 
 
 def _has_stepped(runner: Runner) -> bool:
