@@ -18,6 +18,12 @@ def is_amd() -> bool:
     return 'AuthenticAMD' in _facts().get('vendor_id', platform.processor())
 
 
+def features() -> set[str]:
+    """Return Linux's names of the optional instructions, such as 'avx2'. Empty on other systems."""
+    facts = _facts()
+    return set(facts.get('flags', facts.get('Features', '')).split())
+
+
 @cache
 def _facts() -> dict[str, str]:
     """What Linux says of the first core. Empty on other systems."""

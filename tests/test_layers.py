@@ -26,6 +26,7 @@ MAY_IMPORT = dict(
 TOOLKIT_LAYERS = [
     {
         'acceleration',
+        'autocast',
         'devices',
         'iterables',
         'request',

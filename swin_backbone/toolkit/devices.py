@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import torch
 
+from .. import processor
 from ..errors import UsageError
+
+_BF16_INSTRUCTIONS = ('avx512_bf16', 'amx_bf16', 'bf16')  # the last is Arm's
 
 
 def choose_device(name: str | torch.device | None = None) -> torch.device:
@@ -21,3 +24,15 @@ def choose_device(name: str | torch.device | None = None) -> torch.device:
     except (RuntimeError, AssertionError, ImportError) as error:
         raise UsageError(f'--device {name} cannot be used: {str(error).splitlines()[0]}') from error
     return device
+
+
+def has_bf16(device: torch.device) -> bool:
+    """Return whether the device has instructions for bf16. torch also emulates them, slowly."""
+    if device.type == 'cuda':
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    if device.type != 'cpu':
+        return False
+    features = processor.features()
+    if not features and hasattr(torch.cpu, 'get_capabilities'):
+        features = {name for name, value in torch.cpu.get_capabilities().items() if value is True}
+    return not features.isdisjoint(_BF16_INSTRUCTIONS)

@@ -9,8 +9,8 @@ import torch
 from mmengine.optim import build_optim_wrapper
 from mmengine.structures import BaseDataElement
 
+from swin_backbone.toolkit.autocast import mix_precision
 from swin_backbone.toolkit.config.lookup import dicts_in
-from swin_backbone.toolkit.training.autocast import mix_precision
 
 from .models import SIDE, build, labelled_batch, training_step
 from .test_drop_in import FAMILIES, family, tiny_bert  # noqa: F401

@@ -19,13 +19,13 @@ from torch import nn
 
 from ...errors import UsageError
 from ...files import replacing
+from ..autocast import mix_precision
 from ..config.defined_checks import empty_dataset_error
 from ..config.lookup import class_of, dicts_in, is_user_defined, leaf_datasets, type_name
 from ..evaluation.metrics import QuietEvaluator
 from ..runs.checkpoints import warn_of_unloaded_weights
 from ..runs.directory import STOPPED, RunDirectory
 from ..terminal import log_only, take_over_logger
-from .autocast import mix_precision
 from .children import shield_workers
 from .divergence import require_finite_weights
 from .hooks import SameStatisticsHook

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ...backends.casts import widened
+from ..backends.casts import widened
 
 # The methods of any head that turn its outputs into losses or predictions.
 _FP32_METHODS = ('loss_by_feat', 'loss_and_target', 'predict_by_feat')
