@@ -1,6 +1,6 @@
 """Tracing a model to ONNX, and running the graph in ONNX Runtime or OpenVINO.
 
-Both runtimes compute in fp32 on torch's number of threads, and send no telemetry to their makers.
+Both runtimes compute on torch's number of threads, and send no telemetry to their makers.
 """
 
 from __future__ import annotations
@@ -57,8 +57,13 @@ def in_onnxruntime(graph: Path | bytes) -> Runtime:
     return lambda image: dict(zip(names, session.run(names, dict(image=image))))
 
 
-def in_openvino(graph: Path | bytes, share_outputs: bool = False) -> Runtime:
-    """Return a function that runs the graph in OpenVINO. Shared outputs last for one call."""
+def in_openvino(
+    graph: Path | bytes, share_outputs: bool = False, precision: str = 'f32'
+) -> Runtime:
+    """Return a function that runs the graph in OpenVINO. Shared outputs last for one call.
+
+    Raises NotImplementedError if OpenVINO does not compute in `precision` on this processor.
+    """
     converter = 'openvino.tools.ovc'  # hidden during the import, which it would report to Intel
     is_hidden = sys.modules.setdefault(converter, None) is None  # type: ignore[arg-type]
     try:
@@ -67,8 +72,12 @@ def in_openvino(graph: Path | bytes, share_outputs: bool = False) -> Runtime:
         if is_hidden:
             del sys.modules[converter]
     core = openvino.Core()
-    options = dict(INFERENCE_PRECISION_HINT='f32', INFERENCE_NUM_THREADS=torch.get_num_threads())
+    options = dict(
+        INFERENCE_PRECISION_HINT=precision, INFERENCE_NUM_THREADS=torch.get_num_threads()
+    )
     model = core.compile_model(core.read_model(graph), 'CPU', options)
+    if model.get_property('INFERENCE_PRECISION_HINT') != getattr(openvino.Type, precision):
+        raise NotImplementedError(f'it does not compute in {precision} on this processor')
     return lambda image: {
         port.any_name: value for port, value in model(image, share_outputs=share_outputs).items()
     }

@@ -102,10 +102,15 @@ def _transformers(case: Case) -> nn.Module:
 def _in_runtime(name: str, case: Case) -> nn.Module:
     if not importlib.util.find_spec(name):  # before the slow tracing
         raise ModuleNotFoundError(name=name)
-    if case.size_varies or case.dtype != torch.float32 or case.device.type != 'cpu':
-        raise NotImplementedError('it is timed on a CPU, in fp32 and at one size')
-    graph = _stock_graph(case)
-    run = in_openvino(graph, share_outputs=True) if name == 'openvino' else in_onnxruntime(graph)
+    if case.size_varies or case.device.type != 'cpu':
+        raise NotImplementedError('it is timed on a CPU, and at one size')
+    if name == 'openvino' and case.dtype in _OPENVINO_PRECISIONS:
+        precision = _OPENVINO_PRECISIONS[case.dtype]
+        run = in_openvino(_stock_graph(case), share_outputs=True, precision=precision)
+    elif case.dtype is torch.float32:
+        run = in_onnxruntime(_stock_graph(case))
+    else:
+        raise NotImplementedError(f'it is not timed in {case.dtype}')
     return _Adapter(lambda x: run(x.numpy()).values())
 
 
@@ -119,6 +124,7 @@ LIBRARIES: dict[str, Callable[..., nn.Module]] = dict(
     mmdet=_mmdet, timm=_timm, torchvision=_torchvision, transformers=_transformers
 )
 RUNTIMES = ('openvino', 'onnxruntime')
+_OPENVINO_PRECISIONS = {torch.float32: 'f32', torch.bfloat16: 'bf16'}
 
 
 class _Stages(nn.ModuleList):
