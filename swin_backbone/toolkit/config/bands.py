@@ -14,6 +14,7 @@ from ..data.labels import Data, LabelledImage
 from ..data.notes import Notes
 from ..data.registry import SCOPE
 from ..data.scaling import Scaling, rounded
+from ..data.scanning import with_samples
 from .band_transforms import (
     check_transforms_take,
     configured_scaling,
@@ -74,6 +75,8 @@ def fit_bands_for_training(
             use_our_loader(cfg)
         return notes
 
+    data = with_samples(data)
+    samples = np.concatenate([image.samples for image in data.main_split])
     if has_default_loader:
         if refits or not scaling:
             scaling = Scaling.of_samples(samples)

@@ -67,7 +67,8 @@ class LabelledImage:
     # What the scan finds:
     size: Size = (0, 0)
     checksum: str = ''  # of the file's bytes
-    samples: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))  # (N, bands) pixels
+    # (N, bands) pixels. N is 0 for an 8-bit image from the cache: see `with_samples`.
+    samples: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
     samples_with_alpha: np.ndarray | None = None  # the same, if a band was dropped as alpha
     is_plain: bool = True  # whether mmcv's own loader reads the same pixels
 

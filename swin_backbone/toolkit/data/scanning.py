@@ -15,7 +15,7 @@ from .images import Decoded, checksum, decode, read_bytes
 from .labels import Data, LabelledImage
 from .masks import scan_mask
 from .parallel import in_parallel
-from .scan_cache import ScanCache
+from .scan_cache import ScanCache, delete_files_with_pixels
 
 Loader = Callable[[LabelledImage], np.ndarray]
 
@@ -30,6 +30,14 @@ def scanned(data: Data, own_loader: Loader | None, cache_folder: Path | None) ->
     return data.map_images(lambda _: next(results))
 
 
+def with_samples(data: Data) -> Data:
+    """Return the data with samples of every image. Those that came from the cache have none."""
+    if all(len(image.samples) for image in data.images):
+        return data
+    results = iter(scan([replace(image, mask=None) for image in data.images], None, None))
+    return data.map_images(lambda image: replace(next(results), mask=image.mask))
+
+
 def scan(
     images: Sequence[LabelledImage], own_loader: Loader | None, cache_folder: Path | None
 ) -> list[LabelledImage]:
@@ -40,8 +48,10 @@ def scan(
     """
     count = min(max(_SAMPLES // max(len(images), 1), _LEAST_SAMPLES_EACH), _MOST_SAMPLES_EACH)
     positions = np.random.default_rng(0).random((2, count))  # fractions of height and width
+    if cache_folder:
+        delete_files_with_pixels(cache_folder)
     # A user's loader may have changed since the last start, and may not be safe in threads.
-    cache = ScanCache(None if own_loader else cache_folder, images, count)
+    cache = ScanCache(None if own_loader else cache_folder, images)
     threads = 1 if own_loader else None
 
     def scan_one(image: LabelledImage) -> LabelledImage | UsageError:

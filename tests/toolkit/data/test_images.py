@@ -1,5 +1,6 @@
 """Decoding image files, and the cache of what the scan found in them."""
 
+import gzip
 import os
 import struct
 import zlib
@@ -13,6 +14,7 @@ from PIL import Image, ImageOps
 from swin_backbone.errors import UsageError
 from swin_backbone.toolkit.data.images import read_image
 from swin_backbone.toolkit.data.reading import read_data
+from swin_backbone.toolkit.data.scanning import with_samples
 
 from ...folders import CLASSES
 from .samples import (
@@ -102,11 +104,10 @@ def test_an_image_of_13500_px_square_works(folder, work):
 
 
 def findings(data):
-    return [dict(vars(item), samples=item.samples.tolist()) for item in data.images]
+    return [dict(vars(item), samples=item.samples.shape[1]) for item in data.images]
 
 
 def test_unchanged_files_are_not_decoded_again(folder, work):
-    deepen(folder, 'floats')
     first, file = read_data(folder, task='semantic', cache=work), folder / 'labels/val/1.png'
     for changed in (file, folder / 'images/val/0.png'):  # only decoding would notice
         before = changed.stat()
@@ -156,7 +157,22 @@ def test_a_jpeg_that_ends_properly_but_lacks_data_is_told_from_a_grey_one(tmp_pa
 def test_the_cache_keeps_only_its_newest_files(folder, work):
     work.mkdir()
     for number in range(70):
-        (file := work / f'{number}.json.gz').touch()
+        (file := work / f'scan-{number}.json.gz').touch()
         os.utime(file, (number, number))
     read_data(folder, cache=work)
-    assert len(list(work.iterdir())) == 64 and not (work / '6.json.gz').exists()
+    assert len(list(work.iterdir())) == 64 and not (work / 'scan-6.json.gz').exists()
+
+
+@pytest.mark.parametrize('is_deep', [False, True])
+def test_the_cache_holds_no_pixels_and_no_paths(is_deep, folder, work):
+    if is_deep:
+        deepen(folder, 'floats')
+    work.mkdir()
+    for name in ('1a2b.json.gz', '.partial.1a2b.json.gz'):
+        (work / name).write_bytes(gzip.compress(b'pixels' * 1000))
+    first = read_data(folder, cache=work)
+    stored = b''.join(gzip.decompress(file.read_bytes()) for file in work.iterdir())
+    assert len(stored) < 100 * len(first.images) and b'png' not in stored
+
+    again = with_samples(read_data(folder, cache=work))
+    np.testing.assert_equal(*([one.samples for one in data.images] for data in (first, again)))
