@@ -34,10 +34,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         '(default: chosen with the scale, for an image far larger than the training images)',
     )
     add('--scale', type=float, help='shrink every image by this factor first, such as 0.25')
+    add(
+        '--prompt',
+        nargs='+',
+        metavar='PHRASE',
+        help="what Grounding DINO or GLIP is to find, such as 'cat, red car' "
+        '(default: the classes that it was trained on)',
+    )
     add('--coco', action='store_true', help="also write COCO's results, and a COCO data set")
     add('--coco-ids', type=path, metavar='JSON', help="write COCO's results, with this file's ids")
     add('--features', action='store_true', help="also draw the backbone's feature maps")
     add_device(parser)
+    add('--amp', action='store_true', help='mixed precision: bf16, or fp16 on an older GPU')
     add_cfg_options(parser)
 
 
@@ -51,8 +59,9 @@ def run(args: argparse.Namespace) -> None:
     checkpoint, paths = _checkpoint_and_images(args)
     images = find_images(paths)
     options = dict(device=args.device, score_thr=args.score_thr, tile=args.tile, scale=args.scale)
+    options.update(prompt=_prompt(args.prompt), amp=args.amp, cfg_options=args.cfg_options)
     with quiet_terminal():
-        predictor = Predictor(args.config, checkpoint, cfg_options=args.cfg_options, **options)
+        predictor = Predictor(args.config, checkpoint, **options)
         outputs = Outputs(args.out_dir, args.features, args.coco, args.coco_ids)
         write_predictions(predictor, images, outputs)
 
@@ -69,6 +78,15 @@ def _checkpoint_and_images(args: argparse.Namespace) -> tuple[str | None, list[s
     else:  # after a config, a checkpoint may have any name
         is_checkpoint = Path(args.config).is_file() or bool(_WEIGHTS.fullmatch(first))
     return (first, rest) if is_checkpoint else (None, [first, *rest])
+
+
+def _prompt(words: list[str] | None) -> str | list[str] | None:
+    """Return one argument as a string, to be split. Several are a phrase each."""
+    if words is None:
+        return None
+    if len(words) == 1:
+        return words[0]
+    return [word.removesuffix(',') for word in words]
 
 
 def _tile(text: str) -> tuple[int, int]:

@@ -26,23 +26,53 @@ from ...openmmlab.internals import load_into
 from ...openmmlab.loaders import load
 from ..config.image_reader import ImageReader
 from ..config.load import scope_of
-from ..config.lookup import classes_in, first_dataset, inference_split, is_segmenter, type_name
+from ..config.lookup import (
+    classes_in,
+    first_dataset,
+    inference_split,
+    is_segmenter,
+    is_text_prompted,
+    type_name,
+)
 from ..data.images import standard_bands
 from ..iterables import evenly_spaced
 from ..runs.checkpoints import require_whole_model
 from ..runs.record import CheckpointRecord, DataRecord
 from ..terminal import silenced
+from . import prompts
 from .pictures import displayable
 
-_LABEL_TRANSFORMS = ('LoadAnnotations', 'LoadPanopticAnnotations', 'FilterAnnotations')
+_LABEL_TRANSFORMS = (
+    'LoadAnnotations',
+    'LoadPanopticAnnotations',
+    'LoadTextAnnotations',
+    'FilterAnnotations',
+)
 _VIDEO_SUFFIXES = tuple('.mp4 .m4v .mov .avi .mkv .webm .mpg .mpeg .wmv .flv .ts'.split())
 ImageInput = Union[str, Path, np.ndarray, Image.Image]
 
 
 class TrainedModel:
-    """mmdet's or mmseg's model with its weights, its classes and its test pipeline."""
+    """mmdet's or mmseg's model with its weights, its classes and its test pipeline.
 
-    def __init__(self, cfg: Config, checkpoint: str, device: torch.device) -> None:
+    Args:
+        prompt: What a model that reads text is to find, in place of its own classes.
+    """
+
+    def __init__(
+        self,
+        cfg: Config,
+        checkpoint: str,
+        device: torch.device,
+        prompt: str | Sequence[str] | None = None,
+    ) -> None:
+        self.is_prompted = is_text_prompted(cfg)
+        if prompt is not None and not self.is_prompted:
+            raise UsageError(
+                f'a prompt needs a model that reads text, such as Grounding DINO or GLIP, and '
+                f'that of {cfg.filename} does not'
+            )
+        phrases = () if prompt is None else prompts.parse_prompt(prompt)
         split = inference_split(cfg)
         if split is None:
             raise UsageError(
@@ -66,14 +96,29 @@ class TrainedModel:
             require_whole_model(self.module, content, checkpoint)
             load_into(self.module, content)
             record = CheckpointRecord.of(content)
-            names = record.classes or _config_classes(dataset, checkpoint)
-        self.classes = _name_every_label(names, self.module)
+            names = list(phrases) or record.classes or _config_classes(dataset, checkpoint)
+        if self.is_prompted:
+            self.classes = tuple(map(str, names))
+            self._check_prompt(is_given=prompt is not None)
+        else:
+            self.classes = _name_every_label(names, self.module)
+        self._caption_prompt = dataset.get('caption_prompt')  # words around each class's name
         self.score_thr, self.image_sizes = record.score_thr, DataRecord.of(cfg).image_sizes
         self.module.to(device).eval()
         # Our reader gives BGR. The user's own is assumed to, if the model swaps its bands.
         preprocessing = model.get('data_preprocessor') or {}
         self.reads_bgr = self.reader.own_loader is None or bool(preprocessing.get('bgr_to_rgb'))
         self.swaps_bands = bool(preprocessing.get('bgr_to_rgb') or preprocessing.get('rgb_to_bgr'))
+
+    def _check_prompt(self, is_given: bool) -> None:
+        if not self.classes:
+            raise UsageError(
+                f'neither {self.checkpoint} nor its config names any classes. Say what to find '
+                'with --prompt (in Python, prompt=)'
+            )
+        if is_given:
+            prompts.require_distinct(self.module, self.classes)
+        prompts.require_short_enough(self.module, self.classes)
 
     def read(self, image: ImageInput) -> np.ndarray:
         """Return (H, W, bands) for the pipeline, from a path, a PIL image or an RGB array."""
@@ -109,15 +154,23 @@ class TrainedModel:
     def _prepared(self, pixels: np.ndarray) -> dict:
         shape = pixels.shape[:2]
         sizes = dict(img_shape=shape, ori_shape=shape, scale_factor=(1.0, 1.0))
+        info = dict(img=pixels, img_path=None, img_id=0, caption_prompt=self._caption_prompt)
         try:
-            return self.pipeline(dict(img=pixels, img_path=None, img_id=0, **sizes))
+            prepared = self.pipeline(dict(info, **sizes))
         except cv2.error as error:
+            if error.code == cv2.Error.StsNoMem:
+                raise
             message = f'an image of {shape[1]}x{shape[0]} is too thin to resize as the config asks'
             raise UsageError(message) from error
+        if self.is_prompted:  # mmdet hashes the text, so it is a tuple
+            prepared['data_samples'].set_metainfo(dict(text=self.classes, custom_entities=True))
+        return prepared
 
     @torch.no_grad()
     def samples(self, images: Sequence[np.ndarray]) -> list[BaseDataElement]:
         """Return the toolbox's own prediction for each image."""
+        if self.is_prompted and prompts.chunk_size(self.module):  # mmdet then takes one image
+            return [self.module.test_step(self.batch([pixels]))[0] for pixels in images]
         return self.module.test_step(self.batch(images))
 
     @torch.no_grad()

@@ -5,20 +5,22 @@ from __future__ import annotations
 import itertools
 import logging
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
 
-from ... import log
+from ... import log, processor
 from ...errors import UsageError
 from ..acceleration import accelerate_model
-from ..devices import choose_device
+from ..autocast import mix_precision
+from ..devices import choose_device, has_bf16
 from ..iterables import batched
 from ..runs.opening import open_trained
 from . import pictures, tiles
+from .detection_caps import DetectionCap
 from .model import ImageInput, TrainedModel
 from .results import Prediction, from_sample, resized
 from .scale_search import ScaleSearch
@@ -43,6 +45,9 @@ class Predictor:
             `scale`, both are chosen for each image that is far larger than the training images.
         batch_size: How many images or tiles of one size go through the model together.
             By default 1 on a CPU, and 4 elsewhere.
+        prompt: What Grounding DINO or GLIP is to find: a list of phrases, or one string with commas
+            between them. They become `classes`. By default, the classes that it was trained on.
+        amp: Compute in 16 bits: bf16, or fp16 on an older GPU. A CPU must have bf16.
         cfg_options: Overrides of the config, as in `{'model.test_cfg.rcnn.max_per_img': 500}`.
             `{'accelerate': False}` leaves the model's modules as the toolbox builds them.
     """
@@ -57,6 +62,8 @@ class Predictor:
         tile: int | tuple[int, int] | None = None,
         scale: float | None = None,
         batch_size: int | None = None,
+        prompt: str | Sequence[str] | None = None,
+        amp: bool = False,
         cfg_options: dict[str, Any] | None = None,
     ) -> None:
         if score_thr is not None and not 0 <= score_thr <= 1:
@@ -64,7 +71,14 @@ class Predictor:
         if batch_size is not None and batch_size < 1:
             raise UsageError(f'batch_size must be at least 1, got {batch_size}')
         device = choose_device(device)
-        self.model = TrainedModel(*open_trained(run, checkpoint, cfg_options), device)
+        cfg_options = cfg_options or {}
+        if cfg_options.get('mixed_precision') and not amp:
+            raise UsageError('to predict in mixed precision, give --amp (in Python, amp=True)')
+        cfg, weights = open_trained(run, checkpoint, cfg_options)
+        self.dtype = _16_bit_type(device, cfg.get('mixed_precision')) if amp else torch.float32
+        self.model = TrainedModel(cfg, weights, device, prompt)
+        if amp:
+            mix_precision(self.model.module, device.type, self.dtype)
         accelerate_model(self.model.module, self.model.cfg)
         self.classes = self.model.classes
         self.view_planner = ViewPlanner(self.model, tile, scale)
@@ -74,7 +88,7 @@ class Predictor:
 
         module = self.model.module
         test_cfg = getattr(getattr(module, 'roi_head', module), 'test_cfg', None) or {}
-        self._most_objects = test_cfg.get('max_per_img')
+        self._cap = DetectionCap(module, cfg_options)
         if hasattr(module, 'roi_head') and 'score_thr' in test_cfg:
             # The mask head then skips the objects that would be left out anyway.
             test_cfg['score_thr'] = max(test_cfg['score_thr'], self.score_thr)
@@ -118,15 +132,45 @@ class Predictor:
         # Only equal sizes share a batch: padding would make a result depend on its neighbours.
         for shape, alike in itertools.groupby(pieces, lambda pixels: pixels.shape[:2]):
             for batch in batched(alike, self._batch_size):
-                for sample in self.model.samples(batch):
+                for pixels, sample in zip(batch, self.model.samples(batch)):
                     prediction = from_sample(sample, self.classes, shape, self.score_thr)
-                    self._warn_if_capped(prediction)
-                    yield prediction
+                    yield self._uncapped(pixels, prediction)
 
-    def _warn_if_capped(self, prediction: Prediction) -> None:
-        if self.score_thr and len(prediction.scores) == self._most_objects:
+    def _uncapped(self, pixels: np.ndarray, prediction: Prediction) -> Prediction:
+        """Return the prediction, made again with a higher cap while its objects fill the cap."""
+        if self._cap.most is None:
+            return prediction
+        most = self._cap.most
+        for factor in self._cap.factors:
+            if not self._fills(prediction, most):
+                break
+            with self._cap.raised(factor):
+                (sample,) = self.model.samples([pixels])
+            prediction = from_sample(sample, self.classes, prediction.shape, self.score_thr)
+            most = self._cap.most * factor
+        if self._fills(prediction, most):
             log.once(
                 logging.WARNING,
-                f'An image has {self._most_objects} objects, the most that max_per_img '
+                f'An image has {most} objects, the most that max_per_img '
                 "in the config's model.test_cfg allows, so some may be missing",
             )
+        return prediction
+
+    def _fills(self, prediction: Prediction, cap: int) -> bool:
+        """Whether `cap` objects were found. With no threshold, any image has that many."""
+        threshold = self.score_thr or self.model.score_thr
+        return np.count_nonzero(prediction.scores > threshold) == cap
+
+
+def _16_bit_type(device: torch.device, setting: object) -> torch.dtype:
+    """Return the type that `test --amp` takes. `setting` is the config's `mixed_precision`."""
+    if device.type == 'cuda':
+        return torch.bfloat16 if has_bf16(device) and setting != 'fp16' else torch.float16
+    if has_bf16(device):
+        return torch.bfloat16
+    if device.type == 'cpu':
+        raise UsageError(
+            f'--amp (in Python, amp=True) needs a CPU with bf16 instructions, such as AVX512-BF16 '
+            f'or AMX. This one, {processor.name()}, has none, and is faster in fp32'
+        )
+    raise UsageError(f'--amp (in Python, amp=True) needs a CPU or a CUDA GPU, and not {device}')

@@ -11,12 +11,13 @@ from mmengine.registry import DefaultScope
 from PIL import Image
 
 import swin_backbone
+from swin_backbone import processor
 from swin_backbone.errors import UsageError
 from swin_backbone.toolkit.prediction import Predictor
 from swin_backbone.toolkit.runs.opening import open_trained
 
 from ...docs.pages import run_python
-from ...helpers import messages
+from ...helpers import messages, refusal
 from .scenes import CLASSES, boxes_of, iou, label_map, scene, snapshot, worst_recall
 
 
@@ -161,3 +162,38 @@ def test_the_manuals_example(runs, tmp_path, monkeypatch):
     names = run_python('predict.md', {'work_dirs/cells': runs.detector})
     assert found_share(names['found'], *scene(100)[1:]) == 1
     assert len(names['several']) == 2 and Image.open('a.png').size == (64, 48)
+
+
+def test_amp_computes_in_bf16_and_finds_the_same(runs, monkeypatch):
+    monkeypatch.setattr(processor, 'features', lambda: {'avx512_bf16'})  # torch can emulate it
+    images = [scene(100)[0], scene(7, (128, 96))[0]]  # the second has its scale searched
+    options = dict(device='cpu', cfg_options=dict(mixed_precision=True))
+    with pytest.raises(UsageError, match='give --amp'):
+        Predictor(runs.detector, **options)
+    mixed, types = Predictor(runs.detector, amp=True, **options), set()
+    head = mixed.model.module.roi_head.bbox_head
+    head.fc_cls.register_forward_hook(lambda module, inputs, output: types.add(output.dtype))
+    for found, right in zip(mixed(images), Predictor(runs.detector, device='cpu')(images)):
+        assert (iou(right.boxes, found.boxes).max(1) > 0.8).mean() >= 0.9
+        assert found.boxes.dtype == found.scores.dtype == np.float32
+    assert types == {torch.bfloat16}
+
+
+def test_amp_is_refused_on_a_cpu_without_bf16(runs, work, monkeypatch):
+    monkeypatch.setattr(processor, 'features', lambda: {'avx2'})
+    arguments = (runs.detector, runs.images, '--out-dir', work, '--device', 'cpu', '--amp')
+    assert 'needs a CPU with bf16' in refusal('infer', *arguments)
+
+
+def test_an_image_more_crowded_than_the_cap_gets_all_its_objects(runs, tmp_path):
+    cfg, weights = open_trained(runs.detector)
+    cfg.model.test_cfg.rcnn.max_per_img = 100
+    cfg.model.test_cfg.rpn.update(nms_pre=500, max_per_img=300)
+    cfg.dump(config := str(tmp_path / 'config.py'))
+    pixels, numbers, labels = scene(7, (448, 384))
+    predictor = Predictor(config, weights, tile=0)
+    assert len(labels) > 140
+    assert (iou(boxes_of(numbers), predictor(pixels).boxes).max(1) > 0.5).mean() > 0.9
+    assert predictor.model.module.roi_head.test_cfg.max_per_img == 100
+    chosen = {'model.test_cfg.rcnn.max_per_img': 100}
+    assert len(Predictor(config, weights, tile=0, cfg_options=chosen)(pixels).boxes) == 100
