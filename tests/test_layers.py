@@ -35,7 +35,7 @@ TOOLKIT_LAYERS = [
         'terminal',
         'wording',
     },
-    {'data', 'install'},
+    {'data', 'install', 'overwriting'},
     {'config'},
     {'recipes'},
     {'runs'},

@@ -51,13 +51,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from ..toolkit.prediction import Predictor
-    from ..toolkit.prediction.infer import Outputs, find_images, write_predictions
+    from ..toolkit.prediction.infer import Outputs, write_predictions
+    from ..toolkit.prediction.inputs import find_images
     from ..toolkit.terminal import quiet_terminal
 
     if args.score_thr is not None and not 0 <= args.score_thr <= 1:
         raise UsageError(f'--score-thr must be from 0 to 1, got {args.score_thr:g}')
     checkpoint, paths = _checkpoint_and_images(args)
-    images = find_images(paths)
+    images = find_images(paths, args.out_dir)
     options = dict(device=args.device, score_thr=args.score_thr, tile=args.tile, scale=args.scale)
     options.update(prompt=_prompt(args.prompt), amp=args.amp, cfg_options=args.cfg_options)
     with quiet_terminal():

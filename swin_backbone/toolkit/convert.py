@@ -10,8 +10,8 @@ from .. import checkpoint
 from ..checkpoint.fit import GEOMETRY
 from ..checkpoint.report import summarise
 from ..errors import CheckpointError, UsageError, require
-from ..files import replacing
 from ..model import Swin
+from .overwriting import output_file, require_replaceable
 
 
 def convert(file: str, out: Path, prefix: str | None) -> None:
@@ -20,9 +20,12 @@ def convert(file: str, out: Path, prefix: str | None) -> None:
         raise UsageError(f'{out} must end in .pth or .safetensors')
     if out.exists() and Path(file).exists() and out.samefile(file):
         raise UsageError(f'{out} is the input, which would lose all but its backbone')
+    if out.is_dir():
+        raise UsageError(f'{out} is a folder')
+    require_replaceable([out])
     saved, backbone = read_backbone(file, prefix)
     tensors = _state_dict(saved, backbone)
-    with replacing(out) as partial, partial.open('wb') as stream:
+    with output_file(out) as partial, partial.open('wb') as stream:
         if out.suffix == '.pth':
             torch.save({'state_dict': tensors}, stream)
         else:

@@ -1,4 +1,4 @@
-"""The one place that chooses the device for a command."""
+"""Choosing the device for a command, and knowing its limits."""
 
 from __future__ import annotations
 
@@ -8,6 +8,11 @@ from .. import processor
 from ..errors import UsageError
 
 _BF16_INSTRUCTIONS = ('avx512_bf16', 'amx_bf16', 'bf16')  # the last is Arm's
+# In the errors of torch's allocators, cuDNN, cuBLAS, C++ and OpenCV.
+_OUT_OF_MEMORY = (
+    *('out of memory', "can't allocate memory", 'not enough memory', '_ALLOC_FAILED'),
+    *('std::bad_alloc', 'Insufficient memory'),
+)
 
 
 def choose_device(name: str | torch.device | None = None) -> torch.device:
@@ -36,3 +41,8 @@ def has_bf16(device: torch.device) -> bool:
     if not features and hasattr(torch.cpu, 'get_capabilities'):
         features = {name for name, value in torch.cpu.get_capabilities().items() if value is True}
     return not features.isdisjoint(_BF16_INSTRUCTIONS)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Return whether an allocation has failed. Most libraries have no type of error for that."""
+    return isinstance(error, MemoryError) or any(text in str(error) for text in _OUT_OF_MEMORY)

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 from mmengine.config import Config
 
+from ..errors import UsageError
 from ..files import scratch_folder
 from .config.lookup import is_segmenter
 from .evaluation.editing import edit_for_test
+from .overwriting import output_file, require_replaceable
 from .request import EvaluationRequest
 from .runs.directory import RunDirectory
 from .runs.opening import open_trained
@@ -29,7 +32,8 @@ def evaluate(request: EvaluationRequest) -> dict[str, float]:
         with ranks.waiting_for_first():
             if ranks.is_first:
                 if request.out and not is_segmenter(cfg):
-                    check_outputs([request.out], [cfg.filename, checkpoint])
+                    _check_pickle(request.out, [cfg.filename, checkpoint])
+                    request = replace(request, out=stack.enter_context(output_file(request.out)))
                 edit_for_test(cfg, request, checkpoint, scratch)
                 cfg.work_dir, cfg.launcher = str(_log_folder(request, cfg)), ranks.launcher
 
@@ -38,6 +42,14 @@ def evaluate(request: EvaluationRequest) -> dict[str, float]:
         if request.out and is_segmenter(cfg):
             output_folders.append(request.out)
         return run_test(ranks.from_first(cfg), output_folders)
+
+
+def _check_pickle(out: Path, inputs: list[str]) -> None:
+    """Refuse a file to which a detector's predictions cannot or may not be saved."""
+    check_outputs([out], inputs)
+    if out.suffix not in ('.pkl', '.pickle') or out.is_dir():
+        raise UsageError(f'--out must be a .pkl file for a detector, got {out}')
+    require_replaceable([out])
 
 
 def _log_folder(request: EvaluationRequest, cfg: Config) -> Path:

@@ -27,10 +27,8 @@ def save_predictions(cfg: Config, out: Path) -> None:
     metrics = cfg.test_evaluator if isinstance(cfg.test_evaluator, list) else [cfg.test_evaluator]
     if is_segmenter(cfg):
         metrics[0]['output_dir'] = str(out)
-    elif out.suffix in ('.pkl', '.pickle'):
-        cfg.test_evaluator = [*metrics, dict(type='DumpDetResults', out_file_path=str(out))]
     else:
-        raise UsageError(f'--out must be a .pkl file for a detector, got {out}')
+        cfg.test_evaluator = [*metrics, dict(type='DumpDetResults', out_file_path=str(out))]
 
 
 def draw_predictions(cfg: Config, request: EvaluationRequest, score_thr: float) -> None:

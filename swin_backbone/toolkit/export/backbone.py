@@ -8,9 +8,9 @@ import numpy as np
 import torch
 
 from ...errors import UsageError, require
-from ...files import replacing
 from ...openmmlab import SwinBackbone
 from ..config.load import build_backbone
+from ..overwriting import output_file, require_replaceable
 from ..runs.opening import load_config, open_trained
 from ..runs.outputs import check_outputs
 from ..runtimes import Runtime, import_onnxruntime, in_onnxruntime, traced
@@ -30,12 +30,13 @@ def export_backbone(
     else:  # the backbone's own reader knows more places and formats
         cfg = load_config(source, options, training=False)
     check_outputs([out], [cfg.filename, checkpoint])
+    require_replaceable([out])
     weights = dict(type='Pretrained', checkpoint=checkpoint, prefix=prefix)
     backbone = build_backbone(cfg, init_cfg=weights, backend='auto')
     backbone.init_weights()
     print('Exporting. This can take a few minutes.', flush=True)
     bands = backbone.patch_embed.projection.in_channels
-    with replacing(out) as partial:
+    with output_file(out) as partial:
         _write(backbone.eval(), torch.randn(2, bands, 500, 620), partial)
         runtime = in_onnxruntime(partial)
         images = (torch.randn(batch, bands, *size) for batch, *size in CHECKED_SHAPES)

@@ -12,9 +12,9 @@ import torch
 
 from ... import log
 from ...errors import UsageError, require
-from ...files import replacing
 from ..iterables import evenly_spaced
-from ..prediction.infer import find_images
+from ..overwriting import output_file, require_replaceable
+from ..prediction.inputs import find_images
 from ..prediction.model import TrainedModel
 from ..prediction.views import ViewPlanner
 from ..runs.opening import open_trained
@@ -44,11 +44,12 @@ def export_whole_model(
     given = [str(image) for image in find_images(images)]
     model = TrainedModel(*open_trained(source, checkpoint, options), torch.device('cpu'))
     check_outputs([out], [model.cfg.filename, model.checkpoint])
+    require_replaceable([out])
     graph_class = UperNetGraph if model.is_segmenter else RcnnGraph
     graph_class.require_supported(model)
     paths = _choose_images(model, given, ('val', 'test', 'train'), CHECKED_IMAGES)
     check = AgreementCheck(model, paths)
-    with replacing(out) as partial:
+    with output_file(out) as partial:
         partial.touch()  # a folder that cannot be written is named before the work
         print('Exporting. This can take a few minutes.', flush=True)
         example = check.images[0]

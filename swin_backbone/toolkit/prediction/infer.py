@@ -1,4 +1,4 @@
-"""`swin-backbone infer`: finding the images, and writing a picture and JSON for each."""
+"""`swin-backbone infer`: checking where the results go, and writing those of every image."""
 
 from __future__ import annotations
 
@@ -7,27 +7,26 @@ import os
 import shutil
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from PIL import Image
 from tqdm import tqdm
 
-from ... import log
 from ...errors import UsageError
-from ...files import replacing
-from ..data.folders import images_in
+from ...files import replacing, replacing_text
+from ..devices import is_out_of_memory
+from ..overwriting import output_folder, remove_output, require_replaceable
 from ..runs.outputs import check_outputs
 from ..wording import count_of, short_list
-from . import pictures, tiles
 from .coco_output import CocoResults
+from .image_outputs import SUFFIXES, save_json, write_image_outputs
 from .model import TrainedModel
 from .predictor import Predictor
-from .results import Prediction, encode_rle
 
-COCO_RESULTS = 'results.coco.json'
+COCO_RESULTS, COCO_DATASET = 'results.coco.json', 'coco'
 # The layout that CVAT imports. The images are copied, or a tool would find our pictures instead.
-COCO_LABELS, COCO_IMAGES = 'coco/annotations/instances_default.json', 'coco/images/default'
+COCO_LABELS, COCO_IMAGES = 'annotations/instances_default.json', 'images/default'
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,7 @@ class Outputs:
         return self.coco or self.coco_ids is not None
 
     def files(self, names: Sequence[Path], is_segmenter: bool) -> list[Path]:
-        """Return every file that is written for images of these names."""
+        """Return the files that are written for images of these names, but for the data set."""
         suffixes = ['.png', '.json']
         if is_segmenter:
             suffixes.append('.mask.png')
@@ -53,67 +52,87 @@ class Outputs:
         files = [name.with_suffix(suffix) for name in names for suffix in suffixes]
         if self.has_coco_results:
             files.append(Path(COCO_RESULTS))
-        if self.coco:
-            files += [Path(COCO_LABELS), *(COCO_IMAGES / name for name in names)]
         return [self.out_dir / file for file in files]
 
-
-def find_images(paths: Sequence[str]) -> dict[Path, Path]:
-    """Return each image's name: its path within the folder that was given, or its file name.
-
-    If two would then have one name, all are named from the folder that holds them all.
-    """
-    names: dict[Path, Path] = {}
-    for path in (Path(text).expanduser() for text in paths):
-        if not path.exists():
-            raise UsageError(f'the image {path} does not exist')
-        root, images = (path, images_in(path)) if path.is_dir() else (path.parent, [path])
-        if not images:
-            raise UsageError(f'the folder {path} has no images')
-        names.update({image: image.relative_to(root) for image in images})
-    if len({name.with_suffix('') for name in names.values()}) < len(names):
-        common = os.path.commonpath([os.path.abspath(image.parent) for image in names])
-        return {image: Path(os.path.relpath(image, common)) for image in names}
-    return names
+    def replaced(self, names: Sequence[Path]) -> list[Path]:
+        """Return the earlier files that go: these names' results, and COCO's list of them."""
+        files = [(self.out_dir / name).with_suffix(end) for name in names for end in SUFFIXES]
+        files = [file for file in files if os.path.isfile(file)]
+        results = self.out_dir / COCO_RESULTS
+        if results.is_file() and (files or self.has_coco_results):
+            files.append(results)
+        return files
 
 
 def write_predictions(predictor: Predictor, images: dict[Path, Path], outputs: Outputs) -> None:
     """Write each image's results, under the name that `find_images` gave it.
 
     Raises:
-        UsageError: at the end, listing each image that could not be read or its results written.
+        UsageError: at the end, listing each image that has no results, and why.
     """
     _check_outputs(predictor.model, images, outputs)
     out_dir, coco = outputs.out_dir, CocoResults(images, predictor.classes, outputs.coco_ids)
+    with ExitStack() as stack:
+        dataset = None
+        if outputs.coco:
+            dataset = stack.enter_context(output_folder(out_dir / COCO_DATASET))
+        if out_dir / COCO_RESULTS in outputs.replaced(list(images.values())):
+            remove_output(out_dir / COCO_RESULTS)
+            if not outputs.has_coco_results:
+                print(f'Deleted {out_dir / COCO_RESULTS}, which lists results that are replaced')
+        failures = _write_each(predictor, images, outputs, coco, dataset)
+        if len(failures) == len(images):  # and an earlier data set stays
+            raise _left_out_error(failures, len(images))
+        if dataset:
+            with replacing_text(dataset / COCO_LABELS) as stream:
+                json.dump(coco.dataset(), stream)
+    if outputs.has_coco_results:
+        save_json(coco.results, out_dir / COCO_RESULTS)
+    print(f'Wrote the results for {count_of(len(images) - len(failures), "image")} to {out_dir}')
+    if failures:
+        raise _left_out_error(failures, len(images))
+
+
+def _write_each(
+    predictor: Predictor,
+    images: dict[Path, Path],
+    outputs: Outputs,
+    coco: CocoResults,
+    dataset: Path | None,
+) -> list[str]:
+    """Write each image's files, and add it to `coco` and `dataset`. Returns why any was not."""
     failures = []
     for image, name in tqdm(images.items(), 'Predicting', leave=False, disable=None):
         try:
-            prediction, objects = _write_one(predictor, image, out_dir / name, outputs.features)
-            if outputs.coco:
-                with replacing(out_dir / COCO_IMAGES / name) as partial:
+            target = outputs.out_dir / name
+            prediction, objects = write_image_outputs(predictor, image, target, outputs.features)
+            if dataset:
+                with replacing(dataset / COCO_IMAGES / name) as partial:
                     shutil.copyfile(image, partial)
                 coco.add_labels(image, name.as_posix(), prediction)
             if outputs.has_coco_results:
                 coco.add_results(image, name.as_posix(), objects)
         except UsageError as error:
-            failures.append(str(error) if str(image) in str(error) else f'{image}: {error}')
+            if error.__cause__ and is_out_of_memory(error.__cause__):
+                failures.append(f'{image} ran out of memory as it was read. Cut it into parts')
+            else:
+                failures.append(str(error) if str(image) in str(error) else f'{image}: {error}')
         except OSError as error:
             failures.append(f'the results of {image} cannot be written: {error}')
-    if outputs.has_coco_results:
-        _save_json(coco.results, out_dir / COCO_RESULTS)
-    if outputs.coco:
-        _save_json(coco.dataset(), out_dir / COCO_LABELS)
+        except Exception as error:
+            if not is_out_of_memory(error):
+                raise
+            failures.append(f'{image} ran out of memory. A smaller --tile or --scale needs less')
+    return failures
 
-    if len(failures) < len(images):
-        done = count_of(len(images) - len(failures), 'image')
-        print(f'Wrote the results for {done} to {out_dir}')
-    if failures:
-        listed = ''.join(f'\n  {failure}' for failure in failures)
-        raise UsageError(f'{len(failures)} of {len(images)} images were left out:{listed}')
+
+def _left_out_error(failures: list[str], total: int) -> UsageError:
+    listed = ''.join(f'\n  {failure}' for failure in failures)
+    return UsageError(f'{len(failures)} of {total} images were left out:{listed}')
 
 
 def _check_outputs(model: TrainedModel, images: dict[Path, Path], outputs: Outputs) -> None:
-    """Refuse, before any work, outputs that would replace an input or each other."""
+    """Refuse, before any work, outputs that would replace an input, each other, or changes."""
     out_dir = outputs.out_dir
     if outputs.has_coco_results and model.is_segmenter:
         raise UsageError("--coco lists objects, and a segmenter's labels are in NAME.mask.png")
@@ -131,64 +150,14 @@ def _check_outputs(model: TrainedModel, images: dict[Path, Path], outputs: Outpu
     inputs = [*images, model.cfg.filename, model.checkpoint]
     if outputs.coco_ids:
         inputs.append(outputs.coco_ids)
-    check_outputs(files, inputs)
-
-
-def _write_one(
-    predictor: Predictor, image: Path, target: Path, with_features: bool
-) -> tuple[Prediction, list[dict]]:
-    """Write an image's files, with their suffixes on `target`.
-
-    Returns its prediction, and its objects as the JSON lists them.
-    """
-    model = predictor.model
-    pixels = model.read(image)
-    view = predictor.view(pixels)
-    x1, y1, x2, y2 = tiles.middle(view.tiles)
-    if len(view.tiles) > 1:
-        tiling = f'{len(view.tiles)} tiles of {x2 - x1}x{y2 - y1}'
-        log.info(f'{image} is seen at scale {view.scale:.3g}, in {tiling}')
-    elif view.scale != 1:
-        log.info(f'{image} is seen at scale {view.scale:.3g}, whole')
-
-    (prediction,) = predictor.predict_views([pixels], [view])
-    _save_picture(pictures.draw(model.picture(pixels), prediction), target.with_suffix('.png'))
-    if with_features:  # of the middle tile, since the backbone never sees more than one
-        maps = model.feature_maps(view.shrink(pixels)[y1:y2, x1:x2])
-        panels = pictures.feature_panels(maps, x2 - x1, y2 - y1)
-        _save_picture(panels, target.with_suffix('.features.png'))
-
-    content: dict = dict(image=str(image), scale=prediction.scale, tiles=prediction.tiles)
-    if model.is_segmenter and prediction.label_map is not None:
-        mask_file = target.with_suffix('.mask.png')
-        _save_picture(Image.fromarray(prediction.label_map), mask_file)
-        content['mask'] = mask_file.name
-        content['segments'] = [
-            dict(label=label, name=prediction.classes[label], pixels=count)
-            for label, count in pictures.label_counts(prediction.label_map).items()
-        ]
-    else:
-        content['objects'] = _objects_as_json(prediction)
-    _save_json(content, target.with_suffix('.json'))
-    return prediction, content.get('objects', [])
-
-
-def _objects_as_json(prediction: Prediction) -> list[dict]:
-    objects = []
-    for i, name in enumerate(prediction.names):
-        label, score = prediction.labels[i].item(), prediction.scores[i].item()
-        entry = dict(label=label, name=name, score=score, box=prediction.boxes[i].tolist())
-        if prediction.masks:
-            entry['mask'] = encode_rle(prediction.masks.patches[i], prediction.shape)
-        objects.append(entry)
-    return objects
-
-
-def _save_picture(picture: Image.Image, path: Path) -> None:
-    with replacing(path) as partial:
-        picture.save(partial, compress_level=1)  # the default takes seconds on a large image
-
-
-def _save_json(content: dict | list, path: Path) -> None:
-    with replacing(path) as partial:
-        partial.write_text(json.dumps(content))
+    replaced = outputs.replaced(list(images.values()))
+    if outputs.coco:
+        dataset = out_dir / COCO_DATASET
+        for file in [*inputs, *files]:
+            if Path(file).resolve().is_relative_to(dataset.resolve()):
+                raise UsageError(
+                    f'{file} is in {dataset}, which --coco replaces. Choose another --out-dir'
+                )
+        replaced.append(dataset)
+    check_outputs([*files, *replaced], inputs)
+    require_replaceable(replaced)

@@ -35,6 +35,7 @@ from ..config.lookup import (
     type_name,
 )
 from ..data.images import standard_bands
+from ..devices import is_out_of_memory
 from ..iterables import evenly_spaced
 from ..runs.checkpoints import require_whole_model
 from ..runs.record import CheckpointRecord, DataRecord
@@ -158,7 +159,7 @@ class TrainedModel:
         try:
             prepared = self.pipeline(dict(info, **sizes))
         except cv2.error as error:
-            if error.code == cv2.Error.StsNoMem:
+            if is_out_of_memory(error):
                 raise
             message = f'an image of {shape[1]}x{shape[0]} is too thin to resize as the config asks'
             raise UsageError(message) from error
