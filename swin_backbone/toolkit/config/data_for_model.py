@@ -1,4 +1,4 @@
-"""Reading the data that a config's model is to be trained or tested on. Nothing is edited."""
+"""Reading the data that a config's model is to be trained or tested on."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ from .defined_data import read_defined_data
 from .image_reader import ImageReader
 from .load import scope_of
 from .lookup import classes_in, is_segmenter, mask_loaders, only_dataset, splits_of
+from .panoptic import learn_only_objects
 
 _IGNORED_ZERO = '(ignored)'  # the name of the value 0 under `reduce_zero_label`
 
@@ -34,6 +35,8 @@ def read_data_for(
 ) -> Data | None:
     """Return the data of `--data`, or else that which the config defines. None if it is unchecked.
 
+    Only a panoptic config is edited, for `--data`: the labels that it loads decide what is read.
+
     Args:
         split: 'train' or 'test'.
         held_out_from, previous: As for `read_data`.
@@ -44,6 +47,7 @@ def read_data_for(
     with scope_of(cfg):
         if not request.data:
             return read_defined_data(cfg, split) if cfg.get('check_data', True) else None
+        learn_only_objects(cfg)
         dataset = only_dataset(cfg, split)
         reader = ImageReader(dataset.pipeline)
 

@@ -24,6 +24,8 @@ from .lookup import (
     parameters_of,
     type_name,
 )
+from .queries import cap_detections_at_queries
+from .text_prompted import prompt_with_classes
 
 _KEYS_OF_THE_OLD_DATA = (
     'type data_root ann_file data_prefix img_suffix seg_map_suffix proposal_file backend_args'
@@ -44,6 +46,7 @@ def point_at(cfg: Config, data: Data, annotations: AnnotationFiles, splits: Sequ
             _point_evaluator(cfg, split, settings['ann_file'], has_masks)
     _fit_label_loading(cfg, data)
     _set_class_count(cfg.model, len(classes))
+    cap_detections_at_queries(cfg.model, len(classes))
 
 
 def _point_dataset(cfg: Config, split: str, settings: dict[str, Any], classes: list[str]) -> None:
@@ -69,8 +72,8 @@ def _point_dataset(cfg: Config, split: str, settings: dict[str, Any], classes: l
             metainfo['palette'] = [] if is_segmenter(cfg) else None
         metainfo['classes'] = classes
     dataset.update(type=kind, **settings, metainfo=metainfo, test_mode=split != 'train')
-    if is_text_prompted(cfg):  # the classes' names are its prompt
-        dataset.setdefault('return_classes', True)
+    if is_text_prompted(cfg):
+        prompt_with_classes(cfg[f'{split}_dataloader'].dataset, dataset)
 
 
 def _reads_any_data(cfg: Config, kind: Any, general: type, classes: list[str]) -> bool:

@@ -16,6 +16,7 @@ from .load import scope_of
 
 _SCHEDULER_LENGTHS = ('begin', 'end', 'T_max', 'step_size', 'total_steps', 'milestones', 'periods')
 _LOOP_AND_HOOK_TIMES = ('val_begin', 'dynamic_intervals', 'switch_epoch', 'num_last_epochs')
+_SHORTEST_RAMP, _MOST_ADDED_WARM_UP = 2, 50  # steps
 
 
 def set_lr(cfg: Config, lr: float) -> None:
@@ -63,6 +64,25 @@ def set_epochs(cfg: Config, epochs: int) -> None:
             part[name] = max(_stretched(part[name], factor), one_epoch)
 
 
+def add_warm_up(cfg: Config) -> None:
+    """Warm up for a third of the run, up to 50 steps, unless the config does so for longer.
+
+    A new optimizer's first steps at the full rate undo much of what trained weights have learned.
+    """
+    loop, schedulers = cfg.get('train_cfg') or {}, _schedulers(cfg)
+    has_one_optimizer = 'optimizer' in cfg.get('optim_wrapper', {})
+    if not has_one_optimizer or any('OneCycle' in str(one.get('type')) for one in schedulers):
+        return  # such a cycle rises by itself
+    steps = loop.get('max_iters') or loop.get('max_epochs', 0) * steps_per_epoch(cfg)
+    end = max(min(steps // 3, _MOST_ADDED_WARM_UP), _SHORTEST_RAMP)
+    warm_up = _warm_up(cfg)
+    if warm_up is None:
+        ramp = ConfigDict(type='LinearLR', start_factor=0.02, by_epoch=False, end=end)
+        cfg.param_scheduler = [ramp, *schedulers]
+    elif not warm_up.get('by_epoch', True):
+        warm_up['end'] = max(warm_up['end'], end)
+
+
 def warn_of_long_warm_up(cfg: Config) -> None:
     """Warn if warm-up takes more than half of the run."""
     warm_up, loop = _warm_up(cfg), cfg.get('train_cfg') or {}
@@ -77,7 +97,7 @@ def warn_of_long_warm_up(cfg: Config) -> None:
         end *= steps_per_epoch(cfg)
     elif run_by_epoch:
         length *= steps_per_epoch(cfg)
-    if end > length / 2:
+    if end > length / 2 and (unit == 'epochs' or end > _SHORTEST_RAMP):
         log.warning(
             f'Warm-up takes {end} {unit} and the whole run {length}, so the learning rate is low '
             'for most of it. Give --epochs to fit the schedule to this data'
@@ -141,5 +161,5 @@ def _warm_up(cfg: Config) -> ConfigDict | None:
 
 def _is_too_short(scheduler: ConfigDict) -> bool:
     """Whether no steps are left for it. A ramp of one step would never raise the rate again."""
-    least = 2 if 'Linear' in str(scheduler.get('type')) else 1
+    least = _SHORTEST_RAMP if 'Linear' in str(scheduler.get('type')) else 1
     return 'end' in scheduler and scheduler['end'] - scheduler.get('begin', 0) < least

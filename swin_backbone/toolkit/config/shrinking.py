@@ -18,6 +18,7 @@ from .lookup import first_dataset, type_name
 from .size import only_resize
 
 LeastFactor = Callable[[LabelledImage], float]  # the least by which training resizes an image
+_LEAST_RATIO = 0.8  # a config that shrinks further at random, as to a tenth, means to lose objects
 
 
 def count_too_fine_labels(cfg: Config, data: Data) -> Notes:
@@ -37,7 +38,8 @@ def _least_factor(resize: dict[str, Any]) -> LeastFactor | None:
         return lambda image: factor
     if not isinstance(scale, tuple) or not isinstance(scale[0], int):
         return None
-    least_ratio = min(resize.get('ratio_range') or [1])
+    ratios = resize.get('ratio_range') or [1]
+    least_ratio = min(max(min(ratios), _LEAST_RATIO), max(ratios))
     short, long = sorted(int(side * least_ratio) for side in scale)
     return lambda image: min(long / max(image.size), short / min(image.size))
 
@@ -64,10 +66,8 @@ def _count_filtered_objects(data: Data, least_factor: LeastFactor, pipeline: lis
     if not least_width:
         return notes
     boxes_follow_masks = bool(transforms.get('RandomCrop', {}).get('recompute_bbox'))
-    reason = (
-        f'objects can be left out of training: they are {least_width:g} px wide or less '
-        'at this --size'
-    )
+    width = f'{least_width:g} px wide or less' if least_width >= 1 else 'under a pixel wide'
+    reason = f'objects can be left out of training: they are {width} at this --size'
     for image in data.splits['train']:
         for instance in image.single_instances:
             if _width(instance, image, least_factor(image), boxes_follow_masks) <= least_width:

@@ -21,16 +21,16 @@ def set_size(cfg: Config, size: int) -> None:
     training = training_pipelines(cfg)
     testing = pipelines_of(cfg, 'val') + pipelines_of(cfg, 'test')
     # Training's scales vary around the tested one, or else the nearest of them stands for it.
-    tested_side = max(_long_sides(testing), default=math.inf)
-    trained_sides = _long_sides(training) or [size]
+    tested_side = max(long_sides(testing), default=math.inf)
+    trained_sides = long_sides(training) or [size]
     training_factor = size / min(max(tested_side, min(trained_sides)), max(trained_sides))
 
     tta = cfg.get('tta_pipeline')
     if tta:
-        side = max(_long_sides(testing) or _long_sides(tta) or [size])
+        side = max(long_sides(testing) or long_sides(tta) or [size])
         _rescale(tta, size, size / side, _scale_factor(testing))
     for pipeline in testing:
-        side = max(_long_sides(pipeline), default=size)
+        side = max(long_sides(pipeline), default=size)
         _rescale(pipeline, size, size / side, _scale_factor(pipeline))
         if not any(_resizes(pipeline)):
             # A segmenter's labels are loaded after this, and so keep their size.
@@ -38,7 +38,7 @@ def set_size(cfg: Config, size: int) -> None:
 
     _rescale(training, size, training_factor, _scale_factor(training))
     _rescale_model(cfg.model, training_factor)
-    if not _long_sides(training):
+    if not long_sides(training):
         for pipeline in training:
             if any(type_name(transform).startswith('LoadImage') for transform in pipeline):
                 _insert_resize(pipeline, size, after=('Load', 'ScaleBands'))
@@ -91,7 +91,7 @@ def _is_sequence(value: Any) -> bool:
     return isinstance(value, (list, tuple))
 
 
-def _long_sides(pipelines: Any) -> list[float]:
+def long_sides(pipelines: Any) -> list[float]:
     """Return the longer sides that images are given, or those of the mosaics they are set in."""
     mosaics = [max(one['img_scale']) for one in dicts_in(pipelines) if one.get('img_scale')]
     if mosaics:

@@ -7,10 +7,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from mmengine.config import Config
+from mmengine.registry import MODELS
 
 from ... import log
+from ...checkpoint.locations import HUB
 from ...errors import UsageError
-from .lookup import dicts_in
+from .load import require_toolbox
+from .lookup import class_of, dicts_in, dicts_of_type, swin_config, type_name
 
 
 @dataclass(frozen=True)
@@ -53,3 +56,28 @@ def set_weights(cfg: Config, weights: Weights) -> None:
             cfg.load_from = None
         loaded = 'the backbone'
     log.info(f'Starting from {weights.location} ({loaded})')
+
+
+def switch_to_our_backbone(cfg: Config, is_for_any_file: bool) -> None:
+    """Put SwinBackbone in place of a toolbox's Swin that is to load a backbone's file.
+
+    Theirs reads only the layout that its config expects, and of another may load nothing.
+
+    Args:
+        is_for_any_file: If False, only a model from Hugging Face is a reason to switch.
+    """
+    swin = swin_config(cfg)
+    if swin is None or type_name(swin) != 'SwinTransformer':
+        return
+    starts = dicts_of_type(swin.get('init_cfg'), 'Pretrained')
+    if not any(is_for_any_file or str(one.get('checkpoint')).startswith(HUB) for one in starts):
+        return
+    require_toolbox(cfg)
+    if class_of(cfg, MODELS, swin['type']).__module__.startswith(('mmdet.', 'mmseg.')):
+        swin['type'] = 'swin_backbone.SwinBackbone'
+        log.info('SwinBackbone replaces SwinTransformer, to read these weights')
+
+
+def has_our_backbone(settings: Mapping[str, Any]) -> bool:
+    """Whether a run's settings name SwinBackbone."""
+    return bool(dicts_of_type(settings.get('model'), 'SwinBackbone'))

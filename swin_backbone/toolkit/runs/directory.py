@@ -15,6 +15,7 @@ from .record import CheckpointRecord, RunIndex
 INDEX = 'swin-run.json'
 POINTER = 'last_checkpoint'  # mmengine's file that names the latest checkpoint
 BEST, STOPPED, CURVES = 'best.pth', 'stopped.pth', 'curves.png'
+SAMPLES = 'training-samples.png'
 
 _NUMBERED = r'(?:iter|epoch)_(\d+)\.pth'
 _SAVE_BEST = r'best_.+_\d+\.pth'  # of mmengine's `save_best`
@@ -127,7 +128,7 @@ class RunDirectory:
     def results(self) -> list[Path]:
         """Return what training wrote once it had begun."""
         derived = self._checkpoints_matching(f'{_SAVE_BEST}|{_PUBLISHED}')
-        named = filter(None, map(self._existing, (POINTER, BEST, CURVES)))
+        named = filter(None, map(self._existing, (POINTER, BEST, CURVES, SAMPLES)))
         return unique([*self.checkpoints(), *derived, *named])
 
     def own_files(self) -> list[Path]:

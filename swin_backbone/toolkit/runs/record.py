@@ -3,7 +3,7 @@
 | Value | Stored in |
 |---|---|
 | `RunIndex` | `swin-run.json` |
-| `DataRecord` | The saved config |
+| `DataRecord`, and whether the run `is_continued` | The saved config |
 | `CheckpointRecord`, with its `DataStamp` and `Validation` | Each checkpoint's `meta` |
 
 Every later release must read these. So a key is never renamed, and a new one has a default.
@@ -127,6 +127,16 @@ class DataRecord:
             cfg.held_out_from = self.held_out_from
         if self.copies != before.copies:
             cfg.copies_of_train = dict(self.copies)
+
+
+def is_continued(cfg: Config | Mapping[str, Any]) -> bool:
+    """Whether the config starts from a previous run, whose weights are validated first."""
+    return bool(cfg.get('continues_a_run'))
+
+
+def set_continued(cfg: Config, continues: bool) -> None:
+    if continues != is_continued(cfg):
+        cfg.continues_a_run = continues
 
 
 @dataclass(frozen=True)

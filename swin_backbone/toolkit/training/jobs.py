@@ -14,6 +14,7 @@ from ...files import replacing_text
 from ...openmmlab.internals import config_as, last_checkpoint_opened_by
 from ..config.load import require_toolbox
 from ..config.text import ExactConfig
+from ..config.text_prompted import require_language_model
 from ..evaluation.crowded import CrowdedMasksHook
 from ..evaluation.guards import OutputFolderGuard, WholeModelGuard
 from ..evaluation.mistakes import MistakesHook
@@ -22,15 +23,18 @@ from ..terminal import take_over_logger
 from .class_matching import ClassMatchingHook
 from .curves import CurvesHook
 from .divergence import FiniteLossHook
+from .failures import naming_missing_packages
 from .hooks import AccelerateHook, DeterminismHook, FrozenStatisticsHook
 from .plan import Plan
 from .progress import ProgressHook
+from .prompt_check import PromptCheckHook
 from .ranks import Ranks
 from .resuming import ResumeHook
 from .runner import SwinRunner
+from .samples import SamplesHook
 from .stopping import StopHook
 from .summary import summarise_test, summarise_training
-from .validation import ValidationHook
+from .validation import FirstWeightsHook, ValidationHook
 
 
 def run_training(plan: Plan, ranks: Ranks, claim: Claim | None) -> Runner:
@@ -44,12 +48,15 @@ def run_training(plan: Plan, ranks: Ranks, claim: Claim | None) -> Runner:
     runner.register_hook(FiniteLossHook(), 'NORMAL')  # before a checkpoint is saved
     runner.register_hook(ClassMatchingHook(), 'HIGHEST')  # before EMAHook reads the checkpoint
     runner.register_hook(FrozenStatisticsHook(), 'HIGHEST')
+    runner.register_hook(PromptCheckHook())
+    runner.register_hook(SamplesHook(plan.images_by_class))
     runner.register_hook(CrowdedMasksHook())
     with closing(ProgressHook()) as progress, closing(StopHook()) as stop:
         for hook in (validation, CurvesHook(), progress, stop):
             runner.register_hook(hook, 'LOWEST')
         if plan.resumed:
             runner.register_hook(ResumeHook(plan.resumed, plan.has_new_schedule), 'LOWEST')
+        runner.register_hook(FirstWeightsHook(), 'LOWEST')  # when all others are ready
         with last_checkpoint_opened_by(replacing_text):  # and not in the locale's encoding
             runner.train()
     if ranks.is_first:
@@ -57,6 +64,7 @@ def run_training(plan: Plan, ranks: Ranks, claim: Claim | None) -> Runner:
     return runner
 
 
+@naming_missing_packages()
 def run_test(cfg: Config, output_folders: list[Path]) -> dict[str, float]:
     """Evaluate the config's checkpoint, and return its metrics.
 
@@ -99,6 +107,7 @@ class _StartHook(Hook):
 
 def _build_runner(cfg: Config, filename: str) -> Runner:
     require_toolbox(cfg)
+    require_language_model(cfg)
     exact = config_as(ExactConfig, cfg, filename)
     if 'runner_type' in cfg:
         runner = RUNNERS.build(exact)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from mmengine.config import Config
@@ -15,6 +15,7 @@ from ..data.annotations import AnnotationFiles
 from ..runs.differences import check_resumable
 from ..runs.record import DataStamp
 from ..runs.resume import Resumption
+from .samples import ImagesByClass
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Plan:
     resumed: str | None = None  # the checkpoint
     seed: int | None = None  # of the resumed run
     has_new_schedule: bool = False
+    images_by_class: ImagesByClass = field(default_factory=dict)  # for the picture of samples
 
     def runner_config(self) -> Config:
         """Return a copy of the config that resumes from the checkpoint, if there is one."""

@@ -24,11 +24,18 @@ from ..config.inferencers import prepare_for_inferencers
 from ..config.load import scope_of
 from ..config.lookup import splits_of
 from ..config.overrides import merge_options, warn_of_replaced
-from ..config.schedule import enable_auto_scale_lr, set_epochs, set_lr, warn_of_long_warm_up
+from ..config.queries import pad_for_queries
+from ..config.schedule import (
+    add_warm_up,
+    enable_auto_scale_lr,
+    set_epochs,
+    set_lr,
+    warn_of_long_warm_up,
+)
 from ..config.shrinking import count_too_fine_labels
 from ..config.size import set_size
 from ..config.skipped import count_skipped_images
-from ..config.weights import set_weights
+from ..config.weights import has_our_backbone, set_weights, switch_to_our_backbone
 from ..data.annotations import AnnotationFiles, write_annotations
 from ..data.labels import Data
 from ..data.notes import Notes
@@ -41,7 +48,7 @@ from ..recipes.settings import Conditions
 from ..request import TrainRequest
 from ..runs.opening import load_config, open_weights
 from ..runs.previous import PreviousRun
-from ..runs.record import DataRecord, ImageSizes
+from ..runs.record import DataRecord, ImageSizes, is_continued, set_continued
 from ..runs.resume import Resumption
 
 
@@ -112,6 +119,7 @@ class Setup(ABC):
     def _fit_to_images(self, data: Data, is_for_other_data: bool) -> None:
         warn_of_low_caps(self.cfg, data, splits_of(self.cfg))
         avoid_batches_of_one(self.cfg, len(data.main_split))
+        pad_for_queries(self.cfg, data)
         if self._fits_bands:
             notes = fit_bands_for_training(
                 self.cfg, data, is_kept=self._keeps_bands, is_for_other_data=is_for_other_data
@@ -121,7 +129,23 @@ class Setup(ABC):
     def _measure(self, data: Data) -> ImageSizes:
         return ImageSizes.measure(data, self.previous.image_sizes if self.previous else None)
 
-    def _finish(self) -> None:
+    def _prepare_to_continue(self, resumed: Resumption | None) -> None:
+        """Record whether the run continues another, and if so make sure that it warms up."""
+        cfg = self.cfg
+        if resumed:
+            continues = is_continued(resumed.record.settings)
+        elif self.weights:
+            continues = self.previous is not None and bool(cfg.get('load_from'))
+        else:  # a continued run's saved config may be trained again
+            continues = is_continued(cfg) and bool(cfg.get('load_from'))
+        set_continued(cfg, continues)
+        has_own_schedule = any(key.startswith('param_sched') for key in self.request.cfg_options)
+        is_resumed_as_saved = resumed is not None and self.weights is None
+        if continues and not (has_own_schedule or is_resumed_as_saved):
+            add_warm_up(cfg)
+
+    def _finish(self, resumed: Resumption | None) -> None:
+        self._prepare_to_continue(resumed)
         warn_of_long_warm_up(self.cfg)
         warn_of_replaced(self.cfg, self.request.cfg_options)
         prepare_for_inferencers(self.cfg)
@@ -148,6 +172,8 @@ class ConfigSetup(Setup):
         cfg, request = self.cfg, self.request
         if self.weights:
             set_weights(cfg, self.weights)
+        if resumed is None or has_our_backbone(resumed.record.settings):
+            switch_to_our_backbone(cfg, is_for_any_file=self.weights is not None)
         if request.size:
             set_size(cfg, request.size)
         if request.batch:
@@ -162,7 +188,7 @@ class ConfigSetup(Setup):
             self._fit_to_defined_data(self.data)
         if request.epochs:  # only now is an epoch's length known
             set_epochs(cfg, request.epochs)
-        self._finish()
+        self._finish(resumed)
 
 
 class RecipeSetup(Setup):
@@ -206,6 +232,6 @@ class RecipeSetup(Setup):
         merge_options(self.cfg, request.cfg_options)  # they win over what was chosen
         self._apply_last_flags(request.flip if resumed_config else recipe.settings.flip)
         self._fit_to_given_data(self.data, scratch)
-        self._finish()
+        self._finish(resumed)
         if not resumed_config:
             recipe.describe(self.data.other_tasks)

@@ -10,13 +10,14 @@ from ..evaluation.metrics import class_tables, main_metrics, metrics_text
 from ..runs.directory import BEST, CURVES, RunDirectory
 from ..runs.record import DataRecord
 from ..wording import shell_path
-from .validation import ValidationHook
+from .validation import ValidationHook, first_weights_metrics, validation_history
 
 
 def summarise_training(runner: Runner, validation: ValidationHook) -> None:
     """Log the best validation, the run's files, and the commands to run next."""
     run, best = RunDirectory(runner.work_dir), validation.best
     lines = [f'\nTrained for {runner.iter} steps.']
+    lines += _lines_on_first_weights(runner, validation)
     shown = best or validation.last
     if shown:
         kind = 'Best' if best else 'Last'
@@ -44,6 +45,22 @@ def summarise_test(runner: Runner, metrics: dict[str, float]) -> None:
     if runner.logger.log_file:
         lines.append(f'Log: {shell_path(runner.logger.log_file)}')
     log.info('\n'.join(lines))
+
+
+def _lines_on_first_weights(runner: Runner, validation: ValidationHook) -> list[str]:
+    """Return a continued run's metrics before and after, on the same images."""
+    before = first_weights_metrics(runner)
+    if before is None:
+        return []
+    last_step, after = validation_history(runner)[-1]
+    lines = [f'Before, with the first weights: {metrics_text(before)}']
+    lines.append(f'After, at step {last_step}: {metrics_text(after)}')
+    if validation.best and validation.best.step == 0:
+        lines.append(
+            f'Training did not improve on the first weights, so {BEST} holds those. '
+            'Try more --epochs, or a lower --lr'
+        )
+    return lines
 
 
 def _lines_on_copies(cfg: Config, split: str) -> list[str]:

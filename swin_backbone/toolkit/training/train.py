@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import ExitStack
+from dataclasses import replace
 
 from mmengine.runner import Runner
 
@@ -14,9 +15,11 @@ from ..runs.directory import RunDirectory
 from ..runs.opening import load_config
 from ..runs.resume import find_resumption
 from ..terminal import quiet_terminal
+from .failures import naming_memory_flags, naming_missing_packages
 from .jobs import run_training
 from .plan import make_plan
 from .ranks import join_ranks
+from .samples import images_by_class
 from .setups import ConfigSetup, RecipeSetup, Setup
 
 
@@ -26,7 +29,7 @@ def train(request: TrainRequest) -> Runner:
     Raises:
         UsageError: if the request cannot work. Before the first step, nothing has then changed.
     """
-    with quiet_terminal(request.verbose), ExitStack() as stack:
+    with quiet_terminal(request.verbose), naming_missing_packages(), ExitStack() as stack:
         # 1. Join the ranks. A config may say how they are to meet.
         cfg = load_config(request.config, request.cfg_options) if request.config else None
         ranks = stack.enter_context(join_ranks(request, cfg))
@@ -55,7 +58,10 @@ def train(request: TrainRequest) -> Runner:
                 claim = stack.enter_context(Claim(run, setup.data))
                 claim.adopt_annotations(cfg, setup.annotations)
                 plan = make_plan(cfg, claim.annotations, setup.annotations, resumed)
+                if setup.data:
+                    plan = replace(plan, images_by_class=images_by_class(setup.data))
                 del setup  # whose data may be gigabytes
 
         # 6. Run.
-        return run_training(ranks.from_first(plan), ranks, claim)
+        with naming_memory_flags():
+            return run_training(ranks.from_first(plan), ranks, claim)

@@ -18,7 +18,7 @@ from ..evaluation.metrics import class_tables, main_metrics, metrics_text
 from ..evaluation.threshold import THRESHOLDS, best_threshold
 from ..runs.checkpoints import find_damage
 from ..runs.directory import BEST
-from ..runs.record import CheckpointRecord, Validation
+from ..runs.record import CheckpointRecord, Validation, is_continued
 from .hooks import lr_is_zero
 
 # The endings of the metrics that rank checkpoints, in order of preference. Higher is better.
@@ -29,6 +29,20 @@ _HISTORY = 'score_history'  # in the message hub, which checkpoints keep
 def validation_history(runner: Runner) -> list[tuple[int, dict[str, float]]]:
     """Return the step and the metrics of each validation, also of those before a resume."""
     return runner.message_hub.get_info(_HISTORY, [])
+
+
+def first_weights_metrics(runner: Runner) -> dict[str, float] | None:
+    """Return the metrics of the weights that a continued run began with. None for other runs."""
+    return dict(validation_history(runner)).get(0)
+
+
+class FirstWeightsHook(Hook):
+    """Validates the weights that a continued run begins with. They are its first best."""
+
+    def before_train(self, runner: Runner) -> None:
+        is_due = is_continued(runner.cfg) and runner.iter == 0 and not validation_history(runner)
+        if is_due and runner.val_loop is not None:
+            runner.val_loop.run()
 
 
 class ValidationHook(Hook):
@@ -69,7 +83,8 @@ class ValidationHook(Hook):
         shown = main_metrics(metrics)
         history = [*validation_history(runner), (runner.iter, shown)]
         runner.message_hub.update_info(_HISTORY, history)
-        log.info(f'Validation at step {runner.iter}: {metrics_text(shown)}')
+        when = f'at step {runner.iter}' if runner.iter else 'of the first weights'
+        log.info(f'Validation {when}: {metrics_text(shown)}')
         threshold = self.kept_threshold or best_threshold(from_all_ranks(self._matches).values())
         tables = class_tables(runner.val_loop.evaluator)
         self.last = Validation(runner.iter, shown, tables, threshold)
@@ -86,6 +101,9 @@ class ValidationHook(Hook):
             return
         best, value = self.best, float(metrics[name])
         if best and best.ranking_name == name and sign * value < sign * best.ranking_value:
+            return
+        # A resume from an earlier checkpoint may have set aside a best that beat these.
+        if sign * value < sign * (first_weights_metrics(runner) or {}).get(name, value):
             return
         self.best = replace(result, ranking_name=name, ranking_value=value)
         meta = dict(epoch=runner.epoch, iter=runner.iter, **self.best.to_meta())

@@ -109,7 +109,7 @@ def test_grounding_dino_keeps_its_prompts(folder, work, tmp_path):
     prompt = dict(bar=dict(prefix='a long '))
     options = {'val_dataloader.dataset.caption_prompt': prompt}
     cfg = pointed(tmp_path / 'dino.py', folder, CLASSES, work, options)
-    assert dataset_of(cfg, 'train', steps=0)[0]['text'] == CLASSES
+    assert dataset_of(cfg, 'train', steps=0)[0]['text'] == tuple(CLASSES)
     assert dataset_of(cfg, steps=0)[0]['caption_prompt'] == prompt
 
 

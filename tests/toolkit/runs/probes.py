@@ -2,10 +2,12 @@
 
 import multiprocessing
 import os
+import random
 import signal
 import time
 from pathlib import Path
 
+import numpy as np
 import torch
 from mmengine.dist import get_rank
 from mmengine.evaluator import BaseMetric
@@ -187,3 +189,22 @@ class NoteLoading:
         with open(self.file, 'a') as file:
             print(Path(sample['img_path']).name, file=file)
         return sample
+
+
+class Noise:
+    """A transform that adds a number from each global generator, and its count of calls."""
+
+    def __init__(self):
+        self.calls = 0
+
+    def __call__(self, sample):
+        self.calls += 1
+        draws = random.random() + np.random.rand() + torch.rand(()).item()
+        return dict(sample, img=sample['img'].astype(np.float32) + 9 * draws + self.calls)
+
+
+class RunOutOfMemory(Hook):
+    """Asks torch for more memory than any machine has."""
+
+    def before_train_iter(self, runner, batch_idx, data_batch=None):
+        torch.empty(2**60, dtype=torch.uint8)
