@@ -31,6 +31,16 @@ class Panel(NamedTuple):
     has_ignored: bool  # objects or pixels
 
 
+def labels_in(packed: dict[str, Any]) -> set[int]:
+    """Return the labels of a sample's objects and pixels."""
+    sample, labels = packed['data_samples'], set()
+    if 'gt_sem_seg' in sample:
+        labels.update(np.unique(sample.gt_sem_seg.values()[0].numpy()).tolist())
+    if 'gt_instances' in sample:
+        labels.update(np.asarray(sample.gt_instances.get('labels', ())).tolist())
+    return labels
+
+
 def draw_panel(packed: dict[str, Any], classes: tuple[str, ...], is_bgr: bool) -> Panel:
     """Return the panel of what `PackDetInputs` or `PackSegInputs` gave."""
     sample = packed['data_samples']

@@ -26,7 +26,7 @@ from ..iterables import evenly_spaced
 from ..runs.directory import SAMPLES
 from ..terminal import log_only
 from ..wording import shell_path, short_list
-from .sample_picture import Panel, draw_panel, join_panels
+from .sample_picture import Panel, draw_panel, join_panels, labels_in
 
 ImagesByClass = Mapping[str, Sequence[str]]  # the paths of some training images that have each
 
@@ -100,8 +100,8 @@ class _Source:
                 indices[path] = index
         return indices
 
-    def panel(self, index: int) -> Panel:
-        return draw_panel(self.dataset[index], self.classes, self.is_bgr)
+    def draw(self, packed: dict[str, Any]) -> Panel:
+        return draw_panel(packed, self.classes, self.is_bgr)
 
 
 def _choose_panels(source: _Source, images: ImagesByClass) -> list[Panel]:
@@ -117,13 +117,14 @@ def _choose_panels(source: _Source, images: ImagesByClass) -> list[Panel]:
         for tries, index in enumerate(itertools.islice(itertools.cycle(indices), _TRIES)):
             if tries >= _IMAGES_OF_A_CLASS and time.monotonic() > deadline:
                 break
-            panel = source.panel(index)
-            if name in panel.names:
-                panels.append(panel)
+            packed = source.dataset[index]
+            if source.classes.index(name) in labels_in(packed):
+                panels.append(source.draw(packed))
                 used.add(index)
                 break
     others = [index for index in evenly_spaced(len(source.dataset), _PANELS) if index not in used]
-    return panels + [source.panel(index) for index in others[: max(_PANELS - len(panels), 0)]]
+    room = max(_PANELS - len(panels), 0)
+    return panels + [source.draw(source.dataset[index]) for index in others[:room]]
 
 
 def _records_in(dataset: Any) -> Iterator[Any]:
