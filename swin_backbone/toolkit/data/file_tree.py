@@ -28,6 +28,7 @@ _CAMVID_FOLDERS = {f'{split}annot': f'{split}_masks' for split in SPLIT_WORDS}
 _DATA_SUFFIXES = (*IMAGE_SUFFIXES, '.json', '.xml', '.txt', '.yaml', '.yml', '.names', '.csv')
 _README_OR_LICENCE = re.compile('readme|licen', re.IGNORECASE)
 _RUN_MARKERS = (GENERATED, 'last_checkpoint', 'swin-run.json')
+_RUN_PICTURES = ('curves.png', 'training-samples.png')
 
 
 class FileTree:
@@ -54,7 +55,7 @@ class FileTree:
         files = files_in(self.root, _RUN_MARKERS)
         if not any((self.root / name).exists() for name in _RUN_MARKERS):
             return files
-        run_files = {self.root / name for name in (*_RUN_MARKERS, 'curves.png')}
+        run_files = {self.root / name for name in (*_RUN_MARKERS, *_RUN_PICTURES)}
         return [file for file in files if file not in run_files]
 
     def with_suffix(self, *suffixes: str) -> list[Path]:
