@@ -33,7 +33,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help='cut larger images into tiles of this size, such as 512 or 640x480; 0 for none '
         '(default: chosen with the scale, for an image far larger than the training images)',
     )
-    add('--scale', type=float, help='shrink every image by this factor first, such as 0.25')
+    add(
+        '--scale',
+        type=_scale,
+        help='shrink every image by this factor first, such as 0.25; 1 for a mosaic; '
+        "fit for the training images' size (default: chosen for each large image)",
+    )
     add(
         '--prompt',
         nargs='+',
@@ -88,6 +93,13 @@ def _prompt(words: list[str] | None) -> str | list[str] | None:
     if len(words) == 1:
         return words[0]
     return [word.removesuffix(',') for word in words]
+
+
+def _scale(text: str) -> float | str:
+    try:
+        return text if text == 'fit' else float(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f'expected a number or fit, got {text!r}') from None
 
 
 def _tile(text: str) -> tuple[int, int]:

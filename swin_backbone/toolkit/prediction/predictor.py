@@ -6,7 +6,7 @@ import itertools
 import logging
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -41,8 +41,9 @@ class Predictor:
         score_thr: Objects that score no more than this are left out. By default, the threshold
             that validation chose for these weights, or else 0.3.
         tile: A side, or (width, height), of the tiles to cut every larger image into; 0 for none.
-        scale: The factor, at most 1, to shrink every image by before it is cut. Without `tile` and
-            `scale`, both are chosen for each image that is far larger than the training images.
+        scale: The factor, at most 1, to shrink every image by before it is cut. 'fit' shrinks each
+            image that is far larger than the training images to their size. Without `tile` and
+            `scale`, both are chosen for each such image.
         batch_size: How many images or tiles of one size go through the model together.
             By default 1 on a CPU, and 4 elsewhere.
         prompt: What Grounding DINO or GLIP is to find: a list of phrases, or one string with commas
@@ -60,7 +61,7 @@ class Predictor:
         device: str | torch.device | None = None,
         score_thr: float | None = None,
         tile: int | tuple[int, int] | None = None,
-        scale: float | None = None,
+        scale: float | Literal['fit'] | None = None,
         batch_size: int | None = None,
         prompt: str | Sequence[str] | None = None,
         amp: bool = False,
@@ -114,7 +115,7 @@ class Predictor:
 
     def view(self, pixels: np.ndarray) -> View:
         """Return the scale and the tiles that suit an array that `model.read` gave."""
-        return self._scale_search.best_view(pixels, self.view_planner.views(pixels.shape[:2]))
+        return self._scale_search.best_view(pixels, self.view_planner.views(pixels))
 
     def predict_views(self, images: list[np.ndarray], views: list[View]) -> Iterator[Prediction]:
         """Yield a prediction for each array, seen in the view that is given for it."""

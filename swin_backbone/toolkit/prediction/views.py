@@ -8,26 +8,24 @@ shrinking, or some of each.
 from __future__ import annotations
 
 import functools
-import logging
 import math
-from numbers import Integral
+from numbers import Integral, Real
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 
-from ... import log
 from ...errors import UsageError
 from ..config.lookup import dicts_of_type
 from . import tiles
+from .enlargement import EnlargementTest
 from .model import TrainedModel
 
 Size = tuple[int, int]  # width, height
 Shape = tuple[int, int]  # height, width
 
-# An image is large from so many times the side of a typical training image.
-_LARGE_FOR_SEGMENTER = 2.0
-_LARGE_FOR_DETECTOR = 1.5
+FIT = 'fit'  # in place of a scale: whatever gives a large image the size of a training image
+_LARGE = 1.5  # an image is large from so many times the side of a typical training image
 _LEAST_SCALE_RATIO = 1.3  # between two scales that are tried
 _SMALLEST_TILE = 32
 _FALLBACK_TILE = (1024, 1024)  # for a model that never resizes, if its training images are unknown
@@ -60,30 +58,63 @@ class ViewPlanner:
     """Lists the views that may suit an image. `tile` and `scale` are as in `Predictor`."""
 
     def __init__(
-        self, model: TrainedModel, tile: int | Size | None = None, scale: float | None = None
+        self, model: TrainedModel, tile: int | Size | None = None, scale: float | str | None = None
     ) -> None:
         self._model, self._chooses_tiles, self._scale = model, tile is None, scale
         self._tile_size = _parse_tile(tile)
-        if scale is not None and not 0 < scale <= 1:
-            raise UsageError(f'a scale is above 0 and at most 1, such as 0.25; got {scale:g}')
+        is_factor = isinstance(scale, Real) and 0 < float(scale) <= 1
+        if scale not in (None, FIT) and not is_factor:
+            raise UsageError(
+                f"a scale is above 0 and at most 1, such as 0.25, or is '{FIT}'; got {scale}"
+            )
         scales = [transform['scale'] for transform in model.transforms if transform.get('scale')]
         self._resized_to = tuple(np.resize(scales[0], 2).tolist()) if scales else None
+        self._enlargement_test = EnlargementTest(model)
+        if scale == FIT and self._scene_size is None:
+            raise UsageError(
+                f"the scale '{FIT}' needs the size of the training images, which "
+                f'{model.cfg.filename} does not give. Give a number, such as 0.25'
+            )
 
-    def views(self, shape: Shape) -> list[View]:
-        """Return an image's views, the most shrunk first. Only a detector has several."""
-        if self._scale or not self._chooses_tiles:
-            return [self._view(shape, self._scale or 1.0)]
-        is_segmenter = self._model.is_segmenter
-        large = _LARGE_FOR_SEGMENTER if is_segmenter else _LARGE_FOR_DETECTOR
-        tile_size = self._choose_tile_size(shape, large)
-        if tile_size is None or self.training_size is None:
-            return [View(1.0, shape, tiles.layout(shape, tile_size))]
-        as_one_image = max(self.training_size.typical) / max(shape)
-        if is_segmenter:  # its confidence grows with an object's size, so that is no guide
-            is_whole = self._was_trained_on_whole_images(self.training_size)
-            return [self._view(shape, as_one_image if is_whole else 1.0)]
+    def views(self, pixels: np.ndarray) -> list[View]:
+        """Return an image's views, the most shrunk first. Only a detector has several.
+
+        Raises:
+            UsageError: if a segmenter could be given the image in two ways.
+        """
+        shape = pixels.shape[:2]
+        if self._scale != FIT and (self._scale or not self._chooses_tiles):
+            return [self._view(shape, float(self._scale or 1))]
+        tile_size = self._choose_tile_size(shape, _LARGE)
+        if tile_size is None or self._scene_size is None:
+            return [View(1.0, shape, tiles.layout(shape, self._tile_size or tile_size))]
+        as_one_image = max(self._scene_size.typical) / max(shape)
+        if self._scale == FIT:
+            return [self._view(shape, as_one_image)]
+        if self._model.is_segmenter:
+            return [self._view(shape, self._segmenters_scale(pixels, as_one_image))]
         halvings = range(math.floor(-math.log2(as_one_image * _LEAST_SCALE_RATIO)), -1, -1)
         return [self._view(shape, scale) for scale in (as_one_image, *(0.5**n for n in halvings))]
+
+    def _segmenters_scale(self, pixels: np.ndarray, as_one_image: float) -> float:
+        """Choose by the pixels. A segmenter's confidence grows with size, so that is no guide."""
+        if self._enlargement_test.is_enlarged(pixels, as_one_image):
+            return as_one_image
+        if self.training_size and not self._was_trained_on_whole_images(self.training_size):
+            return 1.0
+        height, width = pixels.shape[:2]
+        raise UsageError(
+            f'an image of {width}x{height} is far larger than those that the segmenter knows. '
+            f'If it shows one such scene in more pixels, give --scale {FIT}. If it shows a wider '
+            'field, as a mosaic does, give --scale 1 (in Python, scale=)'
+        )
+
+    @functools.cached_property
+    def _scene_size(self) -> TrainingSize | None:
+        """The size of the training images. If that is unknown, what the config resizes them to."""
+        if self.training_size is None and self._resized_to:
+            return TrainingSize(self._resized_to, 2 * max(self._resized_to))
+        return self.training_size
 
     @functools.cached_property
     def training_size(self) -> TrainingSize | None:
@@ -113,23 +144,13 @@ class ViewPlanner:
         side, resized_side = max(shape), max(self._resized_to or _FALLBACK_TILE)
         if self._model.image_sizes is None and side <= resized_side:
             return None  # without opening the data set
-        if self.training_size:
-            typical, longest_side = self.training_size
-            if side <= max(large * max(typical), longest_side):
-                return None
-            short, long = sorted(max(length, _SMALLEST_TILE) for length in typical)
-            return (long, short) if shape[1] >= shape[0] else (short, long)
-        if side <= 2 * resized_side:
+        if self._scene_size is None:
+            return _FALLBACK_TILE if side > 2 * resized_side else None
+        typical, longest_side = self._scene_size
+        if side <= max(large * max(typical), longest_side):
             return None
-        if self._resized_to is None:
-            return _FALLBACK_TILE
-        log.once(
-            logging.WARNING,
-            f'Large images are shrunk to {resized_side} px, as the config asks, since the size of '
-            'the training images is not known. If small objects are missed, give that size as '
-            '--tile (in Python, tile=)',
-        )
-        return None
+        short, long = sorted(max(length, _SMALLEST_TILE) for length in typical)
+        return (long, short) if shape[1] >= shape[0] else (short, long)
 
     def _was_trained_on_whole_images(self, training_size: TrainingSize) -> bool:
         """Whether the model saw whole scenes resized to one size, and not crops or tiles."""

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from swin_backbone.errors import UsageError
 from swin_backbone.toolkit.prediction import Prediction, Predictor
 from swin_backbone.toolkit.prediction.results import Masks, Patch, resized
 from swin_backbone.toolkit.prediction.scale_search import confidence
@@ -95,7 +96,7 @@ def test_infer_says_which_scale_it_used_and_flags_override_it(runs, tmp_path, wo
     assert 'at scale 0.25, whole' in shown and 'at scale 0.5, in 9 tiles of 64x48' in shown
 
 
-def trained_as(run, size, crop, images=SIZE):
+def trained_as(run, size, crop, images=SIZE, **arguments):
     """The segmenter, with the config of one that resized `images` to `size`, and cropped them."""
     load, pack = dict(type='LoadImageFromFile'), dict(type='PackSegInputs')
     resize = dict(type='Resize', scale=size, keep_ratio=True)
@@ -104,7 +105,7 @@ def trained_as(run, size, crop, images=SIZE):
         'train_dataloader.dataset.pipeline': [load, dict(type='RandomCrop', crop_size=crop), pack],
         'image_sizes': dict(median=images, largest=images),
     }
-    return Predictor(run, cfg_options=options)
+    return Predictor(run, cfg_options=options, **arguments)
 
 
 @pytest.mark.parametrize(
@@ -120,16 +121,52 @@ def trained_as(run, size, crop, images=SIZE):
     ids=['recipe', 'ADE20K', 'shrunk squares', 'own scale', 'Cityscapes', 'aerial tiles'],
 )
 def test_a_segmenter_goes_by_how_it_was_trained(size, crop, images, is_whole, runs):
-    (view,) = trained_as(runs.segmenter, size, crop, images).view_planner.views(
-        (4 * images[1], 4 * images[0])
-    )
-    assert (view.scale, len(view.tiles)) == ((0.25, 1) if is_whole else (1, 25))
+    predictor = trained_as(runs.segmenter, size, crop, images)
+    pixels = np.broadcast_to(np.uint8(0), (4 * images[1], 4 * images[0], 3))
+    if is_whole:
+        with pytest.raises(UsageError, match='--scale fit.*--scale 1'):
+            predictor.view(pixels)
+    else:
+        view = predictor.view(pixels)
+        assert (view.scale, len(view.tiles)) == (1, 25)
+
+
+@pytest.mark.parametrize('rows, columns', [(2, 2), (1, 3), (5, 5)])
+def test_a_mosaic_is_never_shrunk_for_a_segmenter(rows, columns, runs):
+    scenes = [[scene(100 + i * columns + j) for j in range(columns)] for i in range(rows)]
+    pixels = np.vstack([np.hstack([one[0] for one in row]) for row in scenes])
+    right = np.block([[label_map(*one[1:]) for one in row] for row in scenes])
+    with pytest.raises(UsageError, match='--scale 1'):
+        trained_as(runs.segmenter, 64, 64)(pixels)
+    found = trained_as(runs.segmenter, 64, 64, scale=1)(pixels)
+    assert found.tiles > 1 and worst_recall(found.label_map, right) > 0.8
+
+
+def test_fit_shrinks_each_large_image_to_the_training_size(runs, tmp_path, work):
+    for times in (1, 2, 4):
+        pixels = enlarged(scene(100)[0], times, cv2.INTER_NEAREST)
+        Image.fromarray(pixels).save(tmp_path / f'{times}.png')
+    command('infer', runs.segmenter, *tmp_path.glob('*.png'), '--out-dir', work, '--scale', 'fit')
+    for times in (1, 2, 4):
+        result = json.loads((work / f'{times}.json').read_text())
+        assert (result['scale'], result['tiles']) == (1 / times, 1)
+
+
+def test_without_the_training_size_a_detector_goes_by_its_configs(runs):
+    resize = dict(type='Resize', scale=SIZE, keep_ratio=True)
+    options = {'image_sizes': None, 'val_dataloader.dataset.ann_file': 'gone.json'}
+    options['test_dataloader.dataset.pipeline.1'] = resize
+    predictor = Predictor(runs.detector, cfg_options=options)
+    pixels, numbers, labels = scene(7, (256, 192))
+    assert predictor.view_planner.training_size is None
+    assert_finds(predictor(pixels), boxes_of(numbers), labels)
 
 
 def test_an_enlarged_label_map_is_as_right_as_the_original(runs):
     pixels, numbers, labels = scene(101)
     right = enlarged(label_map(numbers, labels), 5, cv2.INTER_NEAREST)
-    for predictor in (trained_as(runs.segmenter, 64, 64), Predictor(runs.segmenter, scale=0.2)):
+    of_whole_images, of_crops = trained_as(runs.segmenter, 64, 64), Predictor(runs.segmenter)
+    for predictor in (of_whole_images, of_crops, Predictor(runs.segmenter, scale=0.2)):
         found = predictor(enlarged(pixels, 5))
         assert found.scale == 0.2 and worst_recall(found.label_map, right) > 0.8
 
