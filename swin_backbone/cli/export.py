@@ -9,6 +9,7 @@ from ..errors import UsageError
 from .options import add_cfg_options
 
 EXAMPLE = 'swin-backbone export work_dirs/cells cells.onnx --whole-model'
+_MAX_DROP = 5
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,6 +24,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add('--whole-model', action='store_true', help=whole)
     precision = 'of a whole model; int8 is evaluated and timed beside fp32'
     add('--precision', choices=['fp32', 'int8'], default='fp32', help=precision)
+    drop = f'by how much of its value a metric may fall in int8 (default: {_MAX_DROP})'
+    add('--max-drop', type=float, metavar='PERCENT', help=drop)
     images = "files or folders that check a whole model and calibrate int8 (default: the run's)"
     add('--images', nargs='+', metavar='IMAGE', help=images)
     add('--prefix', help='which backbone, if the checkpoint has several')
@@ -40,12 +43,17 @@ def run(args: argparse.Namespace) -> None:
         raise UsageError('--images and --precision need --whole-model')
     if args.whole_model and args.prefix:
         raise UsageError('--prefix picks a backbone, so it does not go with --whole-model')
+    if args.max_drop is not None and args.precision != 'int8':
+        raise UsageError('--max-drop needs --precision int8')
+    max_drop = _MAX_DROP if args.max_drop is None else args.max_drop
+    if not 0 <= max_drop <= 100:
+        raise UsageError(f'--max-drop is a percentage from 0 to 100, got {max_drop:g}')
     model = args.config, checkpoint, args.cfg_options
     with quiet_terminal():
         if args.whole_model:
             from ..toolkit.export.whole_model import export_whole_model
 
-            export_whole_model(*model, out, args.images or [], args.precision)
+            export_whole_model(*model, out, args.images or [], args.precision, max_drop)
         else:  # which needs none of the toolboxes
             from ..toolkit.export.backbone import export_backbone
 

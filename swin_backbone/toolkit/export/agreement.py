@@ -56,7 +56,7 @@ def _has_findings(prediction: Prediction) -> bool:
 def _predict_in_pytorch(model: TrainedModel, image: np.ndarray) -> Prediction:
     """Return PyTorch's prediction from the graph's resized pixels, so that floats can be compared.
 
-    OpenCV resizes in fixed point. That is checked by itself, to within a grey level of the graph.
+    Those are OpenCV's, but some of its builds round otherwise. So they may differ by a grey level.
     """
     batch = model.batch([model.read(image)])
     of_pipeline = batch['inputs'][0].float()
@@ -70,7 +70,7 @@ def _predict_in_pytorch(model: TrainedModel, image: np.ndarray) -> Prediction:
 def _agreement(expected: Prediction, actual: dict[str, np.ndarray]) -> tuple[int, int]:
     """Return how many pixels or objects are the same in both, and how many there are."""
     if expected.label_map is not None:
-        return _same_pixels(expected.label_map, actual['label_map'])
+        return same_pixels(expected.label_map, actual['label_map'])
     same: set[int] = set()
     tolerance = BOX_TOLERANCE * max(1, max(expected.shape) / 1000)
     for i, (box, score, label) in enumerate(zip(expected.boxes, expected.scores, expected.labels)):
@@ -84,7 +84,7 @@ def _agreement(expected: Prediction, actual: dict[str, np.ndarray]) -> tuple[int
     return len(same), max(len(expected.scores), len(actual['scores']))
 
 
-def _same_pixels(expected: np.ndarray, actual: np.ndarray) -> tuple[int, int]:
+def same_pixels(expected: np.ndarray, actual: np.ndarray) -> tuple[int, int]:
     """Count outside the commonest class: where objects are few, a blank map would nearly agree."""
     if expected.shape != actual.shape:
         return 0, expected.size

@@ -1,11 +1,12 @@
-"""Comparing the metrics and the speed of ONNX files, by the config's own evaluator."""
+"""Comparing the metrics and the speed of fp32 and int8, by the config's own evaluator."""
 
 from __future__ import annotations
 
 import copy
 import statistics
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -21,46 +22,64 @@ from ..prediction.model import TrainedModel
 from ..runtimes import in_onnxruntime
 from ..tables import table_text
 from ..terminal import log_only
+from .accuracy import kept_answers
 from .preprocessing import graph_input
 
 MOST_IMAGES = 200
 _MAIN_METRICS = ('bbox_mAP', 'segm_mAP', 'mAP', 'mIoU', 'mDice', 'mFscore')
+_AGREEMENT = 'agreement'  # the share of the answers that int8 has in common with fp32
 _WRITING_OPTIONS = ('outfile_prefix', 'output_dir', 'format_only')
 
 
-def compare(model: TrainedModel, graphs: Mapping[str, bytes], unlabelled: Sequence[str]) -> str:
-    """Return a table of each graph's metrics, time and size. Metrics need a validation set."""
+class Comparison(NamedTuple):
+    """What fp32 and int8 each give, as a table and as the figures that decide."""
+
+    text: str
+    exact: dict[str, float]
+    rounded: dict[str, float]
+
+
+def compare(model: TrainedModel, fp32: bytes, int8: bytes, unlabelled: Sequence[str]) -> Comparison:
+    """Return each graph's metrics, time and size. Without a metric, their agreement stands in."""
+    graphs = dict(fp32=fp32, int8=int8)
     runtimes = {name: in_onnxruntime(graph) for name, graph in graphs.items()}
     dataset = model.dataset('val') if model.cfg.get('val_evaluator') else None
     evaluators = {name: _evaluator(model, dataset) for name in graphs} if dataset else {}
     indices = evenly_spaced(len(dataset or unlabelled), MOST_IMAGES)
     seconds: dict[str, list[float]] = {name: [] for name in graphs}
-    ids = []
+    ids, answers = [], np.zeros(2, int)
     for index in tqdm(indices, 'Comparing', leave=False, disable=None):
         sample = dataset[index]['data_samples'] if dataset else BaseDataElement()
         image = graph_input(model, sample.img_path if dataset else unlabelled[index])
         ids.append(sample.get('img_id'))
+        outputs = {}
         for name, runtime in runtimes.items():  # in turn, so that all meet the same load
             if not seconds[name]:
                 runtime(image)  # the first call allocates
             start = time.perf_counter()
-            outputs = runtime(image)
+            outputs[name] = runtime(image)
             seconds[name].append(time.perf_counter() - start)
             if dataset:
-                evaluators[name].process([_with_prediction(sample, outputs)])
+                evaluators[name].process([_with_prediction(sample, outputs[name])])
+        answers += kept_answers(outputs['fp32'], outputs['int8'], model.score_thr)
 
-    figures = [_metrics(evaluators[name], ids) if dataset else {} for name in graphs]
-    for row, (name, graph) in zip(figures, graphs.items()):
-        row.update({'ms/image': 1000 * statistics.median(seconds[name]), 'MB': len(graph) / 1e6})
-    columns = list(figures[0])
-    rows = [  # a missing metric is 0: COCO's evaluator gives none to a model that finds nothing
-        [name, *(f'{row.get(column, 0):#.4g}' for column in columns)]
-        for name, row in zip(graphs, figures)
-    ]
+    exact, rounded = (_metrics(evaluators[name], ids) if dataset else {} for name in graphs)
+    has_known_metric = any(exact.get(name, 0) > 0 for name in _MAIN_METRICS)
+    same, total = answers.tolist()
+    if total and not has_known_metric:
+        exact[_AGREEMENT], rounded[_AGREEMENT] = 1, same / total
+    rows = []
+    for (name, graph), metrics in zip(graphs.items(), (exact, rounded)):
+        # COCO's evaluator gives no metric to a model that finds nothing.
+        figures = [metrics.get(column, 0) for column in exact]
+        figures += [1000 * statistics.median(seconds[name]), len(graph) / 1e6]
+        rows.append([name, *(f'{figure:#.4g}' for figure in figures)])
     where = f"The config's validation set cannot be opened, so no metric. On {len(indices)} images"
     if dataset:
         where = f'On {len(indices)} of {len(dataset)} validation images'
-    return f'{where}, in ONNX Runtime on this processor:\n{table_text(["", *columns], rows)}'
+    table = table_text(['', *exact, 'ms/image', 'MB'], rows)
+    deciding = {name: exact[name] for name in (*_MAIN_METRICS, _AGREEMENT) if name in exact}
+    return Comparison(f'{where}, in ONNX Runtime on this processor:\n{table}', deciding, rounded)
 
 
 def _evaluator(model: TrainedModel, dataset: BaseDataset) -> Evaluator:

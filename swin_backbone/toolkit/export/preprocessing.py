@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from ..data.scaling import fit_bands
 from ..prediction.model import TrainedModel
+from .resizing import resize_bytes
 
 
 def graph_input(model: TrainedModel, path: str) -> np.ndarray:
@@ -45,7 +46,7 @@ class Preprocessing(nn.Module):
         super().__init__()
         self.preprocessor, self.scaling = model.module.data_preprocessor, model.reader.scaling
         self.resizes = model.pipeline.transforms[:-1]
-        self.rounds = model.read(example).dtype == np.uint8
+        self.is_8_bit = model.read(example).dtype == np.uint8
         self.bands = example.shape[2]
         self.to_bgr = model.reads_bgr and self.bands == 3
         self.swaps_bands = model.swaps_bands and self.bands == 3
@@ -58,18 +59,29 @@ class Preprocessing(nn.Module):
 
     def pixels(self, image: Tensor) -> Tensor:
         """(H, W, bands) -> (1, bands, h, w), as the pipeline leaves it."""
-        x = image.float().permute(2, 0, 1)[None]
-        if self.to_bgr:
-            x = x[:, [2, 1, 0]]
+        return self._from_bytes(image) if self.is_8_bit else self._from_floats(image)
+
+    def _from_bytes(self, image: Tensor) -> Tensor:
+        x = image.float()
+        for resize in self.resizes:
+            size = size_of(x, (0, 1))
+            x = resize_bytes(x, size, _resized(size, resize))
+        return self._as_read(x)
+
+    def _from_floats(self, image: Tensor) -> Tensor:
+        x = self._as_read(image.float())
         if self.scaling:
             low, high = torch.tensor([self.scaling.low, self.scaling.high])[..., None, None]
             x = ((x - low) * (255 / (high - low))).nan_to_num(0.0, 255.0, 0.0)
         for resize in self.resizes:
             size: Any = _resized(size_of(x), resize).unbind()
             x = F.interpolate(x, size, mode='bilinear', align_corners=False)
-            if self.rounds:
-                x = (x + 0.5).floor()
         return x
+
+    def _as_read(self, image: Tensor) -> Tensor:
+        """(H, W, bands) -> (1, bands, H, W), with the bands in the order of the config's loader."""
+        x = image.permute(2, 0, 1)[None]
+        return x[:, [2, 1, 0]] if self.to_bgr else x
 
     def forward(self, image: Tensor) -> tuple[Tensor, Tensor]:
         """Return the network's input, and its (height, width) without the padding."""

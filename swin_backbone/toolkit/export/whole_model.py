@@ -20,6 +20,7 @@ from ..prediction.views import ViewPlanner
 from ..runs.opening import open_trained
 from ..runs.outputs import check_outputs
 from ..runtimes import import_onnxruntime, in_onnxruntime, in_openvino, traced
+from .accuracy import require_accuracy
 from .agreement import AgreementCheck
 from .comparison import compare
 from .int8 import quantize
@@ -38,8 +39,13 @@ def export_whole_model(
     out: Path,
     images: Sequence[str],
     precision: str,
+    max_drop: float,
 ) -> None:
-    """Write a model from pixels to answers. `images` check it; by default, the config's own do."""
+    """Write a model from pixels to answers. `images` check it; by default, the config's own do.
+
+    Args:
+        max_drop: By how many percent of its value a metric may fall in int8.
+    """
     import_onnxruntime()  # if it is missing, that is said before the work
     given = [str(image) for image in find_images(images)]
     model = TrainedModel(*open_trained(source, checkpoint, options), torch.device('cpu'))
@@ -61,7 +67,9 @@ def export_whole_model(
         if precision == 'int8':  # calibrated on other images than those that it is evaluated on
             paths = _choose_images(model, given, ('train', 'test', 'val'), CALIBRATION_IMAGES)
             quantize(fp32, (graph_input(model, path) for path in paths), partial)
-            print(compare(model, dict(fp32=fp32, int8=partial.read_bytes()), paths))
+            comparison = compare(model, fp32, partial.read_bytes(), paths)
+            print(comparison.text)
+            require_accuracy(comparison.exact, comparison.rounded, max_drop)
         else:
             partial.write_bytes(fp32)
             if importlib.util.find_spec('openvino'):

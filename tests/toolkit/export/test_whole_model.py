@@ -3,6 +3,7 @@
 import copy
 import functools
 import json
+import platform
 import re
 import shutil
 
@@ -16,10 +17,11 @@ from PIL import Image
 from swin_backbone.toolkit.export import rcnn_graph, whole_model
 from swin_backbone.toolkit.export.agreement import AgreementCheck
 from swin_backbone.toolkit.export.preprocessing import Preprocessing
+from swin_backbone.toolkit.overwriting import output_file
 from swin_backbone.toolkit.prediction import Predictor
 from swin_backbone.toolkit.prediction.model import TrainedModel
 from swin_backbone.toolkit.runs.opening import open_trained
-from swin_backbone.toolkit.runtimes import in_onnxruntime, in_openvino
+from swin_backbone.toolkit.runtimes import in_onnxruntime, in_openvino, traced
 
 from ...docs.pages import blocks, commands
 from ...helpers import ROOT, command, python, randomise, refusal
@@ -156,6 +158,22 @@ def test_any_image_is_resized_as_the_pipeline_does(size, keep_ratio, runs, tmp_p
         (right,) = model.batch([model.read(image)])['inputs']
         ours = preparation.pixels(torch.from_numpy(image))[0]
         assert ours.shape == right.shape and (ours - right).abs().max() <= 1
+        if platform.machine().lower() in ('x86_64', 'amd64'):  # on Arm, OpenCV rounds otherwise
+            assert (ours != right).float().mean() < 0.002
+
+
+@pytest.mark.parametrize('side', [224, 288, 448, 901])
+def test_runtimes_round_resized_pixels_alike(side, runs, tmp_path):
+    code = f"pipeline[1] = dict(type='Resize', scale=({side}, {side}), keep_ratio=True)"
+    model = TrainedModel(*open_trained(*amended(runs.detector, code, tmp_path)), 'cpu')
+    preparation, axes = Preprocessing(model, IMAGES[0]), {0: 'height', 1: 'width'}
+    free_axes = dict(image=axes, pixels={2: 'rows', 3: 'columns'}, size={})
+    graph = traced(preparation, torch.from_numpy(IMAGES[0]), free_axes)
+    for runtime in (in_onnxruntime(graph), in_openvino(graph)):
+        for shape in [(480, 640), (401, 427), (3000, 1999)]:
+            image = np.random.default_rng(0).integers(0, 256, (*shape, 3), np.uint8)
+            right, _ = preparation(torch.from_numpy(image))
+            np.testing.assert_allclose(runtime(image)['pixels'], right, atol=1e-4)
 
 
 @pytest.mark.slow
@@ -204,6 +222,40 @@ def test_int8_is_scored_beside_fp32(kind, score, runs, tmp_path, capsys):
         assert iou(ours['boxes'][ours['scores'] > 0.5], theirs['boxes']).max(1).min() > 0.9
 
 
+@pytest.mark.parametrize(
+    'kind, figure',
+    [
+        ('segmenter', 'mIoU'),
+        pytest.param('detector', '_mAP', marks=pytest.mark.slow),
+        pytest.param('segmenter', 'agreement', marks=pytest.mark.slow),
+        pytest.param('detector', 'agreement', marks=pytest.mark.slow),
+    ],
+)
+def test_int8_that_collapses_is_written_only_if_accepted(kind, figure, runs, tmp_path, monkeypatch):
+    quantize = whole_model.quantize
+
+    def badly_calibrated(graph, images, out):
+        """On values that are far too large, so that real ones round to nothing."""
+        quantize(graph, images, out)
+        content = onnx.load(out)
+        scales = {node.input[1] for node in content.graph.node if node.op_type == 'QuantizeLinear'}
+        for tensor in content.graph.initializer:
+            if tensor.name in scales:
+                scale = np.asarray(onnx.numpy_helper.to_array(tensor) * np.float32(1000))
+                tensor.CopyFrom(onnx.numpy_helper.from_array(scale, tensor.name))
+        onnx.save(content, out)
+
+    monkeypatch.setattr(whole_model, 'quantize', badly_calibrated)
+    file = tmp_path / 'a.onnx'
+    arguments = ['export', getattr(runs, kind), file, '--whole-model', '--precision', 'int8']
+    if figure == 'agreement':
+        arguments += ['--cfg-options', 'val_dataloader.dataset.ann_file=gone']
+    message = refusal(*arguments)
+    assert f'{figure} falls from' in message and not snapshot(tmp_path)
+    command(*arguments, *message.split()[-2:])
+    assert file.exists()
+
+
 def test_a_second_runtime_that_differs_is_named(runs, tmp_path, monkeypatch, capsys):
     def upside_down(content):
         return lambda image: dict(label_map=in_onnxruntime(content)(image)['label_map'][::-1])
@@ -229,11 +281,13 @@ def test_one_object_among_few_may_differ(moved, agrees, runs):
 
 
 def test_a_graph_that_fails_its_check_leaves_the_old_file(runs, tmp_path, monkeypatch):
-    (file := tmp_path / 'a.onnx').write_text('the last export')
+    with output_file(file := tmp_path / 'a.onnx') as partial:
+        partial.write_text('the last export')
+    before = snapshot(tmp_path)
     decode = rcnn_graph._decode
     monkeypatch.setattr(rcnn_graph, '_decode', lambda *arguments: decode(*arguments) + 0.5)
     assert 'no file was written' in refusal('export', runs.detector, file, '--whole-model')
-    assert snapshot(tmp_path) == {file: b'the last export'}
+    assert snapshot(tmp_path) == before
 
 
 @pytest.mark.parametrize(
@@ -243,6 +297,7 @@ def test_a_graph_that_fails_its_check_leaves_the_old_file(runs, tmp_path, monkey
         (['--cfg-options', 'test_dataloader.dataset.pipeline.1.interpolation=area'], "'area'"),
         (['--images', 'absent.png'], 'absent.png does not exist'),
         (['--prefix', 'backbone'], '--prefix'),
+        (['--max-drop', '10'], 'needs --precision int8'),
     ],
 )
 def test_what_cannot_be_exported_is_named(options, message, runs, tmp_path):
@@ -262,7 +317,7 @@ def test_without_its_data_a_run_needs_images(runs, tmp_path, capsys):
         command(*arguments, '--whole-model', '--images', away / 'images/val')
     finally:
         away.rename(runs.data)
-    assert 'no score' in capsys.readouterr().out and (tmp_path / 'a.onnx').exists()
+    assert 'no metric' in capsys.readouterr().out and (tmp_path / 'a.onnx').exists()
 
 
 @pytest.mark.slow
