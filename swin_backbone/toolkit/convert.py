@@ -11,7 +11,7 @@ from ..checkpoint.fit import GEOMETRY
 from ..checkpoint.report import summarise
 from ..errors import CheckpointError, UsageError, require
 from ..model import Swin
-from .overwriting import output_file, require_replaceable
+from .overwriting import output_file
 
 
 def convert(file: str, out: Path, prefix: str | None) -> None:
@@ -22,7 +22,6 @@ def convert(file: str, out: Path, prefix: str | None) -> None:
         raise UsageError(f'{out} is the input, which would lose all but its backbone')
     if out.is_dir():
         raise UsageError(f'{out} is a folder')
-    require_replaceable([out])
     saved, backbone = read_backbone(file, prefix)
     tensors = _state_dict(saved, backbone)
     with output_file(out) as partial, partial.open('wb') as stream:

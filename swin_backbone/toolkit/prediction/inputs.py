@@ -9,7 +9,7 @@ from pathlib import Path
 from ...errors import UsageError
 from ..data.folders import images_in
 from ..overwriting import has_record, unchanged_files
-from ..runs.directory import CURVES, INDEX
+from ..runs.directory import INDEX, RunDirectory
 from ..wording import count_of, short_list
 
 
@@ -46,7 +46,10 @@ def find_images(paths: Sequence[str], out_dir: Path | None = None) -> dict[Path,
 def _our_outputs(images: list[Path], root: Path, out_dir: Path | None) -> set[Path]:
     """Return those of a folder's images that are outputs, or lie in a subfolder that is one."""
     entries = {part for image in images for part in _with_parents(root, image)}
-    ours = {image for image in images if image.name == CURVES and image.with_name(INDEX).exists()}
+    ours: set[Path] = set()
+    for folder in {image.parent for image in images}:
+        if (folder / INDEX).is_file():  # a run, which has a few pictures
+            ours.update(folder / file.name for file in RunDirectory(folder).own_files())
     for output in filter(has_record, entries):
         if out_dir and output.resolve().is_relative_to(out_dir.resolve()):
             ours.update(images_in(output) if output.is_dir() else [output])
