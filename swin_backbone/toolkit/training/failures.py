@@ -6,13 +6,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ...errors import UsageError
+from ..devices import is_out_of_memory
 
-# In the errors of torch's allocators, cuDNN and cuBLAS, and of a loader's worker that the system
-# has killed or that has run out of memory itself.
-_OUT_OF_MEMORY = (
-    *('out of memory', "can't allocate memory", 'not enough memory', '_ALLOC_FAILED'),
-    *('is killed by signal: Killed', 'MemoryError', 'std::bad_alloc'),
-)
+# In the error of a loader's worker that the system has killed, or that has run out of memory.
+_WORKER_FAILURES = ('is killed by signal: Killed', 'MemoryError')
 
 
 @contextmanager
@@ -34,7 +31,7 @@ def naming_memory_flags() -> Iterator[None]:
     try:
         yield
     except (RuntimeError, MemoryError) as error:
-        if not (isinstance(error, MemoryError) or any(x in str(error) for x in _OUT_OF_MEMORY)):
+        if not (is_out_of_memory(error) or any(x in str(error) for x in _WORKER_FAILURES)):
             raise
         cause = str(error).partition('\n')[0][:200] or type(error).__name__
         raise UsageError(
