@@ -205,7 +205,8 @@ def test_a_recipes_run_on_deep_crowded_images_predicts_evaluates_and_resumes(
         json.loads(next(release.glob(f'{when}/*/*.json')).read_text()) for when in ('then', 'now')
     )
     names = [name for name in then if name.startswith('coco/')]
-    assert [now[name] for name in names] == pytest.approx([then[name] for name in names], abs=2e-3)
+    values = [now.get(f'{name}@1000', now[name]) for name in names]  # which had COCO's own key
+    assert values == pytest.approx([then[name] for name in names], abs=2e-3)
     assert then['coco/bbox_mAP_50'] > 0
 
     theirs = checkpoint.load('recipe/iter_30.pth')['optimizer']['param_groups']

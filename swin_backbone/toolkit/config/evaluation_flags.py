@@ -65,7 +65,9 @@ def use_test_time_augmentation(cfg: Config) -> None:
     else:
         if (cfg.model.get('roi_head') or {}).get('mask_head') or 'panoptic_head' in cfg.model:
             raise UsageError('--tta: mmdet cannot merge the masks of an instance segmenter')
-        merging = dict(nms=dict(type='nms', iou_threshold=0.5), max_per_img=100)
+        test_cfg = cfg.model.get('test_cfg') or {}
+        most = test_cfg.get('rcnn', test_cfg).get('max_per_img', 100)
+        merging = dict(nms=dict(type='nms', iou_threshold=0.5), max_per_img=most)
         wrapper = dict(type='DetTTAModel', tta_cfg=merging)
         label_loaders = []
         pack = dict(pack, meta_keys=list(_TTA_META_KEYS))

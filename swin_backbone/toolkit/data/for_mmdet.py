@@ -53,10 +53,18 @@ class ClasswiseCocoMetric(evaluation.CocoMetric):
 
 
 class CocoMetric(ClasswiseCocoMetric):
-    """Counts as many detections for mAP as for the other metrics: the last of `proposal_nums`."""
+    """Adds an mAP that counts as many detections as the last of `proposal_nums`.
+
+    Its key is such as `bbox_mAP@1000`. COCO's own `bbox_mAP` counts 100 of a class in an image.
+    """
 
     def compute_metrics(self, results: list) -> dict[str, float]:
         values = super().compute_metrics(results)  # whose mAP counts 100, unlike each class's
-        for name in values.keys() & self.by_class.keys():
-            values[name] = round(float(np.nanmean(list(self.by_class[name].values()))), 3)
-        return values
+        suffix = f'@{max(self.proposal_nums)}'
+        uncapped = {
+            name + suffix: round(float(np.nanmean(list(by_class.values()))), 3)
+            for name, by_class in self.by_class.items()
+            if name in values
+        }
+        self.by_class = {name + suffix: by_class for name, by_class in self.by_class.items()}
+        return {**uncapped, **values}  # first, which `save_best='auto'` takes

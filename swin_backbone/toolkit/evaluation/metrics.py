@@ -31,6 +31,11 @@ def main_metrics(metrics: Mapping[str, Any] | None) -> dict[str, float]:
     }
 
 
+def counting_all(name: str, metrics: Mapping[str, Any]) -> str:
+    """Return the key of a metric's form for crowded images, such as `bbox_mAP@1000`, or `name`."""
+    return next((key for key in metrics if key.startswith(f'{name}@')), name)
+
+
 def metrics_text(metrics: Mapping[str, float]) -> str:
     """Return the metrics in one line. COCO's evaluator gives none if nothing was predicted."""
     return ', '.join(f'{name}: {value:.4g}' for name, value in metrics.items()) or 'nothing found'

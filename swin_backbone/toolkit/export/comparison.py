@@ -17,6 +17,7 @@ from tqdm import tqdm
 
 from ..config.load import scope_of
 from ..config.lookup import dicts_in
+from ..evaluation.metrics import counting_all
 from ..iterables import evenly_spaced
 from ..prediction.model import TrainedModel
 from ..runtimes import in_onnxruntime
@@ -64,7 +65,7 @@ def compare(model: TrainedModel, fp32: bytes, int8: bytes, unlabelled: Sequence[
         answers += kept_answers(outputs['fp32'], outputs['int8'], model.score_thr)
 
     exact, rounded = (_metrics(evaluators[name], ids) if dataset else {} for name in graphs)
-    has_known_metric = any(exact.get(name, 0) > 0 for name in _MAIN_METRICS)
+    has_known_metric = any(value > 0 for value in _main_among(exact).values())
     same, total = answers.tolist()
     if total and not has_known_metric:
         exact[_AGREEMENT], rounded[_AGREEMENT] = 1, same / total
@@ -78,7 +79,7 @@ def compare(model: TrainedModel, fp32: bytes, int8: bytes, unlabelled: Sequence[
     if dataset:
         where = f'On {len(indices)} of {len(dataset)} validation images'
     table = table_text(['', *exact, 'ms/image', 'MB'], rows)
-    deciding = {name: exact[name] for name in (*_MAIN_METRICS, _AGREEMENT) if name in exact}
+    deciding = {_AGREEMENT: 1.0} if _AGREEMENT in exact else _main_among(exact)
     return Comparison(f'{where}, in ONNX Runtime on this processor:\n{table}', deciding, rounded)
 
 
@@ -110,4 +111,9 @@ def _metrics(evaluator: Evaluator, ids: list) -> dict[str, float]:
     with log_only():
         values = evaluator.evaluate(len(ids))
     metrics = {key.rpartition('/')[2]: float(value) for key, value in values.items()}
-    return {name: metrics[name] for name in _MAIN_METRICS if name in metrics} or metrics
+    return _main_among(metrics) or metrics
+
+
+def _main_among(metrics: dict[str, float]) -> dict[str, float]:
+    names = (counting_all(name, metrics) for name in _MAIN_METRICS)
+    return {name: metrics[name] for name in names if name in metrics}

@@ -14,7 +14,7 @@ from mmengine.runner import Runner
 from ... import log
 from ..evaluation.ground_truth import GroundTruth, from_all_ranks
 from ..evaluation.matching import Matches
-from ..evaluation.metrics import class_tables, main_metrics, metrics_text
+from ..evaluation.metrics import class_tables, counting_all, main_metrics, metrics_text
 from ..evaluation.threshold import THRESHOLDS, best_threshold
 from ..runs.checkpoints import find_damage
 from ..runs.directory import BEST
@@ -100,7 +100,9 @@ class ValidationHook(Hook):
         if name is None or math.isnan(metrics[name]):
             return
         best, value = self.best, float(metrics[name])
-        if best and best.ranking_name == name and sign * value < sign * best.ranking_value:
+        # Format versions 2 and 3 stored `bbox_mAP@1000` as `bbox_mAP`.
+        is_comparable = best and counting_all(best.ranking_name or '', metrics) == name
+        if best and is_comparable and sign * value < sign * best.ranking_value:
             return
         # A resume from an earlier checkpoint may have set aside a best that beat these.
         if sign * value < sign * (first_weights_metrics(runner) or {}).get(name, value):
@@ -118,5 +120,6 @@ def _ranking_metric(runner: Runner, metrics: dict[str, float]) -> tuple[str | No
     if saver is None:
         return None, 1
     if saver.save_best and saver.key_indicators[0] in metrics:
-        return saver.key_indicators[0], -1 if saver.rules[0] == 'less' else 1
-    return next((name for end in _RANKING for name in metrics if name.endswith(end)), None), 1
+        return counting_all(saver.key_indicators[0], metrics), -1 if saver.rules[0] == 'less' else 1
+    names = (name for end in _RANKING for name in metrics if name.endswith(end))
+    return next((counting_all(name, metrics) for name in names), None), 1

@@ -131,7 +131,8 @@ def test_192_right_boxes_in_one_image_score_1(folder, work):
     evaluator.dataset_meta = metainfo
     found = dict(bboxes=boxes, labels=torch.zeros(192, dtype=int), scores=torch.ones(192))
     evaluator.process([dict(img_id=0, ori_shape=SIZE[::-1], pred_instances=found)])
-    assert evaluator.evaluate(1)['coco/bbox_mAP'] == 1
+    metrics = evaluator.evaluate(1)
+    assert metrics['coco/bbox_mAP@1000'] == 1 and metrics['coco/bbox_mAP'] < 0.6
 
 
 def test_a_cap_of_the_users_own_stays_and_is_named(folder, work, log):

@@ -89,6 +89,15 @@ def test_a_resumed_run_remembers_its_best(tiny, work, capsys):
     assert checkpoint.load(work / 'best.pth')['meta']['iter'] == 4
 
 
+def test_the_map_of_all_objects_ranks_also_against_a_best_stored_under_cocos_key(tiny, work):
+    command('train', tiny(scripted(bbox_mAP=[1, 2, 3, 6])), '--work-dir', work)
+    for steps, crowded, best in [(5, [5, 5], 4), (7, [5, 7, 5], 6)]:
+        scores = scripted(**{'bbox_mAP': [1, 2, 3], 'bbox_mAP@1000': crowded})
+        longer = ('--resume', '--cfg-options', f'train_cfg.max_iters={steps}')
+        command('train', tiny(scores), '--work-dir', work, *longer)
+        assert checkpoint.load(work / 'best.pth')['meta']['iter'] == best
+
+
 def test_resuming_another_runs_checkpoint_does_not_delete_its_best(tiny, work):
     keeping = "default_hooks['checkpoint']['save_best'] = 'made/mIoU'"
     command('train', tiny(scripted(mIoU=[1, 2, 0, 0]) + keeping), '--work-dir', work)
