@@ -8,7 +8,7 @@ from types import ModuleType
 # What `swin-backbone setup` brings, by itself or through OpenMMLab.
 FROM_SETUP = set(
     """mmengine mmcv mmdet mmseg cv2 PIL matplotlib scipy pycocotools yaml pkg_resources tqdm
-    tifffile imagecodecs ftfy regex""".split()
+    tifffile imagecodecs imagehash ftfy regex""".split()
 )
 
 

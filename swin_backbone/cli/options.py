@@ -82,6 +82,7 @@ def add_job_options(parser: argparse.ArgumentParser, work_dir: str) -> None:
     parser.add_argument(
         '--classes', nargs='+', action=_Classes, metavar='NAME', help='the classes to use of --data'
     )
+    _add_label_flags(parser)
     add_cfg_options(parser)
     add_device(parser)
     add_amp(parser)
@@ -92,6 +93,26 @@ def add_job_options(parser: argparse.ArgumentParser, work_dir: str) -> None:
         help='what started the ranks (default: torchrun, srun or mpirun, if one started several)',
     )
     parser.add_argument('--local_rank', '--local-rank', type=int, help=argparse.SUPPRESS)
+
+
+def _add_label_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group('only if a message asks how to read --data')
+    group.add_argument(
+        '--labels',
+        action='append',
+        metavar='NAME',
+        help='the folder or the format of the labels, of several. It may be repeated',
+    )
+    group.add_argument(
+        '--mask-values',
+        choices=['classes', 'objects', 'foreground'],
+        help='whether each value in a mask is a class, or an object, or all but 0 are one class',
+    )
+    group.add_argument(
+        '--yolo-columns',
+        choices=['box', 'polygon'],
+        help="what follows the class in YOLO's rows. Further columns are left out",
+    )
 
 
 def request_from(args: argparse.Namespace, kind: type[AnyRequest]) -> AnyRequest:

@@ -19,6 +19,21 @@ _KEYS_OF_FLAG = dict(
 
 
 @dataclass(frozen=True)
+class LabelFlags:
+    """The flags that choose how to read `--data`, where it has more than one reading."""
+
+    labels: Sequence[str] = ()  # names of folders or formats
+    mask_values: str | None = None  # 'classes', 'objects' or 'foreground'
+    yolo_columns: str | None = None  # 'box' or 'polygon'
+
+    def as_typed(self) -> list[str]:
+        """Return each flag that was given, with its value."""
+        pairs: list[tuple[str, str | None]] = [('--labels', name) for name in self.labels]
+        pairs += [('--mask-values', self.mask_values), ('--yolo-columns', self.yolo_columns)]
+        return [f'{flag} {value}' for flag, value in pairs if value is not None]
+
+
+@dataclass(frozen=True)
 class Request:
     """The fields that `train` and `test` share. None leaves a choice to us or to the config."""
 
@@ -31,10 +46,19 @@ class Request:
     amp: bool | None = None
     launcher: str | None = None
     verbose: bool = False
+    labels: Sequence[str] = ()
+    mask_values: str | None = None
+    yolo_columns: str | None = None
+
+    @property
+    def label_flags(self) -> LabelFlags:
+        return LabelFlags(self.labels, self.mask_values, self.yolo_columns)
 
     def __post_init__(self) -> None:
         if self.classes and not self.data:
             raise UsageError('--classes needs --data')
+        if self.label_flags.as_typed() and not self.data:
+            raise UsageError(f'{self.label_flags.as_typed()[0]} needs --data')
         if self.amp is not None and 'mixed_precision' in self.cfg_options:
             raise UsageError('give --amp, --no-amp or --cfg-options mixed_precision, and only one')
 

@@ -72,6 +72,7 @@ def read_data_for(
         request.data,
         from_zero(request.classes),
         _task_of(cfg),
+        flags=request.label_flags,
         config_classes=model_classes,
         previous=previous,
         own_loader=(lambda image: reader.load(image.path)) if reader.own_loader else None,

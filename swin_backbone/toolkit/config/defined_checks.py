@@ -13,7 +13,7 @@ from ..data import outlines
 from ..data.cleaning import CROWDS_NOTE, size_mismatch
 from ..data.formats.parsing import read_json, reading
 from ..data.labels import IGNORE_INDEX, LabelledImage
-from ..data.mask_classes import check_mask_values
+from ..data.mask_values import check_mask_values
 from ..data.notes import Notes
 from ..wording import short_list
 from .lookup import classes_in, dicts_in, is_text_prompted, location_of
@@ -70,7 +70,8 @@ def check_image(
         notes.add(reason, image.path)
     if image.mask and not image.mask.is_plain:
         raise UsageError(
-            f'mmseg would misread {image.mask.path}: it is RGB, rotated or JPEG. {_USE_DATA}'
+            f'mmseg would misread {image.mask.path}: it is RGB, rotated or JPEG, or a TIFF with '
+            f'64 bits, "no data" or "white is zero". {_USE_DATA}'
         )
     if image.mask and classes:
         check_mask_values(image.mask, classes, ignored)

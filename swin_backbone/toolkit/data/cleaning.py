@@ -6,10 +6,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from ...errors import UsageError
 from . import outlines
 from .labels import IGNORE_LABEL, TASKS, Data, Instance, LabelledImage, labels_path
 from .notes import Notes
+from .painting import in_painting_order
 
 INSTANCES_OR_BOXES = 'objects'  # in place of a task: 'instances' if there is any outline
 CROWDS_NOTE = (
@@ -45,7 +48,7 @@ def size_mismatch(image: LabelledImage) -> str | None:
 
 
 def _with_task(data: Data, asked: str | None, outline_problems: Notes) -> Data:
-    """Choose the task. If it needs outlines, leave out the few objects that have none."""
+    """Choose the task. If it needs outlines, ignore the few objects that have none."""
     total = sum(len(image.instances) for image in data.images)
     without_outline = sum(problem.total for problem in outline_problems)
     has_enough_outlines = without_outline <= _MOST_WITHOUT_OUTLINE * total
@@ -67,14 +70,25 @@ def _with_task(data: Data, asked: str | None, outline_problems: Notes) -> Data:
             notes.add(f'objects left out: {reason}', first, count)
         elif has_any_outline and not asked:
             notes.add(f'objects make this a set of boxes: {reason}', first, count)
-    if task != 'boxes':
-        data = data.map_images(_with_only_outlined)
+    if task == 'semantic':
+        data = in_painting_order(data.map_images(_with_boxes_ignored))
+    elif task == 'instances':
+        data = data.map_images(_with_boxes_ignored)
     other_tasks = [name for name in allowed if name != task]
     return replace(data, task=task, other_tasks=other_tasks).with_notes(notes)
 
 
-def _with_only_outlined(image: LabelledImage) -> LabelledImage:
-    return replace(image, instances=tuple(one for one in image.instances if one.outline))
+def _with_boxes_ignored(image: LabelledImage) -> LabelledImage:
+    """Make a crowd of each object without an outline, so that it is not learned as background."""
+    ignored = []
+    for instance in image.instances:
+        if instance.box and not instance.outline:
+            x, y, w, h = instance.box
+            corners = np.clip([[x, y], [x + w, y], [x + w, y + h], [x, y + h]], 0, image.size)
+            outline = outlines.compact(corners.tolist())
+            ignored.append(instance._replace(outline=outline, is_crowd=True))
+    outlined = [instance for instance in image.instances if instance.outline]
+    return replace(image, instances=(*ignored, *outlined))  # which are painted over the boxes
 
 
 class _Cleaner:

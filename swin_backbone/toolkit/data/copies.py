@@ -18,21 +18,6 @@ def photo_of(image: LabelledImage) -> Hashable:
     return image.checksum or image.path
 
 
-def without_held_out_copies(data: Data, parts: Sequence[Data]) -> Data:
-    """Return merged data whose `train` has no copy of what one of its `parts` holds out."""
-    held_out = {
-        photo_of(image) for part in parts if part.held_out_from for image in part.splits['val']
-    }
-    train, notes = [], Notes()
-    for image in data.splits['train']:
-        if photo_of(image) in held_out:
-            reason = 'images left out of train: another --data holds out a copy for val'
-            notes.add(reason, image.path)
-        else:
-            train.append(image)
-    return replace(data, splits=dict(data.splits, train=train)).with_notes(notes)
-
-
 def with_copies_counted(data: Data, trained: Sequence[LabelledImage]) -> Data:
     """Return the data with a count of the copies of `trained` images in `val` and in `test`."""
     evaluated = {name: images for name, images in data.splits.items() if name != 'train'}

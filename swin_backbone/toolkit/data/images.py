@@ -15,7 +15,7 @@ from PIL import Image
 from ...errors import UsageError, require
 from . import limits
 
-_TIFF_SIGNATURES = (b'II*\0', b'MM\0*', b'II+\0', b'MM\0+')
+TIFF_SIGNATURES = (b'II*\0', b'MM\0*', b'II+\0', b'MM\0+')
 _JPEG_START, _JPEG_END = b'\xff\xd8', b'\xff\xd9'
 _BAND_PHOTOMETRICS = ('MINISBLACK', 'RGB')  # the others are colour spaces, which OpenCV converts
 _ALPHAS = ((1,), (2,))  # TIFF's ExtraSamples: premultiplied, and not
@@ -58,7 +58,7 @@ def decode(content: bytes, name: str | Path) -> Decoded:
     try:
         if not content:
             raise ValueError('the file is empty')
-        if content.startswith(_TIFF_SIGNATURES):
+        if content.startswith(TIFF_SIGNATURES):
             decoded = _decode_tiff(content)
             if decoded:
                 return decoded
@@ -112,7 +112,7 @@ def _decode_tiff(content: bytes) -> Decoded | None:
             pixels = np.where(pixels == page.nodata, np.float32('nan'), pixels.astype(np.float32))
         if pixels.dtype.kind == 'f':  # the type's extremes often mark "no data"
             pixels = np.where(np.abs(pixels) > np.float64(1e30), np.nan, pixels).astype(np.float32)
-        pixels = _upright(pixels, page.tags.valueof('Orientation', 1))
+        pixels = upright(pixels, page.tags.valueof('Orientation', 1))
         declares_alpha = tuple(page.extrasamples[-1:]) in _ALPHAS
 
     with_alpha = None
@@ -156,7 +156,7 @@ def _bands_last(pixels: np.ndarray, axes: str) -> np.ndarray:
     return pixels if is_last else np.moveaxis(pixels, 0, 2)
 
 
-def _upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
+def upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
     """Rotate and mirror the pixels as their EXIF orientation says."""
     if orientation in (5, 6, 7, 8):
         pixels = pixels.swapaxes(0, 1)

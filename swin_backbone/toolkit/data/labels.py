@@ -40,6 +40,8 @@ class Mask:
     colours: Sequence[str] = ()  # '#rrggbb' for each stored value; empty if the file is grey
     checksum: int = 0  # of the stored values
     is_plain: bool = True  # whether mmseg's own loader reads those same values
+    solid_values: frozenset[int] = frozenset()  # those that fill areas, unlike a soft edge
+    no_data: float | None = None  # as a GeoTIFF declares it. It is not among the stored values
     lookup: bytes | None = None  # the class number of each stored value; None if they are equal
 
     @property
@@ -97,13 +99,15 @@ class Data:
     held_out_from: str | None = None  # for each --data, a digest of the names that gave `val`
     copies: Mapping[str, int] = field(default_factory=dict)  # of training images, in each split
     colour_names: Mapping[str, str] = field(default_factory=dict)  # each mask colour's class
+    unused: Sequence[str] = ()  # the files and folders that could be labels, but are not read
+    obeyed_flags: Sequence[str] = ()  # those of `LabelFlags` that had a part in the reading
 
     def __post_init__(self) -> None:
         splits = {name: tuple(images) for name, images in self.splits.items()}
         object.__setattr__(self, 'splits', MappingProxyType(splits))
         for name in ('folders', 'copies', 'colour_names'):
             object.__setattr__(self, name, MappingProxyType(dict(getattr(self, name))))
-        for name in ('classes', 'notes', 'other_tasks'):
+        for name in ('classes', 'notes', 'other_tasks', 'unused', 'obeyed_flags'):
             object.__setattr__(self, name, tuple(getattr(self, name)))
 
     @cached_property

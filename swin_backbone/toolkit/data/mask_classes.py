@@ -1,30 +1,26 @@
-"""Finding which class each value or colour in the masks means."""
+"""Choosing the classes of masks, and numbering those of several data sets alike."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
-from ...errors import UsageError
-from ..wording import short_list
 from .classes import ClassLists, normalised_name
 from .labels import IDENTITY, IGNORE_INDEX, Data, Mask
-from .masks import GREYS
+from .mask_values import name_values
 from .merging import rejoined
 from .notes import Notes
 
-_MOST_UNNAMED = 20  # more values than this are shades of grey, or numbers of objects
-_WHITE_TO_ONE = IDENTITY[:IGNORE_INDEX] + bytes([1])
-
 
 def name_mask_classes(
-    data: Data, parts: Sequence[Data], lists: ClassLists, may_be_binary: bool
+    data: Data, parts: Sequence[Data], lists: ClassLists, asked: str | None, may_be_binary: bool
 ) -> Data:
     """Return `data` with its classes, and with the masks of all its `parts` numbered as those.
 
     A part's own names serve, unless the flag gives others or the config's are quite different.
 
     Args:
+        asked: `--mask-values`.
         may_be_binary: False if mmseg ignores the value 0, so that 0 and 255 are not two classes.
     """
     fallback = lists.previous or next((list(part.classes) for part in parts if part.classes), [])
@@ -40,7 +36,9 @@ def name_mask_classes(
             names = lists.config
         else:
             names = part.classes or fallback
-        part = _name_values(part, names, may_be_binary)
+        part = name_values(
+            part, names, are_of_flag=bool(lists.flag), asked=asked, may_be_binary=may_be_binary
+        )
         named_parts.append(part)
 
         if not classes and not lists.flag and _keys(part.classes) <= config_keys:
@@ -74,110 +72,6 @@ def with_classes(data: Data, classes: Sequence[str]) -> Data:
         return mask
 
     return replace(data.map_masks(renumber), classes=classes).with_notes(notes)
-
-
-def check_mask_values(mask: Mask, classes: Sequence[str], ignored: Collection[int] = ()) -> None:
-    """Raise a UsageError if the mask has a value that is no class."""
-    unknown = sorted(mask.values - {IGNORE_INDEX, *ignored, *range(len(classes))})
-    if unknown:
-        raise UsageError(
-            f'{mask.path} has the values {short_list(unknown)}, but the {len(classes)} classes '
-            f'({short_list(classes)}) are numbered from 0 to {len(classes) - 1}. '
-            'The background is a class too'
-        )
-
-
-def _name_values(data: Data, names: Sequence[str], may_be_binary: bool) -> Data:
-    """Return one data set with a class for each value of its masks: `names`, or made-up ones."""
-    if _colours_decide(data, names):
-        data, names = _number_by_colour(data, names)
-    seen = frozenset().union(*(mask.values for mask in data.masks))
-    if may_be_binary and IGNORE_INDEX in seen and seen <= {0, IGNORE_INDEX}:
-        return _as_binary(data, names or ('background', 'foreground'))
-
-    values = sorted(seen - {IGNORE_INDEX})
-    if not names:
-        if len(values) > _MOST_UNNAMED or values != list(range(len(values))):
-            raise UsageError(
-                f'the masks in {data.path} have the values {short_list(values, 8)}. A mask holds '
-                'class numbers from 0 up. If these are class numbers, name each with --classes'
-            )
-        names = ['background', *(f'class_{value}' for value in values[1:])]
-    notes = Notes()
-    for mask in data.masks:
-        check_mask_values(mask, names)
-        if mask.values == {0, IGNORE_INDEX}:
-            reason = 'masks have only 0 and 255. As other masks have class numbers, 255 is ignored'
-            notes.add(reason, mask.path)
-    return replace(data, classes=names).with_notes(notes)
-
-
-def _as_binary(data: Data, names: Sequence[str]) -> Data:
-    if len(names) != 2:
-        raise UsageError(
-            f'the masks in {data.path} have only the values 0 and 255, which make two classes, '
-            f'but the classes are {short_list(names)}. Give --classes background NAME'
-        )
-    data = data.map_masks(lambda mask: mask.renumbered(_WHITE_TO_ONE))
-    return replace(data, classes=names, format='masks of 0 and 255')
-
-
-def _all_colours(mask: Mask) -> list[str]:
-    """Return a colour for each of the 256 values. Those beyond the mask's palette are grey."""
-    return [*mask.colours, *GREYS[len(mask.colours) :]]
-
-
-def _palette(mask: Mask) -> dict[int, str]:
-    """Return the colour of each value that occurs in a mask."""
-    colours = _all_colours(mask)
-    return {value: colours[value] for value in mask.stored_values - {IGNORE_INDEX}}
-
-
-def _colours_in(data: Data) -> list[str]:
-    """Return the colours that occur in the masks that are not grey."""
-    palettes = (_palette(mask) for mask in data.masks if mask.colours)
-    return sorted({colour for palette in palettes for colour in palette.values()})
-
-
-def _colours_decide(data: Data, names: Sequence[str]) -> bool:
-    """Whether a class is known by its colour, and not by the number that a file stores."""
-    coloured = [mask for mask in data.masks if mask.colours]
-    colours = _colours_in(data)
-    if not all(mask.is_plain for mask in coloured) or not set(colours).isdisjoint(names):
-        return True
-    palettes = [_palette(mask) for mask in coloured]
-    pairs = {pair for palette in palettes for pair in palette.items()}
-    values = {value for value, _ in pairs}
-    palettes_agree = len(values) == len(colours) == len(pairs)
-    colours_are_distinct = all(len(set(one.values())) == len(one) for one in palettes)
-    return colours_are_distinct and not palettes_agree
-
-
-def _number_by_colour(data: Data, names: Sequence[str]) -> tuple[Data, Sequence[str]]:
-    """Give each colour one number in all masks. Returns that data, and its classes."""
-    colour_names = data.colour_names
-    if not colour_names:
-        colour_names = {colour: colour for colour in _colours_in(data)[:_MOST_UNNAMED]}
-    if set(colour_names.values()) <= set(names):
-        order = list(names)
-    else:
-        order = list(colour_names.values())
-    numbers = {colour: order.index(name) for colour, name in colour_names.items()}
-    if names and order != list(names) and not data.colour_names:
-        numbers = {}  # nothing says which of the names each colour has
-
-    def with_lookup(mask: Mask) -> Mask:
-        unnamed = sorted(set(_palette(mask).values()) - set(numbers))
-        if unnamed:
-            raise UsageError(
-                f'the masks tell classes by colour, and {mask.path} has {short_list(unnamed)}. '
-                f'Name each in a labelmap.txt in {data.path}, with lines such as road:128,64,128'
-            )
-        lookup = [numbers.get(colour, IGNORE_INDEX) for colour in _all_colours(mask)]
-        lookup = [min(number, IGNORE_INDEX) for number in lookup]  # so many are refused later
-        return replace(mask, lookup=bytes(lookup), is_plain=False)
-
-    return data.map_masks(with_lookup), names or order
 
 
 def _key(name: str) -> str:

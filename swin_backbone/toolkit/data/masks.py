@@ -1,4 +1,4 @@
-"""Reading a mask's file, and making the label map that a segmenter gets for an image."""
+"""Bringing a mask to one byte a pixel, and making the label map that a segmenter gets."""
 
 from __future__ import annotations
 
@@ -9,46 +9,48 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
 from ...errors import UsageError
-from . import limits, outlines
+from . import outlines, shades
 from .labels import IDENTITY, IGNORE_INDEX, Data, LabelledImage, Mask
-
-GREYS = [f'#{value * 0x10101:06x}' for value in range(256)]
-_RGB_TO_NUMBER = np.array([2**16, 2**8, 1], np.int32)
-_EXIF_ORIENTATION = 0x0112
-
-# Pillow reads masks for mmseg too, on every rank, and by default refuses 179 megapixels.
-if Image.MAX_IMAGE_PIXELS:
-    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, limits.PIXELS)
+from .mask_colours import GREYS
+from .mask_files import RGB_TO_NUMBER, read_mask
 
 
 class _DecodedMask(NamedTuple):
     pixels: np.ndarray  # (H, W) uint8
     palette: np.ndarray  # 0xRRGGBB for each value; empty if the file has no colours
     is_plain: bool  # whether mmseg reads the same pixels from the file
+    no_data: float | None
+    missing: np.ndarray | None  # (H, W) bools: which pixels have no data. They hold 255
 
 
 def scan_mask(path: Path, image: LabelledImage) -> Mask:
     """Decode the mask of an image whose size is known, and return what it holds."""
-    pixels, palette, is_plain = _decode_mask(path, image)
-    values = np.flatnonzero(Image.fromarray(pixels).histogram()).tolist()
+    pixels, palette, is_plain, no_data, missing = _decode_mask(path, image)
+    pixels = np.ascontiguousarray(pixels)
+    where = None if missing is None else Image.fromarray(~missing)
+    values = frozenset(np.flatnonzero(Image.fromarray(pixels).histogram(where)).tolist())
     colours = []
     if palette.size:
         highest = max({0, *values} - {IGNORE_INDEX})
         colours = [f'#{colour:06x}' for colour in np.pad(palette, (0, 256))[: highest + 1]]
     if len(colours) > 1 and colours == GREYS[: len(colours)]:
         colours = []
-    checksum = zlib.crc32(np.ascontiguousarray(pixels).data)
-    return Mask(path, frozenset(values), tuple(colours), checksum, is_plain)
+    solid = shades.solid_values(pixels) & values
+    return Mask(path, values, tuple(colours), zlib.crc32(pixels.data), is_plain, solid, no_data)
 
 
 def label_map(data: Data, image: LabelledImage) -> np.ndarray:
     """Return (H, W) uint8 classes. Outlines are painted in their order, and crowds are ignored."""
     if image.mask:
         lookup = np.frombuffer(image.mask.lookup or IDENTITY, np.uint8)
-        return lookup[_decode_mask(image.mask.path, image).pixels]
+        decoded = _decode_mask(image.mask.path, image)
+        labels = lookup[decoded.pixels]
+        if decoded.missing is not None:
+            labels[decoded.missing] = IGNORE_INDEX
+        return labels
     labels = np.zeros(image.size[::-1], np.uint8)
     for instance in image.instances:
         number = IGNORE_INDEX if instance.is_crowd else data.classes.index(instance.name)
@@ -69,39 +71,71 @@ def sample_label_maps(data: Data, most: int) -> Iterator[np.ndarray]:
 
 
 def _decode_mask(path: Path, image: LabelledImage) -> _DecodedMask:
-    try:
-        with Image.open(path) as file:
-            is_rotated = file.getexif().get(_EXIF_ORIENTATION, 1) > 1
-            is_jpeg, is_grey_with_alpha = file.format == 'JPEG', file.mode == 'LA'
-            pixels = np.asarray(ImageOps.exif_transpose(file))
-            palette = np.array(file.getpalette() or (), int).reshape(-1, 3) @ _RGB_TO_NUMBER
-    except FileNotFoundError:
-        raise UsageError(f'the image {image.path} has no mask {path}') from None
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise UsageError(f'the mask {path} cannot be read: {error}') from error
+    if not path.exists():
+        raise UsageError(f'the image {image.path} has no mask {path}')
+    stored = read_mask(path)
+    pixels, palette, is_plain, missing = (
+        stored.pixels,
+        stored.palette,
+        stored.is_plain,
+        stored.missing,
+    )
     size = pixels.shape[1::-1]
     if size != image.size:
         raise UsageError(f'{path} is {size} in size, but {image.path} is {image.size}')
 
-    is_plain = pixels.ndim == 2 and not is_rotated and not is_jpeg
     if pixels.ndim == 3:
-        if is_grey_with_alpha or (pixels[..., 1:3] == pixels[..., :1]).all():
-            pixels = pixels[..., 0]
-        else:
-            colours = pixels[..., :3] @ _RGB_TO_NUMBER
-            palette = np.unique(colours)
-            if is_jpeg or len(palette) > IGNORE_INDEX:
-                raise UsageError(f'{path} is a JPEG or has blended colours, which name no class')
-            pixels = np.searchsorted(palette, colours).astype(np.uint8)
-    if is_jpeg:
+        if stored.is_jpeg:
+            raise UsageError(f'{path} is a JPEG, which does not keep colours. Use PNG')
+        pixels, palette = _with_palette(pixels, path)
+    elif stored.is_jpeg:
         pixels = _black_and_white(pixels, path)
+    if missing is not None:
+        pixels = np.where(missing, 0, pixels)
     if pixels.dtype == np.uint16 and pixels.max() == 65535 and np.isin(pixels, (0, 65535)).all():
         pixels, is_plain = pixels >> 8, False
+    pixels = _as_bytes(pixels, path)
+    if missing is not None:
+        pixels[missing] = IGNORE_INDEX
+        is_plain = is_plain and np.array_equal(pixels, stored.pixels)
+    return _DecodedMask(pixels, palette, is_plain, stored.no_data, missing)
 
-    as_bytes = pixels.astype(np.uint8, copy=False)
-    if pixels.dtype not in (np.uint8, bool) and (as_bytes != pixels).any():
-        raise UsageError(f'{path} has the value {pixels[as_bytes != pixels][0]}, which is no class')
-    return _DecodedMask(as_bytes, palette, is_plain)
+
+def _as_bytes(pixels: np.ndarray, path: Path) -> np.ndarray:
+    if pixels.dtype in (np.uint8, bool):
+        return pixels.astype(np.uint8, copy=False)
+    as_bytes = pixels.clip(0, 255).astype(np.uint8)
+    others = pixels[as_bytes != pixels]
+    if not others.size:
+        return as_bytes
+    remedy = 'Set such pixels to 255, or declare the value as "no data", to have them ignored'
+    if 0 < others[0] < 255:
+        remedy = 'Round the mask to class numbers'
+    elif others[0] > 255:
+        remedy += '. If the values number objects, give --mask-values objects'
+    raise UsageError(f'{path} has the value {others[0]}, which is no class. {remedy}')
+
+
+def _with_palette(rgb: np.ndarray, path: Path) -> tuple[np.ndarray, np.ndarray]:
+    """Return (H, W) indices and their colours. Too many shades of two colours become 255."""
+    if rgb.dtype == np.uint16 and rgb.max() > 255:
+        rgb = rgb >> 8
+    colours = _as_bytes(rgb, path) @ RGB_TO_NUMBER
+    palette = np.unique(colours)
+    indices = np.searchsorted(palette, colours)
+    if len(palette) <= IGNORE_INDEX:
+        return indices.astype(np.uint8), palette
+
+    palette_rgb = (palette[:, None] // RGB_TO_NUMBER % 256).astype(float)
+    ends = shades.ends_of(palette_rgb, palette_rgb)
+    if ends is None:
+        raise UsageError(
+            f'{path} has {len(palette)} colours, so most name no class. Save it without '
+            'smoothing. If each colour is an object, give --mask-values objects'
+        )
+    steps = (shades.fractions(palette_rgb, ends).clip(0, 1) * (IGNORE_INDEX - 1)).round()
+    ramp = np.linspace(ends[0], ends[1], IGNORE_INDEX).round().astype(int)
+    return steps.astype(np.uint8)[indices], ramp @ RGB_TO_NUMBER
 
 
 def _black_and_white(pixels: np.ndarray, path: Path) -> np.ndarray:

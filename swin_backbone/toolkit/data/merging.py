@@ -7,8 +7,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from ... import log
 from ...errors import UsageError
 from ..iterables import unique
+from ..wording import short_list
+from .classes import normalised_name
 from .folders import SPLIT_WORDS
 from .labels import Data, LabelledImage
 
@@ -24,6 +27,7 @@ def merged(parts: Sequence[Data]) -> Data:
         format=', '.join(f'{part.path.relative_to(root)}: {part.format}' for part in parts),
         splits={},
         classes=unique(name for part in parts for name in part.classes),
+        unused=[f'{part.path.relative_to(root)}/{name}' for part in parts for name in part.unused],
         other_tasks=['semantic'] if all(part.other_tasks for part in parts) else [],
     )
     return rejoined(empty, parts).map_images(lambda image: replace(image, id=None))  # ids may clash
@@ -69,6 +73,23 @@ def rejoined(data: Data, parts: Sequence[Data], into_split: str | None = None) -
         held_out_from=' '.join(digests) or None,
     )
     return data.with_notes(note for part in parts for note in part.notes)
+
+
+def warn_of_unlisted_classes(data: Data, parts: Sequence[Data]) -> None:
+    """Name each part, as it was read, that does not know a class which `data` learns."""
+    learned = data.classes[1:] if data.task == 'semantic' else data.classes
+    for part in parts:
+        own = {image.path for image in part.images}
+        images = [image for image in data.images if image.path in own]
+        known = {normalised_name(name) for name in part.classes}
+        known.update(normalised_name(name) for image in images for name in data.classes_in(image))
+        unlisted = [name for name in learned if normalised_name(name) not in known]
+        if unlisted:
+            log.warning(
+                f'{part.path} has no class {short_list(unlisted, 20)}. Any such object in its '
+                'images is learned as background. If they show one, label it there, or leave '
+                'that folder out'
+            )
 
 
 def _check_mergeable(parts: Sequence[Data]) -> None:

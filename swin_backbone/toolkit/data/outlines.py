@@ -83,6 +83,12 @@ def area(outline: Outline, size: Size) -> int:
     return int(_coco().area(_rle(outline, size)))
 
 
+def covered_share(outline: Outline, others: list[Outline], size: Size) -> float:
+    """Return the share of the outline's pixels that any of the others covers."""
+    own, cover = _rle(outline, size), _coco().merge([_rle(other, size) for other in others])
+    return int(_coco().area(_coco().merge([own, cover], intersect=True))) / area(outline, size)
+
+
 def decode(outline: Outline, size: Size) -> np.ndarray:
     """Return the (H, W) bool pixels that the outline covers."""
     return _coco().decode(_rle(outline, size)).view(bool)

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from ... import log
 from ..tables import table_text
+from ..wording import short_list
 from .labels import Data, LabelledImage
 from .notes import Note, Notes
 
@@ -22,6 +23,8 @@ def log_overview(data: Data, more_notes: Iterable[Note] = ()) -> None:
     """
     counts = [_class_counts(data, images) for images in data.splits.values()]
     lines = [f'Data: {data.path} ({data.format})', _table(data, counts)]
+    if data.unused:
+        lines.append(f'Not read: {short_list(data.unused, _MOST_ROWS)}')
     if data.held_out_from:
         lines.append(
             'There is no val split, so one is held out with a fixed seed. The run keeps it'

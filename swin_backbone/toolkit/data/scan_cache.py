@@ -23,7 +23,7 @@ from .labels import LabelledImage, Mask
 
 Entry = dict[str, Any]  # one image's findings, in the types of JSON
 
-_VERSION = 7  # raise it when an entry changes, or decoding would find something else in a file
+_VERSION = 8  # raise it when an entry changes, or decoding would find something else in a file
 _PREFIX = 'scan-'  # the files without it are from before version 7, and hold pixels
 _MOST_FILES = 64  # in the folder; each is for one list of images
 _NO_SAMPLES = np.empty((0, 3), np.uint8)
@@ -89,7 +89,8 @@ def _to_entry(image: LabelledImage) -> Entry:
     entry: Entry = dict(size=image.size, checksum=image.checksum, is_plain=image.is_plain)
     if image.mask:
         mask = image.mask
-        entry['mask'] = sorted(mask.stored_values), mask.colours, mask.checksum, mask.is_plain
+        values, solid = sorted(mask.stored_values), sorted(mask.solid_values)
+        entry['mask'] = values, mask.colours, mask.checksum, mask.is_plain, solid, mask.no_data
     return entry
 
 
@@ -102,7 +103,7 @@ def _from_entry(entry: Entry, image: LabelledImage) -> LabelledImage:
         samples=_NO_SAMPLES,
     )
     if image.mask:
-        values, colours, mask_checksum, is_plain = entry['mask']
+        values, colours, mask_checksum, is_plain, solid, no_data = entry['mask']
         mask = Mask(image.mask.path, frozenset(values), tuple(colours), mask_checksum, is_plain)
-        image = replace(image, mask=mask)
+        image = replace(image, mask=replace(mask, solid_values=frozenset(solid), no_data=no_data))
     return image

@@ -29,6 +29,7 @@ _OTHERS = {
     'tqdm': 'tqdm',
     'tifffile': 'tifffile',  # read images,
     'imagecodecs': 'imagecodecs',
+    'imagehash': 'imagehash',
     'huggingface_hub': 'huggingface_hub',  # and fetch weights
     'safetensors': 'safetensors',
 }

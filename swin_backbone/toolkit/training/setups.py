@@ -202,6 +202,7 @@ class RecipeSetup(Setup):
             request.data,
             request.classes,
             request.task,
+            flags=request.label_flags,
             previous=self.previous.learned if self.previous else None,
             cache=cache_folder('images'),
         )

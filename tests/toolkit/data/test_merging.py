@@ -11,6 +11,7 @@ from swin_backbone.toolkit.data.masks import label_map
 from swin_backbone.toolkit.data.reading import read_data
 
 from ...folders import BOXES, write_coco_and_masks
+from ...helpers import messages
 from ..recipes.configs import fitted_to
 from .preparing import prepare
 from .samples import SEGMENTER, counted, dataset_of, edit, paint, pointed, replace
@@ -114,3 +115,11 @@ def test_what_cannot_be_merged_is_named(folder, voc, tmp_path):
     edit(folder / 'train.json', lambda c: c.update(annotations=c['annotations'] * 9))
     with pytest.raises(UsageError, match='voc has no outline'):
         read_data([folder, voc])
+
+
+def test_a_folder_without_a_class_of_another_is_named(folder, voc, log):
+    read_data([folder, voc], task='boxes')
+    assert 'has no class' not in messages(log)
+    replace(voc / 'Annotations/0.xml', 'square', 'dot')
+    read_data([folder, voc], task='boxes')
+    assert f'{folder} has no class dot.' in messages(log) and f'{voc} has' not in messages(log)

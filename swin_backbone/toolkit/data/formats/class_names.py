@@ -12,7 +12,7 @@ from ....errors import UsageError
 from ...wording import short_list
 from ..file_tree import FileTree
 from ..folders import casefolded
-from .parsing import has_keys, read_json, read_lines, reading
+from .parsing import has_keys, parse_name, read_json, read_lines, reading
 
 # The first group of patterns that has a file decides. Only masks' lists name the background.
 YOLO_CLASS_LISTS = ('classes.txt', 'labels.txt', '*.names', '_darknet.labels')
@@ -32,6 +32,7 @@ def read_class_names(tree: FileTree, groups: Sequence[Sequence[str]]) -> dict[in
         if any(names != lists[0] for names in lists):
             raise UsageError(f'the lists of classes differ: {short_list(files)}')
         if lists:
+            tree.consulted.update(files)
             return in_number_order(lists[0])
     return {}
 
@@ -53,7 +54,7 @@ def _parse(file: Path) -> dict[int, str]:
     with reading(file, "its tool's"):
         if file.suffix == '.json':  # Label Studio's
             categories = read_json(file)['categories'] if has_keys(file, 'categories') else ()
-            return {int(category['id']): str(category['name']) for category in categories}
+            return {int(category['id']): parse_name(category['name']) for category in categories}
         lines = read_lines(file)
         if lines and file.suffix == '.csv':  # Roboflow's
             if not lines[0][0].isdigit():  # the heading "Pixel Value, Class"

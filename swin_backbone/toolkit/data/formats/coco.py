@@ -15,9 +15,18 @@ from ...wording import short_list
 from ..file_tree import FileTree
 from ..folders import IMAGE_SUFFIXES, SPLIT_WORDS, split_named
 from ..labels import Data, Instance, LabelledImage
-from ..notes import Notes
+from ..notes import Note, Notes
 from ..outlines import box_around_rotated, compact
-from .parsing import has_keys, parse_bool, parse_numbers, parse_size, read_json, reading
+from ..split_lists import as_listed, read_lists
+from .parsing import (
+    has_keys,
+    is_marked_as_crowd,
+    parse_name,
+    parse_numbers,
+    parse_size,
+    read_json,
+    reading,
+)
 
 # A file of such a name is read even if it does not look like COCO, so that its error is named.
 _COCO_NAME = re.compile(r'(instances_)?(train|val|valid|test)\d*|_annotations\.coco')
@@ -83,6 +92,30 @@ def read(tree: FileTree, files: dict[Path, str | None]) -> Data:
     return Data(tree.root, 'COCO', splits, classes, tuple(notes), folders=folders)
 
 
+def split_by_lists(tree: FileTree, data: Data) -> Data:
+    """Return the data with its `train` divided, if lists such as `val.txt` name its images."""
+    if 'train' not in data.splits or 'val' in data.splits:
+        return data
+    lists = {
+        name: found
+        for name, found in read_lists(tree).items()
+        if name != 'test' or name not in data.splits
+    }
+    if not lists:
+        return data
+    images = {image.path: image for image in data.splits['train']}
+    listed = as_listed({None: list(images)}, lists)
+    splits = {name: [images[path] for path in paths] for name, paths in listed.items()}
+    used = set(chain(*listed.values()))
+    notes = [
+        Note('images left out: they are in no split', one) for one in images if one not in used
+    ]
+    folders = {**dict.fromkeys(splits, data.folders['train']), **data.folders}
+    if 'test' in data.splits:
+        splits['test'] = list(data.splits['test'])
+    return replace(data, splits=splits, folders=folders).with_notes(notes)
+
+
 def _further_images(
     tree: FileTree, images: list[LabelledImage], already_read: Iterable[LabelledImage]
 ) -> list[LabelledImage]:
@@ -98,7 +131,7 @@ def _parse(file: Path) -> tuple[list[LabelledImage], list[str]]:
     content = read_json(file, _compact_annotation)
     names: dict[str, str] = {}
     for category in content['categories']:
-        name = str(category['name']).strip()
+        name = parse_name(category['name'])
         if names.setdefault(_id(category['id']), name) != name:
             raise ValueError(f'two categories have the id {category["id"]}')
 
@@ -145,7 +178,7 @@ def _compact_annotation(entry: dict) -> dict | tuple[str, Instance]:
         box=box,
         outline=compact(entry.get('segmentation')),
         area=float(entry.get('area') or 0),
-        is_crowd=parse_bool(entry.get('iscrowd')) or parse_bool(entry.get('ignore')),
+        is_crowd=is_marked_as_crowd(entry),
         extra={key: value for key, value in entry.items() if key not in _OWN_KEYS} or None,
     )
 

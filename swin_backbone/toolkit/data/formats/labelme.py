@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import io
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -14,22 +15,33 @@ from ..file_tree import FileTree
 from ..labels import IGNORE_LABEL, Data, Instance, LabelledImage
 from ..notes import Notes
 from ..outlines import Size
-from .parsing import has_keys, parse_size, read_json, reading
+from ..pairing import Pairing
+from ..split_lists import splits_of
+from .parsing import (
+    CROWD_KEYS,
+    has_keys,
+    is_marked_as_crowd,
+    parse_bool,
+    parse_name,
+    parse_size,
+    read_json,
+    reading,
+)
 
 _LEAST_POINTS = dict(polygon=3, oriented_rectangle=4, rotation=4, rectangle=2, circle=2, mask=2)
 _HOLE_LABEL = '_background_'
 _UNIT_CIRCLE = np.exp(2j * np.pi * np.arange(32) / 32)
 
 
-def read(tree: FileTree) -> Data | None:
+def read(tree: FileTree, pairing: Pairing) -> Data | None:
     """Return the folder's labels, or None if it has none in this format."""
     files = tree.with_suffix('.json')
     if not any(has_keys(file, 'shapes') for file in files):
         return None
-    label_files = tree.match_labels(files)
+    label_files = pairing.match(files)
     if not label_files:
         return None
-    data = tree.unparsed_data('labelme', files, label_files, tree.splits_by_folder(label_files))
+    data = tree.unparsed_data('labelme', files, label_files, splits_of(tree, label_files))
     notes = Notes()
     data = data.map_images(lambda image: _with_labels(image, notes))
     return data.with_notes(notes)
@@ -39,6 +51,7 @@ def _with_labels(image: LabelledImage, notes: Notes) -> LabelledImage:
     with reading(image.label_file, 'labelme'):
         content = read_json(image.label_file)
         size = parse_size(content.get('imageWidth'), content.get('imageHeight'))
+        _note_flags(content, 'images', (), image, notes)
         groups: dict[tuple, list[dict]] = {}  # the shapes of each object
         for number, shape in enumerate(content['shapes']):
             kind = shape['shape_type'] = shape.get('shape_type') or 'polygon'  # before labelme 3
@@ -46,10 +59,11 @@ def _with_labels(image: LabelledImage, notes: Notes) -> LabelledImage:
                 reason = f'shapes left out: of the type {kind!r}, without an area'
                 notes.add(reason, image.label_file)
                 continue
+            _note_flags(shape, 'shapes', CROWD_KEYS, image, notes)
             group = shape.get('group_id')
             if group is None:
                 group = ('alone', number)
-            groups.setdefault((str(shape['label']).strip(), group), []).append(shape)
+            groups.setdefault((parse_name(shape['label']), group), []).append(shape)
 
         instances: list[Instance] = []
         for (name, _), shapes in groups.items():
@@ -60,6 +74,16 @@ def _with_labels(image: LabelledImage, notes: Notes) -> LabelledImage:
             else:
                 instances.append(instance)
     return replace(image, instances=tuple(instances), declared_size=size)
+
+
+def _note_flags(
+    entry: dict, noun: str, obeyed: Sequence[str], image: LabelledImage, notes: Notes
+) -> None:
+    flags = entry.get('flags')
+    if isinstance(flags, dict):
+        for name, value in flags.items():
+            if parse_bool(value) and name not in obeyed:
+                notes.add(f'{noun} have the flag {name!r}, which has no effect', image.label_file)
 
 
 def _pixels(instance: Instance, size: Size) -> np.ndarray:
@@ -88,7 +112,8 @@ def _instance(name: str, shapes: list[dict], size: Size) -> Instance:
     else:
         outline = outlines.compact(drawn)
     box = outlines.box_around(np.concatenate([_polygon(shape) for shape in shapes]))
-    return Instance(name, box, outline, is_crowd=name == IGNORE_LABEL)
+    is_crowd = name == IGNORE_LABEL or any(map(is_marked_as_crowd, shapes))
+    return Instance(name, box, outline, is_crowd=is_crowd)
 
 
 def _polygon(shape: dict) -> np.ndarray:

@@ -11,6 +11,7 @@ from pathlib import Path
 from ....errors import UsageError
 from .. import limits
 
+CROWD_KEYS = ('iscrowd', 'ignore', 'difficult')
 _PARSE_ERRORS = (ValueError, TypeError, LookupError, AttributeError, OverflowError, SyntaxError)
 
 
@@ -79,3 +80,17 @@ def parse_size(width: str | float | None, height: str | float | None) -> tuple[i
 def parse_bool(value: object) -> bool:
     """Read a yes or no. mmdet would take the text '0' for yes, and ignore the object."""
     return bool(value) and str(value).strip().lower() in ('1', '1.0', 'true')
+
+
+def is_marked_as_crowd(entry: dict) -> bool:
+    """Whether a JSON object is marked as not to be learned: itself, or in its flags."""
+    places = (entry, entry.get('flags'), entry.get('attributes'))
+    marks = (place.get(key) for place in places if isinstance(place, dict) for key in CROWD_KEYS)
+    return any(map(parse_bool, marks))
+
+
+def parse_name(value: object) -> str:
+    """Return the name of a class, which may be a number."""
+    if type(value) not in (str, int, float):
+        raise ValueError(f'a class has the name {json.dumps(value):.80}. Give it a name')
+    return str(value).strip()

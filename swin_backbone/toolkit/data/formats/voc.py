@@ -12,18 +12,22 @@ from ..file_tree import FileTree, LabelFiles, Splits
 from ..folders import SPLIT_WORDS
 from ..labels import Data, Instance, LabelledImage
 from ..outlines import box_around_rotated
+from ..pairing import Pairing
+from ..split_lists import splits_of
 from .parsing import parse_bool, parse_numbers, parse_size, read_lines, reading
 
 _LIST_NAMES = dict(SPLIT_WORDS, train=(*SPLIT_WORDS['train'], 'trainval', 'default'))
 
 
-def read(tree: FileTree) -> Data | None:
+def read(tree: FileTree, pairing: Pairing) -> Data | None:
     """Return the folder's labels, or None if it has none in this format."""
     files = [file for file in tree.with_suffix('.xml') if not file.name.endswith('.aux.xml')]
-    label_files = tree.match_labels(files)
+    label_files = pairing.match(files)
+    if not label_files and (pairing.obeyed_names or tree.masks):
+        return None
     splits = listed_splits(tree, 'Main', label_files, 'Annotations/{}.xml')
     if not splits:
-        splits = tree.splits_by_folder(label_files)
+        splits = splits_of(tree, label_files) if label_files else {}
     if not splits:
         return None
     return tree.unparsed_data('Pascal VOC', files, label_files, splits).map_images(_with_labels)
@@ -47,6 +51,7 @@ def listed_splits(tree: FileTree, image_set: str, label_files: LabelFiles, templ
         if file.stem == 'trainval':
             train_includes_val = True
         names = read_lines(file)
+        tree.consulted.update(file.parent.iterdir())
         splits[split] = tree.resolve(names, file, image_folder)
         for name, image in zip(names, splits[split]):
             if image not in label_files:

@@ -242,12 +242,10 @@ def test_files_beside_their_images_need_no_lists(voc):
     'line',
     [
         '1.000e+00 .5 .5 .25 .5',  # as NumPy saves it
-        '1 .5 .5 .25 .5 .93',
         '1 .375 .25 .625 .25 .625 .75',
-        '1 .375 .25 .625 .25 .625 .75 .93',
     ],
 )
-def test_a_yolo_line_is_a_box_or_a_polygon_and_may_end_in_a_score(line, folder):
+def test_a_yolo_line_is_a_box_or_a_polygon(line, folder):
     yolo_line(f'# checked\n{line}')(folder)
     [shape] = read_data(folder / 'data.yaml').splits['val'][1].instances
     assert (shape.name, shape.box) == ('bar', (24, 12, 16, 24))
@@ -299,11 +297,13 @@ def test_labelmes_groups_circles_and_painted_masks(folder):
         ([], 'is missing'),
     ],
 )
-def test_an_unusable_outline_is_left_out_and_counted(outline, reason, folder, work, log):
+def test_an_unusable_outline_is_ignored_and_counted(outline, reason, folder, work, log):
     annotate_first(folder / 'train.json', segmentation=outline)
     cfg = pointed(DETECTOR, folder, CLASSES, work)
     assert f'1  objects left out: their outline {reason}' in messages(log)
-    assert dataset_of(cfg, 'train', steps=2)[0]['gt_masks'].areas.tolist() == [280]
+    sample = dataset_of(cfg, 'train', steps=2)[0]
+    assert sample['gt_masks'].areas.tolist() == [256, 280]
+    assert sample['gt_ignore_flags'].tolist() == [True, False]
     assert sum(len(one.instances) for one in read_data(folder, task='boxes').main_split) == 16
 
 
@@ -340,7 +340,7 @@ def yolo_line(line):
         (yolo_line('2 .5 .5 .2 .2'), r'1\.txt.*has the class 2'),
         (yolo_line('0 .5 .5 -.2 .2'), r'1\.txt.*from 0 to 1'),
         (yolo_line('0 .5 nan .2 .2'), r'1\.txt.*from 0 to 1'),
-        (yolo_line('.5 .5 .5 .2 .2'), r'1\.txt.*has the class \.5'),
+        (yolo_line('.5 .5 .5 .2 .2'), r'1\.txt.*has the class 0\.5'),
         (lambda r: (r / 'val.json').write_text('{"é": 1}', 'cp1252'), r'val\.json is not UTF-8'),
         (yolo_line('0 .5 .5'), r'1\.txt.*at least 5'),
     ],
