@@ -48,10 +48,10 @@ def cap_detections_at_queries(model: ConfigDict, classes: int) -> None:
 
 def _least_side(model: ConfigDict) -> int | None:
     """Return the side of the least square with a position for each query, if the model needs it."""
-    levels = (model.get('neck') or {}).get('num_outs')
-    stages = (model.get('backbone') or {}).get('out_indices')
-    if not (model.get('as_two_stage') and model.get('num_queries') and levels and stages):
+    if not (model.get('as_two_stage') and model.get('num_queries')):
         return None
+    stages = model.backbone.get('out_indices', range(4))
+    levels = model.get('num_feature_levels', 4)
     strides = [4 * 2 ** (min(stages) + level) for level in range(levels)]
     return next(
         side

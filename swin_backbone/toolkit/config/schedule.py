@@ -83,12 +83,32 @@ def add_warm_up(cfg: Config) -> None:
         warm_up['end'] = max(warm_up['end'], end)
 
 
+def shorten_long_warm_up(cfg: Config) -> None:
+    """Cut a warm-up that takes more than half of the run, as on little data, to a tenth."""
+    too_long = _describe_long_warm_up(cfg)
+    if too_long is None:
+        return
+    loop, epoch = cfg.train_cfg, steps_per_epoch(cfg)
+    steps = loop.get('max_iters') or loop.max_epochs * epoch
+    _stretch_schedulers(cfg, 1, steps // epoch, steps)
+    log.info(f'{too_long}, so it is cut to a tenth of the run')
+
+
 def warn_of_long_warm_up(cfg: Config) -> None:
     """Warn if warm-up takes more than half of the run."""
+    too_long = _describe_long_warm_up(cfg)
+    if too_long:
+        log.warning(
+            f'{too_long}, so the learning rate is low for most of it. '
+            'Give --epochs to fit the schedule to this data'
+        )
+
+
+def _describe_long_warm_up(cfg: Config) -> str | None:
     warm_up, loop = _warm_up(cfg), cfg.get('train_cfg') or {}
     length = loop.get('max_epochs') or loop.get('max_iters')
     if not (warm_up and length):
-        return
+        return None
     end, unit = warm_up['end'], 'steps'
     warm_up_by_epoch, run_by_epoch = warm_up.get('by_epoch', True), 'max_epochs' in loop
     if warm_up_by_epoch and run_by_epoch:
@@ -98,10 +118,8 @@ def warn_of_long_warm_up(cfg: Config) -> None:
     elif run_by_epoch:
         length *= steps_per_epoch(cfg)
     if end > length / 2 and (unit == 'epochs' or end > _SHORTEST_RAMP):
-        log.warning(
-            f'Warm-up takes {end} {unit} and the whole run {length}, so the learning rate is low '
-            'for most of it. Give --epochs to fit the schedule to this data'
-        )
+        return f'Warm-up takes {end} {unit} and the whole run {length}'
+    return None
 
 
 def steps_per_epoch(cfg: Config) -> int:

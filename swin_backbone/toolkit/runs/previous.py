@@ -6,10 +6,12 @@ from dataclasses import dataclass
 
 from mmengine.config import Config
 
+from ... import log
 from ..config.lookup import is_segmenter
 from ..config.weights import Weights, state_dict_of
 from ..data.classes import PreviousClasses
 from ..data.labels import Data
+from ..wording import short_list
 from .record import CheckpointRecord, DataRecord, ImageSizes
 
 
@@ -44,3 +46,14 @@ class PreviousRun:
         foreground = data.classes[1:] if data.task == 'semantic' else data.classes
         shares_a_class = not set(self.learned.classes).isdisjoint(foreground)
         return shares_a_class and is_segmenter(self.cfg) == is_segmenter(cfg)
+
+    def warn_of_forgetting(self, data: Data) -> None:
+        """Name the run's classes that stay in the model, and that no training image has."""
+        trained = {name for image in data.splits['train'] for name in data.classes_in(image)}
+        kept = [name for name in self.learned.classes if name in data.classes]
+        absent = [name for name in kept if name not in trained]
+        if absent:
+            log.warning(
+                f'No training image has {short_list(absent, 20)}, so the model will forget what it '
+                'knows of that. To keep it, give the folder that it was learned from as --data too'
+            )

@@ -30,6 +30,7 @@ from ..config.schedule import (
     enable_auto_scale_lr,
     set_epochs,
     set_lr,
+    shorten_long_warm_up,
     warn_of_long_warm_up,
 )
 from ..config.shrinking import count_too_fine_labels
@@ -151,6 +152,8 @@ class Setup(ABC):
         prepare_for_inferencers(self.cfg)
         if self.data:
             log_overview(self.data, self.notes)
+        if self.data and self.previous and self.request.lr != 0:
+            self.previous.warn_of_forgetting(self.data)
 
 
 class ConfigSetup(Setup):
@@ -188,7 +191,16 @@ class ConfigSetup(Setup):
             self._fit_to_defined_data(self.data)
         if request.epochs:  # only now is an epoch's length known
             set_epochs(cfg, request.epochs)
+        elif request.data and not self._keeps_schedule(resumed):
+            shorten_long_warm_up(cfg)
         self._finish(resumed)
+
+    def _keeps_schedule(self, resumed: Resumption | None) -> bool:
+        """Whether the user has set the schedule, or the resumed run has had it as it is."""
+        if any(key.startswith(('param_sched', 'train_cfg')) for key in self.request.cfg_options):
+            return True
+        saved = resumed.record.settings.get('param_scheduler') if resumed else None
+        return saved == self.cfg.get('param_scheduler')
 
 
 class RecipeSetup(Setup):

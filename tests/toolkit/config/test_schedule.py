@@ -11,8 +11,9 @@ from mmengine.registry import PARAM_SCHEDULERS
 from swin_backbone.errors import UsageError
 from swin_backbone.toolkit.config import schedule
 
-from ...helpers import messages
+from ...helpers import command, messages
 from ..recipes.configs import load
+from ..runs.probes import using
 
 PER_EPOCH = 100
 BY_EPOCH, BY_STEP = 'mmdet/mask-rcnn_swin-t_1x_coco', 'mmseg/upernet_swin-t_160k_ade20k'
@@ -97,3 +98,12 @@ def test_a_config_without_the_setting_is_named(short_epochs):
         schedule.set_lr(cfg, 1e-3)
     with pytest.raises(UsageError, match='--epochs needs train_cfg'):
         schedule.set_epochs(cfg, 2)
+
+
+def test_under_data_a_warm_up_that_would_fill_the_run_is_cut(tiny, data, work, capsys):
+    long = "train_cfg['max_iters'] = 20\nparam_scheduler = [dict(param_scheduler[0], end=1000)]"
+    flags = (tiny(long + using(('Record', {}))), '--data', data, '--work-dir', work)
+    command('train', *flags)
+    assert list(torch.load(work / 'rank0.record')['rates'].values()) == [0.005, *[0.01] * 19]
+    command('train', *flags, '--resume', work / 'iter_18.pth')
+    assert 'Warning' not in capsys.readouterr().out.split('Trained for')[1]

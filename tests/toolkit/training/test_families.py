@@ -52,7 +52,7 @@ def shipped(tmp_path, request):
                 if part.get(key) == 'bert-base-uncased':
                     part[key] = request.getfixturevalue('tiny_bert')
         for part in dicts_in(cfg.model):
-            part.update({key: 1 for key in _DEPTHS if part.get(key)})
+            part.update({key: 2 for key in _DEPTHS if part.get(key)})
         for part in dicts_in([cfg.model.get('test_cfg'), cfg.model.get('train_cfg')]):
             part.update({key: 20 for key in ('max_per_img', 'max_per_image') if key in part})
             if 'score_thr' in part:
@@ -71,11 +71,12 @@ def shipped(tmp_path, request):
 )
 def test_a_family_trains_tests_and_predicts(name, shipped, folder, work, tmp_path, capsys):
     is_segmenter = name.startswith('mmseg')
-    data = ('--data', folder, '--classes', *CLASSES)  # ADE20K's configs ignore the value 0
+    classes = ['background', *CLASSES] if is_segmenter else CLASSES
+    data = ('--data', folder, '--classes', *classes)
     command('train', shipped(name), *data, '--size', 64, *ONCE, '--work-dir', work)
     command('test', work)
     said = capsys.readouterr().out
-    assert 'Trained for' in said and 'Metrics of' in said and 'e-0' not in said.split('Step')[0]
+    assert 'Trained for' in said and 'Metrics of' in said and 'px wide' not in said
     assert ('mIoU' if is_segmenter else 'bbox_mAP') in said.split('Metrics of')[1]
 
     image = folder / 'images/val/0.png'
@@ -83,7 +84,7 @@ def test_a_family_trains_tests_and_predicts(name, shipped, folder, work, tmp_pat
     command('infer', work, image, '--out-dir', tmp_path / 'out', *every_score)
     written = json.loads((tmp_path / 'out/0.json').read_text())
     found = (Predictor(work) if is_segmenter else Predictor(work, score_thr=0))(image)
-    assert list(found.classes) == CLASSES
+    assert list(found.classes) == classes
     if is_segmenter:
         assert found.label_map.shape == SIZE[::-1]
     else:

@@ -9,6 +9,7 @@ from swin_backbone import checkpoint
 from swin_backbone.toolkit.runs.record import CheckpointRecord
 
 from ...helpers import command, small, torchrun
+from ..data.samples import paint
 from ..runs.probes import using
 from ..runs.tiny import BY_EPOCH, write_tiny
 
@@ -109,3 +110,12 @@ def test_on_two_ranks(good, tiny, data, work):
     said = torchrun('swin_backbone', 'train', tiny(), *flags)
     assert said.count('Validation of the first weights') == said.count(SAYS_SO) == 1
     assert_best_is(work, good)
+
+
+def test_a_class_that_would_be_forgotten_is_named_first(good, tiny, folder, work, capsys):
+    for file in folder.glob('labels/*/*.png'):
+        paint(file, lambda labels: labels % 2)
+    (folder / 'classes.txt').write_text('background\nsquare\n')
+    command('train', tiny(), '--data', folder, '--weights', good, '--work-dir', work)
+    said = capsys.readouterr().out
+    assert said.index('No training image has bar, so the model will forget') < said.index('Step 1')
