@@ -25,6 +25,7 @@ from . import worst
 from .confusion import ConfusionMatrix
 from .ground_truth import GroundTruth, from_all_ranks
 from .matching import NOTHING, Matches
+from .threshold import THRESHOLDS, best_threshold, held_out_f1
 
 _WORST_IMAGES = 6
 _MOST_COLUMNS = 12  # of a matrix on the terminal
@@ -44,6 +45,7 @@ class MistakesHook(Hook):
     def __init__(self) -> None:
         self._counts: dict[int, np.ndarray] = {}  # for each image, rows for `ConfusionMatrix`
         self._candidates: dict[int, _Candidate] = {}
+        self._at_any_threshold: dict[int, Matches] = {}
         self._has_objects = False
 
     def after_load_checkpoint(self, runner: Runner, checkpoint: dict) -> None:
@@ -57,12 +59,15 @@ class MistakesHook(Hook):
             matches = self._truth.match(index, sample, self._threshold)
             if matches:
                 self._add_objects(index, matches, sample.ori_shape)
+                weakest = self._truth.match(index, sample, THRESHOLDS[0])
+                self._at_any_threshold[index] = weakest or matches
             elif 'pred_sem_seg' in sample and 'gt_sem_seg' in sample:
                 self._add_pixels(index, sample)
         self._candidates = _worst_of(self._candidates)
 
     def after_test(self, runner: Runner) -> None:
         self._counts = from_all_ranks(self._counts)
+        self._at_any_threshold = from_all_ranks(self._at_any_threshold)
         self._candidates = _worst_of(from_all_ranks(self._candidates))
 
     def report(self, runner: Runner) -> None:
@@ -74,6 +79,12 @@ class MistakesHook(Hook):
         matrix = ConfusionMatrix(counts, self._truth.classes, self._has_objects)
         if self._has_objects:
             log.info(f'Objects that score above {self._threshold:g}:\n{matrix.rates_text()}')
+            images = self._at_any_threshold.values()
+            if len(images) > 1 and best_threshold(images) == self._threshold:
+                log.info(
+                    'That threshold is the best for these very images. With each at the best for '
+                    f'the others, the held-out F1 is {held_out_f1(images):.3f}'
+                )
         if len(matrix.names) <= _MOST_COLUMNS:
             unit = 'objects' if self._has_objects else 'pixels'
             log.info(f'Confusion matrix, in {unit}:\n{matrix.text()}')

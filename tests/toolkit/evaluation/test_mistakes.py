@@ -15,7 +15,7 @@ from pycocotools.cocoeval import COCOeval
 
 from swin_backbone import checkpoint
 from swin_backbone.toolkit.evaluation.matching import NOTHING, match_objects
-from swin_backbone.toolkit.evaluation.threshold import THRESHOLDS, best_threshold
+from swin_backbone.toolkit.evaluation.threshold import THRESHOLDS, best_threshold, held_out_f1
 from swin_backbone.toolkit.evaluation.worst import COLOURS
 from swin_backbone.toolkit.prediction import Prediction, Predictor
 
@@ -79,6 +79,26 @@ def test_the_threshold_lies_midway_between_wrong_and_right_or_is_not_chosen():
             best_threshold([match_objects([dict(instances[0], bbox_label=label)], found)]) == right
         )
     assert best_threshold([match_objects([], found), match_objects([], above(found, 1))]) is None
+
+
+def test_the_held_out_f1_judges_each_image_at_the_others_threshold():
+    """The first image's 0.8 keeps nothing of the second, whose 0.2 keeps too much of the first."""
+    boxes, label = np.array([[0, 0, 9, 9], [20, 0, 29, 9.0]]), dict(bbox=[0, 0, 9, 9], bbox_label=0)
+    images = [
+        match_objects([label], Prediction((), (9, 30), boxes, np.array(scores), np.array([0, 0])))
+        for scores in ([0.92, 0.68], [0.32, 0.08])
+    ]
+    assert held_out_f1(images) == 2 * 1 / (2 + 2)
+    assert held_out_f1(images[:1] * 2) == 1
+
+
+def test_test_gives_the_held_out_f1_where_the_threshold_was_chosen(runs, save, work, capsys):
+    command('test', runs.detector, '--work-dir', work)
+    assert 'the held-out F1 is' in capsys.readouterr().out
+    content = checkpoint.load(runs.detector / 'best.pth')
+    content['meta']['validation']['score_thr'] = 0.123
+    command('test', runs.detector, save(content), '--work-dir', work)
+    assert 'held-out' not in capsys.readouterr().out
 
 
 def test_the_threshold_goes_with_the_weights(runs, save, work):
