@@ -42,10 +42,9 @@ def _forward(x: Tensor, chain: _Chain, saves: bool) -> tuple[Tensor, list[Saved]
     """The result and, if `saves`, each step's input followed by what its kernel saved."""
     records: list[Saved] = []
     with autocast_off():
-        for i, (kernel, step) in enumerate(zip(chain.kernels, chain.steps)):
-            if i and not saves and hasattr(kernel, 'in_place'):  # nobody else holds this `x`
-                x = kernel.in_place(x, step, chain.dtype)
-                continue
+        if not saves and len(set(chain.kernels)) == 1 and hasattr(chain.kernels[0], 'in_turn'):
+            return chain.kernels[0].in_turn(x, chain.steps, chain.dtype), records
+        for kernel, step in zip(chain.kernels, chain.steps):
             out, saved = kernel.forward(x, step, chain.dtype, saves)
             if saves:
                 records.append((x, *saved))

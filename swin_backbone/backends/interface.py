@@ -22,7 +22,7 @@ class Kernel(Protocol):
     `grad` are dense, in any layout. A kernel that reads a weight by its pointer first passes it
     through `torch_internals.readable`.
 
-    It may also have `in_place(x, step, dtype)`, which returns the result and may write it over `x`.
+    It may also have `in_turn(x, steps, dtype)`, for the result of several steps that save nothing.
     """
 
     def forward(

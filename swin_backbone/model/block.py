@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
+import torch
 from torch import Tensor, nn
 
 from ..backends import Branch
 from ..fusion import Draw, Engine, Fusable, Half, Residual, eligibility
 from ..fusion.layers import nested_mlp
+from ..torch_internals import is_compiling, members, oddity
 from .attention import ShiftedWindowAttention
 from .drop_path import DropPath
 from .merge import PatchMerging
@@ -74,8 +76,32 @@ class SwinStage(nn.Module):
 
         The merge runs within this call, since FSDP gathers a stage's weights only for its call.
         """
-        for block in self.blocks:
-            x = block(x)
+        steps = self._read_blocks(x)
+        if steps:
+            x = Engine(self.blocks[0].backend).run(x, *steps)
+        else:
+            for block in self.blocks:
+                x = block(x)
         if not merges or self.downsample is None:
             return x, None
         return x, self.downsample(x)
+
+    def _read_blocks(self, x: Tensor) -> list[Branch]:
+        """Every block's steps, for inference on a CPU in one run. Empty if blocks must be called."""
+        if is_compiling() or torch.is_grad_enabled() or oddity(x) or not x.is_cpu:
+            return []
+        if type(self.blocks) is not nn.ModuleList:
+            return []
+        steps = []
+        try:
+            for name in members(self.blocks):
+                block = eligibility.plain(self.blocks, name, SwinBlock)
+                # Reading must leave no trace: it would draw drop-path, or call V2's bias MLP.
+                if block.drop_path.training or block.post_norm:
+                    return []
+                if block.backend != self.blocks[0].backend or not Engine(block.backend).may_fuse(x):
+                    return []
+                steps += [block._read_attention(x), block._read_mlp(x)]
+        except eligibility.NotFusable:
+            return []
+        return steps

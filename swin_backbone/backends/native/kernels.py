@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -74,13 +75,27 @@ class BranchKernel:
         call.run(x.numel() * inner)
         return out, (hidden, unnormed)
 
-    def in_place(self, x: Tensor, step: Branch, dtype: torch.dtype) -> Tensor:
-        if x.dtype is not torch.promote_types(x.dtype, dtype):
-            return self.forward(x, step, dtype, False)[0]
-        call = self._call(x, step, dtype, False)[0]
-        call.given('out', call.tensors['x'], x.shape)  # a token is read before it is written
-        call.run(x.numel() * len(step.first.weight))
-        return call.tensors['out']
+    def in_turn(self, x: Tensor, steps: Sequence[Branch], dtype: torch.dtype) -> Tensor:
+        """All but the first step work in place: a token is read before it is written.
+
+        The calls are prepared together. Python takes six times as long between two kernels, which
+        leave nothing of it in the caches.
+        """
+        out, prepared = None, []
+        for step in steps:
+            call = self._call(x if out is None else out, step, dtype, False)[0]
+            if out is None:
+                out = call.new('out', x.shape, torch.promote_types(x.dtype, dtype))
+            else:
+                call.given('out', out, x.shape)
+            prepared.append(call)
+            # A call holds a copy of weights that are not in fp32, so those do not pile up.
+            if step is steps[-1] or step.first.weight.dtype is not torch.float32:
+                while prepared:
+                    call = prepared.pop(0)
+                    call.run(x.numel() * call.numbers['inner'])
+        assert out is not None
+        return out
 
     def backward(
         self,

@@ -167,7 +167,7 @@ class Branch {
 
     // Asks for a row that will be read or written soon: a window's tokens are scattered.
     INLINE void look_ahead(Rows map, const Thread& thread, Index row, Range own) const {
-        constexpr Index kAhead = 6;
+        constexpr Index kAhead = 12;
         if (row + kAhead >= own.end) return;
         prefetch(map[thread.tokens[row + kAhead]], width_);
     }

@@ -66,7 +66,8 @@ class DeformableAttention {
     // Asks for the row that a later turn of a loop will read: a head's rows lie far apart.
     INLINE void look_ahead(const float* row, Index length) const {
         constexpr Index kAhead = 8;
-        const auto ahead = reinterpret_cast<std::uintptr_t>(row) + 4 * kAhead * call_.heads * length;
+        const auto ahead =
+            reinterpret_cast<std::uintptr_t>(row) + 4 * kAhead * call_.heads * length;
         for (Index at = 0; at < length; at += 16)  // NOLINTNEXTLINE(performance-no-int-to-ptr)
             __builtin_prefetch(reinterpret_cast<const void*>(ahead + 4 * at));
     }
@@ -110,12 +111,13 @@ class DeformableAttention {
 
     // Calls `visit(sample, its vector, its lane, the offsets of its four corners)`.
     template <class Visit>
-    INLINE void for_samples(const Samples& samples, Visit visit) const {
+    __attribute__((flatten)) INLINE void for_samples(const Samples& samples, Visit visit) const {
         const Index stride = stride_, count = samples.count;
         for (Index at = 0; at < count; at += kLanes) {
             const Samples::Vector& v = samples[at / kLanes];
             for (Index lane = 0; lane < std::min<Index>(kLanes, count - at); ++lane) {
-                const Index upper = v.pixel[lane] * stride, lower = upper + v.pitch[lane] * stride;
+                const Index upper = read_lane(v.pixel, lane) * stride,
+                            lower = upper + read_lane(v.pitch, lane) * stride;
                 visit(at + lane, v, lane, std::array{upper, upper + stride, lower, lower + stride});
             }
         }
@@ -128,8 +130,8 @@ class DeformableAttention {
         Pixel totals[2] = {};  // two, so that a sum need not wait for the one before
         for_samples(worker.samples, [&](Index, const auto& v, Index lane, const auto& corners) {
             UNROLL for (Index i = 0; i < 4; ++i) {
-                totals[i % 2] =
-                    totals[i % 2].plus(v.shares[i][lane], Pixel::at(value + corners[i], 0));
+                totals[i % 2] = totals[i % 2].plus(read_lane(v.shares[i], lane),
+                                                   Pixel::at(value + corners[i], 0));
             }
         });
         UNROLL for (Index i = 0; i < kVectors; ++i) {
@@ -148,16 +150,23 @@ class DeformableAttention {
         }
         const float* value = worker.value + first;
         float *grad_value = worker.grad_value + first, *products = worker.products;
-        const Index slots = round_up(worker.samples.count, kLanes);
+        const Index corner = round_up(worker.samples.count, kLanes) * kLanes;
         for_samples(worker.samples, [&](Index at, const auto& v, Index lane, const auto& corners) {
+            float* product = products + at * kLanes;
+            Vec totals[4];
             UNROLL for (Index i = 0; i < 4; ++i) {
-                float* product = products + (i * slots + at) * kLanes;
                 const Pixel pixel = Pixel::at(value + corners[i], 0);
-                Vec total = first == 0 ? Vec{} : load(product);
-                UNROLL for (Index k = 0; k < kVectors; ++k) total += pixel.parts[k] * grad.parts[k];
-                store(product, total);
+                Vec total = pixel.parts[0] * grad.parts[0];
+                UNROLL for (Index k = 1; k < kVectors; ++k) total += pixel.parts[k] * grad.parts[k];
+                totals[i] = total;
+            }
+            if (first != 0) {
+                UNROLL for (Index i = 0; i < 4; ++i) totals[i] += load(product + i * corner);
+            }
+            UNROLL for (Index i = 0; i < 4; ++i) {
+                store(product + i * corner, totals[i]);
                 float* to = grad_value + corners[i];
-                Pixel::at(to, 0).plus(v.shares[i][lane], grad).put(to, 0);
+                Pixel::at(to, 0).plus(read_lane(v.shares[i], lane), grad).put(to, 0);
             }
         });
     }

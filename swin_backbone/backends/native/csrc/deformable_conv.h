@@ -257,27 +257,29 @@ class DeformableConv {
 
     void write_sample_grads(const Strip& strip, Range rows, Buffers& buffers) const {
         const Index next = call_.channels, down = map_.pitch() * next, run = run_;
-        for_samples(strip, rows, buffers, [&](const Sample& s, Index row, Index plane, Index pixel) {
-            Vec dots[4] = {};  // of each corner with the gradient
-            const auto add = [&](Index channel, Index group, Index column) {
-                const float* from = x_ + s.pixel * next + channel;
-                const float* grad = buffers.grad_columns[group][row] + column;
-                for_vectors(run, [&](Index at, int count) {
-                    UNROLL for (Index i = 0; i < 4; ++i) {
-                        dots[i] += load(grad + at, count) *
-                                   load(from + i / 2 * down + i % 2 * next + at, count);
-                    }
-                });
-            };
-            for_runs(plane / taps_ % call_.offset_groups, plane % taps_, add);
-            const Vec upper = dots[0] + s.right * (dots[1] - dots[0]);
-            const Vec lower = dots[2] + s.right * (dots[3] - dots[2]);
-            const Vec along_x = (dots[1] - dots[0]) * (1 - s.below) + (dots[3] - dots[2]) * s.below;
-            call_.grad_offsets[2 * plane * area_ + pixel] = sum(lower - upper) * s.mask;
-            call_.grad_offsets[(2 * plane + 1) * area_ + pixel] = sum(along_x) * s.mask;
-            if (call_.grad_mask != nullptr)
-                call_.grad_mask[plane * area_ + pixel] = sum(upper + s.below * (lower - upper));
-        });
+        for_samples(
+            strip, rows, buffers, [&](const Sample& s, Index row, Index plane, Index pixel) {
+                Vec dots[4] = {};  // of each corner with the gradient
+                const auto add = [&](Index channel, Index group, Index column) {
+                    const float* from = x_ + s.pixel * next + channel;
+                    const float* grad = buffers.grad_columns[group][row] + column;
+                    for_vectors(run, [&](Index at, int count) {
+                        UNROLL for (Index i = 0; i < 4; ++i) {
+                            dots[i] += load(grad + at, count) *
+                                       load(from + i / 2 * down + i % 2 * next + at, count);
+                        }
+                    });
+                };
+                for_runs(plane / taps_ % call_.offset_groups, plane % taps_, add);
+                const Vec upper = dots[0] + s.right * (dots[1] - dots[0]);
+                const Vec lower = dots[2] + s.right * (dots[3] - dots[2]);
+                const Vec along_x =
+                    (dots[1] - dots[0]) * (1 - s.below) + (dots[3] - dots[2]) * s.below;
+                call_.grad_offsets[2 * plane * area_ + pixel] = sum(lower - upper) * s.mask;
+                call_.grad_offsets[(2 * plane + 1) * area_ + pixel] = sum(along_x) * s.mask;
+                if (call_.grad_mask != nullptr)
+                    call_.grad_mask[plane * area_ + pixel] = sum(upper + s.below * (lower - upper));
+            });
     }
 
     void add_input_grads(const Strip& strip, const Buffers& buffers) const {
@@ -287,7 +289,8 @@ class DeformableConv {
             along_row(buffers, row, [&](const Sample& s, Index channel, Index group, Index column) {
                 const float* grad = buffers.grad_columns[group][row] + column;
                 for (Index below = 0; below < 2 && s.line > 0; ++below) {
-                    if (static_cast<unsigned>(s.line + below) % members != strip.team.index) continue;
+                    if (static_cast<unsigned>(s.line + below) % members != strip.team.index)
+                        continue;
                     float* left = grad_x_ + (s.pixel + below * map_.pitch()) * next + channel;
                     const float share = s.mask * (below == 0 ? 1 - s.below : s.below);
                     const float shares[] = {share * (1 - s.right), share * s.right};

@@ -61,9 +61,8 @@ class Samples {
         for_vectors(count, [&](Index at, int lanes) {
             Vector& v = vectors_[at / kLanes];
             const Vec low = load(locations + 2 * at, lanes_of(Index{2} * lanes));
-            const Vec high = 2 * lanes > kLanes
-                                 ? load(locations + 2 * at + kLanes, 2 * lanes - kLanes)
-                                 : Vec{};
+            const Vec high =
+                2 * lanes > kLanes ? load(locations + 2 * at + kLanes, 2 * lanes - kLanes) : Vec{};
             const Vec x = place(v, query, 0, shuffle<EveryOther<0>>(low, high), v.step_x);
             const Vec y = place(v, query, 1, shuffle<EveryOther<1>>(low, high), v.step_y);
             // False for NaN.
@@ -108,7 +107,8 @@ class Samples {
         const float mean = sum(expected);
         for_vectors(count, [&](Index at, int lanes) {
             const Vector& v = vectors_[at / kLanes];
-            const Vec grad = call_.takes_logits != 0 ? v.weight * (v.of_weight - mean) : v.of_weight;
+            const Vec grad =
+                call_.takes_logits != 0 ? v.weight * (v.of_weight - mean) : v.of_weight;
             store(call_.grad_weights + row * count + at, grad, lanes);
         });
     }

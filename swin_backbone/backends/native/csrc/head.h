@@ -123,10 +123,23 @@ class Head {
     }
 
     void gather(const HeadTensors& t) const {
-        for (Index i = 0; i < area_; ++i) {
-            take(t.qkv, t.rows[i], 0, nullptr, q_[i]);
-            take(t.qkv, t.rows[i], channels_, t.padding, k_[i]);
-            take(t.qkv, t.rows[i], 2 * channels_, t.padding, v_[i]);
+        // In locals, or each store would make the compiler read them again.
+        const Index width = width_, channels = channels_, stride = q_.stride;
+        const Rows qkv = t.qkv;
+        float *q = q_[0], *k = k_[0], *v = v_[0];
+        for (Index i = 0; i < area_; ++i, q += stride, k += stride, v += stride) {
+            if (t.rows[i] == kPadded) {
+                take(qkv, kPadded, 0, nullptr, q);
+                take(qkv, kPadded, channels, t.padding, k);
+                take(qkv, kPadded, 2 * channels, t.padding, v);
+                continue;
+            }
+            const Row token = qkv[t.rows[i]];
+            for_vectors(width, [=](Index at, int count) {
+                store(q + at, token.get(at, count));
+                store(k + at, token.get(channels + at, count));
+                store(v + at, token.get(2 * channels + at, count));
+            });
         }
         if (!is_cosine_) return;
         for (Index i = 0; i < area_; ++i) {

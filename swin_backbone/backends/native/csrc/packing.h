@@ -70,16 +70,20 @@ void pack_panels(View b, Index depth, Index columns, float* panels, Index panel_
     });
 }
 
-// Packs a tile's rows of `a`, which is (rows, depth), as pairs. `spare` needs one vector more.
-INLINE View pack_pairs(View a, Index rows, Index depth, float* spare) {
-    if (a.column_step != 1) {
-        for (Index k = 0; k < depth; k += 2) {
-            const float* row = a.data + k * a.column_step;
-            store(spare + k / 2 * kTileRows,
-                  step_across(row, a.column_step, depth - k, lanes_of(rows), true));
-        }
-        return {spare, 1, kTileRows};
+// Packs up to a vector's worth of rows of a transposed `a` as pairs. That is a cache line of each.
+INLINE View pack_transposed_pairs(View a, Index rows, Index depth, float* spare) {
+    for (Index k = 0; k < depth; k += 2) {
+        const float* row = a.data + k * a.column_step;
+        __builtin_prefetch(row + kLanes, 0, 2);
+        __builtin_prefetch(row + a.column_step + kLanes, 0, 2);
+        store(spare + k / 2 * kLanes,
+              step_across(row, a.column_step, depth - k, lanes_of(rows), true));
     }
+    return {spare, 1, kLanes};
+}
+
+// Packs a tile's rows of `a`, which is (rows, depth), as pairs.
+INLINE View pack_pairs(View a, Index rows, Index depth, float* spare) {
     const Index stride = round_up(steps_of(depth, true), kLanes);
     for (Index row = 0; row < rows; ++row) {
         for (Index k = 0; k < depth; k += 2 * Index{kLanes}) {

@@ -84,7 +84,49 @@ class Patches {
         }
     }
 
+    // Gathers a whole patch of a merge by vectors, with the four pixels' channels interleaved.
+    // Returns false for any other patch.
+    bool gather_merge(Index patch, float* row) const {
+        const Index top = patch / columns_ % rows_ * 2, left = patch % columns_ * 2;
+        const bool is_merge = call_.size_y == 2 && call_.size_x == 2 && call_.channels_last == 0 &&
+                              call_.stride_channel == 1 && call_.channels % kLanes == 0;
+        if (!is_merge || top + 2 > call_.height || left + 2 > call_.width) return false;
+        const Index down = call_.stride_y, across = call_.stride_x;
+        const Row x =
+            Row(call_.x, call_.x_is_bf16 != 0) +
+            (patch / (rows_ * columns_) * call_.stride_batch + top * down + left * across);
+        using Low = Zip<0>;
+        using High = Zip<kLanes / 2>;
+        const auto put = [](float* to, Vec lefts, Vec rights) {
+            store(to, shuffle<Low>(lefts, rights));
+            store(to + kLanes, shuffle<High>(lefts, rights));
+        };
+        for (Index at = 0; at < call_.channels; at += kLanes) {
+            const Vec a = x.get(at, kLanes), b = x.get(at + across, kLanes);
+            const Vec c = x.get(at + down, kLanes), d = x.get(at + down + across, kLanes);
+            put(row + 4 * at, shuffle<Low>(a, c), shuffle<Low>(b, d));
+            put(row + 4 * at + Index{2} * kLanes, shuffle<High>(a, c), shuffle<High>(b, d));
+        }
+        return true;
+    }
+
+    // Gathers a whole patch of an image in fp32, four pixels at a time. False for any other patch.
+    bool gather_image(Index patch, float* row) const {
+        const Index top = patch / columns_ % rows_ * 4, left = patch % columns_ * 4;
+        const bool is_stem = call_.size_y == 4 && call_.size_x == 4 && call_.channels_last == 0 &&
+                             call_.stride_x == 1 && call_.x_is_bf16 == 0;
+        if (!is_stem || top + 4 > call_.height || left + 4 > call_.width) return false;
+        const Index down = call_.stride_y, channels = call_.channels;
+        const float* x = static_cast<const float*>(call_.x) +
+                         patch / (rows_ * columns_) * call_.stride_batch + top * down + left;
+        for (Index c = 0; c < channels; ++c, x += call_.stride_channel) {
+            for (Index y = 0; y < 4; ++y, row += 4) std::memcpy(row, x + y * down, 4 * sizeof *x);
+        }
+        return true;
+    }
+
     void gather(Index patch, float* row) const {
+        if (gather_merge(patch, row) || gather_image(patch, row)) return;
         for (Index at = 0; at < inputs_; at += kLanes) store(row + at, Vec{});
         if (call_.x_is_bf16 == 0) {
             const auto* x = static_cast<const float*>(call_.x);

@@ -54,9 +54,11 @@ class Multiplier {
         const auto [tiles, panels] = own_part(team, ceil_div(rows, kTileRows), b.panels());
         const Range own_rows = {tiles.begin * kTileRows, std::min(tiles.end * kTileRows, rows)};
         if (own_rows.size() <= 0) return;
-        const Index groups = ceil_div(panels.size(), kBlockPanels);
         const Index most = kBlockSteps * (b.pairs ? 2 : 1);
         const Index each = round_up(ceil_div(b.depth, ceil_div(b.depth, most)), 32);
+        // A shallow block may be wider, so that the rows of `a` are read and packed less often.
+        const Index widest = kBlockSteps * kBlockPanels / b.steps(each);
+        const Index groups = ceil_div(panels.size(), widest);
         for (Index group = 0; group < groups; ++group) {
             const Range part = part_of(panels.size(), group, groups);
             const Range some = {panels.begin + part.begin, panels.begin + part.end};
@@ -126,7 +128,11 @@ class Multiplier {
         for (Index row = rows.begin; row < rows.end; row += kTileRows) {
             const Index count = std::min<Index>(kTileRows, rows.end - row);
             View left = a.from(row, 0);
-            if (kPairs) {
+            if (kPairs && left.column_step != 1) {
+                const Index lane = (row - rows.begin) % kLanes;
+                if (lane == 0) pack_transposed_pairs(left, rows.end - row, depth, rows_);
+                left = {rows_ + lane, 1, kLanes};
+            } else if (kPairs) {
                 left = pack_pairs(left, count, depth, rows_);
             } else if (kTileRows <= 4 && left.column_step != 1 && count == kTileRows) {
                 left = pack_transposed(left, steps, rows_);
@@ -156,5 +162,5 @@ class Multiplier {
     }
 
     Floats panels_{kBlockSteps * kBlockPanels * kTileColumns};
-    Floats rows_{kBlockSteps * (kMayHaveAmx ? 2 * kAmxRows : kTileRows) + kLanes};
+    Floats rows_{kBlockSteps * (kMayHaveAmx ? 2 * kAmxRows : std::max(kTileRows, kLanes)) + kLanes};
 };

@@ -57,8 +57,7 @@ class RoiAlign {
         const bool is_backward = call_.is_backward != 0;
         const Index count = std::min(kCount, call_.channels - channel), top = image.rows.begin;
         const Index area = call_.height * call_.width, reached = image.rows.size() * call_.width;
-        float* map = call_.map +
-                     (index * call_.channels + channel) * area + top * call_.width;
+        float* map = call_.map + (index * call_.channels + channel) * area + top * call_.width;
         float* pixels = kTransposed ? buffer + bins_ * kCount : map;
         if (kTransposed && (is_backward || count < kCount)) {
             std::fill_n(buffer, (bins_ + reached) * kCount, 0.0F);

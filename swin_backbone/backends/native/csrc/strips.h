@@ -19,9 +19,9 @@ struct Strip {
 // What a step has to do.
 struct Work {
     Index units;
-    Index unit_rows;   // the most tokens in a unit
-    Index row_values;  // the floats that a token takes in a strip's buffers
-    Index weights;     // the floats in the step's linear layers
+    Index unit_rows;          // the most tokens in a unit
+    Index row_values;         // the floats that a token takes in a strip's buffers
+    Index weights;            // the floats in the step's linear layers
     bool needs_team = false;  // because strips add to the same places
 };
 
@@ -29,6 +29,7 @@ struct Work {
 struct Plan {
     // In floats and in tokens. A solo strip suits a core's second cache, and a team's the third.
     static constexpr Index kSoloWeights = 400'000, kSoloValues = 100'000, kSoloRows = 192;
+    static constexpr Index kForwardSoloWeights = 1'200'000;  // no thread has gradients to hold
     static constexpr Index kTeamValues = 1'500'000, kTeamRows = 768, kLongRows = 384;
 
     Index units, strips;
@@ -40,7 +41,8 @@ struct Plan {
         const Index unit_rows = work.unit_rows, row_values = work.row_values;
         const Index solo_units =
             std::max<Index>(std::max(kSoloValues / row_values, kSoloRows) / unit_rows, 1);
-        packs_ahead = work.weights <= kSoloWeights && units * unit_rows >= 128 * call.threads &&
+        const Index most_weights = call.is_backward != 0 ? kSoloWeights : kForwardSoloWeights;
+        packs_ahead = work.weights <= most_weights && units * unit_rows >= 128 * call.threads &&
                       units >= 2 * call.threads && !work.needs_team;
         const Index long_strips = units / ceil_div(kLongRows, unit_rows) / call.threads;  // each
         is_solo = packs_ahead || (call.is_backward == 0 && call.threads > 1 && long_strips > 0);

@@ -47,6 +47,10 @@ void multiply_tile(const Product& p) {
                 totals[r][v] = kPairs ? add_pair_products(totals[r][v], left, right[v])
                                       : totals[r][v] + left * right[v];
             }
+            // These compilers would load the next rows' values early, and spill totals for them.
+#if defined(__clang__) || defined(__aarch64__)
+            UNROLL for (int v = 0; v < kVectors; ++v) totals[r][v] = unfused(totals[r][v]);
+#endif
         }
     }
     const float* start = p.start;

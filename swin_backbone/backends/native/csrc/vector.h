@@ -73,6 +73,14 @@ INLINE void store(float* to, Vec value, int count) {
 #endif
 }
 
+// One lane of a vector in memory. For `vector[lane]`, clang would copy it all to the stack first.
+template <class Vector>
+INLINE auto read_lane(const Vector& vector, Index lane) {
+    auto value = vector[0];
+    std::memcpy(&value, reinterpret_cast<const char*>(&vector) + lane * sizeof value, sizeof value);
+    return value;
+}
+
 INLINE void add_to(float* to, Vec value) { store(to, load(to) + value); }
 
 // Calls `body(start, count)` for each vector of a row. All but the last are whole.
