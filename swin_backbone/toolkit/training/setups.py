@@ -60,10 +60,13 @@ class Setup(ABC):
     data: Data | None  # None if the config's own data sets are not checked
     name: str  # of the run's directory, unless the user gives one
 
-    def __init__(self, request: TrainRequest) -> None:
+    def __init__(self, request: TrainRequest, held_out_from: str | None) -> None:
         self.request = request
         self.weights = open_weights(request.weights) if request.weights else None
         self.previous = PreviousRun.of(self.weights) if self.weights else None
+        if self.previous and not held_out_from:
+            held_out_from = DataRecord.of(self.previous.cfg).held_out_from
+        self._held_out_from = held_out_from  # of a resumed or previous run, whose `val` stays
         self.annotations: AnnotationFiles | None = None  # which `edit` writes for `--data`
         self.notes = Notes()  # on what the config leaves out of the data
         self._fits_bands, self._keeps_bands = True, False
@@ -159,14 +162,16 @@ class Setup(ABC):
 class ConfigSetup(Setup):
     """Training from the user's config, which keeps all that no flag changes."""
 
-    def __init__(self, request: TrainRequest, cfg: Config) -> None:
-        super().__init__(request)
+    def __init__(
+        self, request: TrainRequest, cfg: Config, held_out_from: str | None = None
+    ) -> None:
+        super().__init__(request, held_out_from or DataRecord.of(cfg).held_out_from)
         self.cfg, self.name = cfg, Path(cfg.filename).stem
         self.data = read_data_for(
             cfg,
             'train',
             request,
-            held_out_from=DataRecord.of(cfg).held_out_from,
+            held_out_from=self._held_out_from,
             previous=self.previous.learned if self.previous else None,
         )
         self._drop_unrelated_previous()
@@ -208,14 +213,21 @@ class RecipeSetup(Setup):
 
     data: Data
 
-    def __init__(self, request: TrainRequest, budget: Budget, rank_count: int = 1) -> None:
-        super().__init__(request)
+    def __init__(
+        self,
+        request: TrainRequest,
+        budget: Budget,
+        rank_count: int = 1,
+        held_out_from: str | None = None,
+    ) -> None:
+        super().__init__(request, held_out_from)
         self.data = read_data(
             request.data,
             request.classes,
             request.task,
             flags=request.label_flags,
             previous=self.previous.learned if self.previous else None,
+            held_out_from=self._held_out_from,
             cache=cache_folder('images'),
         )
         recipe = recipe_for(self.data.task)

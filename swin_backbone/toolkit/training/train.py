@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextlib import ExitStack
 from dataclasses import replace
 
+from mmengine.config import Config
 from mmengine.runner import Runner
 
 from ...files import scratch_folder
@@ -13,12 +14,13 @@ from ..request import TrainRequest
 from ..runs.claim import Claim
 from ..runs.directory import RunDirectory
 from ..runs.opening import load_config
+from ..runs.record import DataRecord
 from ..runs.resume import find_resumption
 from ..terminal import quiet_terminal
 from .failures import naming_memory_flags, naming_missing_packages
 from .jobs import run_training
 from .plan import make_plan
-from .ranks import join_ranks
+from .ranks import Ranks, join_ranks
 from .samples import images_by_class
 from .setups import ConfigSetup, RecipeSetup, Setup
 
@@ -38,17 +40,18 @@ def train(request: TrainRequest) -> Runner:
         with ranks.waiting_for_first(), scratch_folder() as scratch:
             if ranks.is_first:
                 # 2. Read the data. Without a config, its labels choose a recipe.
-                setup: Setup
-                if cfg is None:
-                    setup = RecipeSetup(request, budget_for(ranks.device), ranks.count)
-                else:
-                    setup = ConfigSetup(request, cfg)
-                cfg = setup.cfg
+                setup = _setup_for(request, cfg, ranks)
 
                 # 3. Find the directory, and the checkpoint to resume from.
-                work_dir = request.work_dir or cfg.get('work_dir') or f'work_dirs/{setup.name}'
+                work_dir = (
+                    request.work_dir or setup.cfg.get('work_dir') or f'work_dirs/{setup.name}'
+                )
                 run = RunDirectory(work_dir)
-                resumed = find_resumption(run, cfg, request.resume, ranks.have_restarted)
+                resumed = find_resumption(run, setup.cfg, request.resume, ranks.have_restarted)
+                recorded = DataRecord.of(resumed.record.settings).held_out_from if resumed else None
+                if request.data and setup.data and recorded not in (None, setup.data.held_out_from):
+                    setup = _setup_for(request, cfg, ranks, recorded)  # the run keeps its split
+                cfg = setup.cfg
 
                 # 4. Edit the config, and say what will be trained.
                 setup.edit(scratch, resumed)
@@ -65,3 +68,11 @@ def train(request: TrainRequest) -> Runner:
         # 6. Run.
         with naming_memory_flags():
             return run_training(ranks.from_first(plan), ranks, claim)
+
+
+def _setup_for(
+    request: TrainRequest, cfg: Config | None, ranks: Ranks, held_out_from: str | None = None
+) -> Setup:
+    if cfg is None:
+        return RecipeSetup(request, budget_for(ranks.device), ranks.count, held_out_from)
+    return ConfigSetup(request, cfg, held_out_from)

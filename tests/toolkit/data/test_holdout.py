@@ -8,7 +8,7 @@ import pytest
 from swin_backbone.errors import UsageError
 from swin_backbone.toolkit.data.reading import read_data
 
-from ...helpers import messages
+from ...helpers import command, messages
 from .preparing import prepare
 from .samples import DETECTOR, annotate, as_yolo, config_of, counted, edit, move, pointed
 
@@ -117,3 +117,18 @@ def test_the_same_bytes_in_train_and_val_are_counted(scoring, folder):
     assert counted(read_data(folder, for_test=scoring)) == {
         'images of val are in train too, so its metrics will be too high': 1
     }
+
+
+@pytest.mark.slow
+def test_a_resumed_or_continued_run_keeps_its_split(folder, config, work, tmp_path):
+    """Here the run began before there was a list, as it does before a release that reads it."""
+    for name in ('images/val', 'labels/val'):
+        shutil.rmtree(folder / name)
+    start = ('train', config(), '--data', folder)
+    command(*start, '--work-dir', work)
+    (folder / 'val.txt').write_text('0\n1\n2\n3')
+    command(*start, '--work-dir', work, '--resume', work / 'iter_2.pth')
+    command(*start, '--work-dir', tmp_path / 'next', '--weights', work)
+    lists = [*work.glob('annotations*/val.txt'), tmp_path / 'next/annotations/val.txt']
+    [names] = {file.read_text() for file in lists}
+    assert len(names.split()) == 2
