@@ -99,7 +99,7 @@ class Data:
     held_out_from: str | None = None  # for each --data, a digest of the names that gave `val`
     copies: Mapping[str, int] = field(default_factory=dict)  # of training images, in each split
     colour_names: Mapping[str, str] = field(default_factory=dict)  # each mask colour's class
-    unused: Sequence[str] = ()  # the files and folders that could be labels, but are not read
+    unused: Sequence[str] = ()  # the files and fields that could be labels, but are not read
     obeyed_flags: Sequence[str] = ()  # those of `LabelFlags` that had a part in the reading
 
     def __post_init__(self) -> None:

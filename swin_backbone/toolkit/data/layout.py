@@ -54,7 +54,7 @@ def read_labels(
         data = _read_folder(tree, classes, task)
         if data is None or not data.images:
             raise UsageError(f'{path} has no labelled images. {_folder_advice(tree)}')
-        data = replace(data, unused=_unused_files(tree, data, path))
+        data = replace(data, unused=[*data.unused, *_unused_files(tree, data, path)])
     else:
         data = _read_file(path, classes, flags, any_suffix)
         if data is None or not data.images:

@@ -7,20 +7,17 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy import ndimage
 
 from ...errors import UsageError
-from ..iterables import evenly_spaced
 from ..wording import short_list
 from . import mask_colours, shades
 from .labels import IGNORE_INDEX, Data, Mask
 from .mask_colours import GREYS, MOST_UNNAMED
-from .masks import label_map
 from .notes import Notes
+from .object_numbers import may_number_objects
 
 _LEAST_GAP_OF_GREYS = 8  # values that are so far apart were chosen to be seen
 _LEAST_SHADES = 4  # in the middle of a soft edge. Fewer could be thin classes
-_JUDGED_MASKS = 16
 _AS_OBJECTS = 'If they number the objects of one class, give --mask-values objects'
 
 
@@ -213,27 +210,9 @@ def _made_up_names(data: Data, values: list[int], asked: str | None) -> list[str
     as_classes = 'If they are classes, name each with --classes, or give --mask-values classes'
     if not asked and (len(numbers) > MOST_UNNAMED or numbers != list(range(len(numbers)))):
         raise UsageError(f'{start}. {as_classes}. {_AS_OBJECTS}')
-    if not asked and _may_number_objects(data):
+    if not asked and may_number_objects(data):
         raise UsageError(
             f'{start}, counted from 1 in each mask, with one region for each. {_AS_OBJECTS}. '
             f'{as_classes}'
         )
     return [_made_up_name(value) for value in numbers] or ['background']
-
-
-def _may_number_objects(data: Data) -> bool:
-    """Whether the masks count from 1 without gaps, to various ends, and a value is one region."""
-    numbers = [mask.values - {0, IGNORE_INDEX} for mask in data.masks]
-    counts = [len(some) for some in numbers if some and max(some) == len(some)]
-    if not counts or len(counts) < 0.9 * sum(map(bool, numbers)):
-        return False
-    if max(counts) < 8 and max(counts) - min(counts) < 2:
-        return False
-    regions = []
-    images = [image for image, some in zip(data.images, numbers) if len(some) > 1]
-    for index in evenly_spaced(len(images), _JUDGED_MASKS):
-        labels = label_map(data, images[index])
-        for value in set(np.unique(labels).tolist()) - {0, IGNORE_INDEX}:
-            sizes = np.bincount(ndimage.label(labels == value, np.ones((3, 3)))[0].ravel())[1:]
-            regions.append(sizes.max() / sizes.sum())
-    return np.median(regions) > 0.9  # an object may be hidden in part

@@ -27,7 +27,7 @@ def merged(parts: Sequence[Data]) -> Data:
         format=', '.join(f'{part.path.relative_to(root)}: {part.format}' for part in parts),
         splits={},
         classes=unique(name for part in parts for name in part.classes),
-        unused=[f'{part.path.relative_to(root)}/{name}' for part in parts for name in part.unused],
+        unused=[f'{part.path.relative_to(root)}: {name}' for part in parts for name in part.unused],
         other_tasks=['semantic'] if all(part.other_tasks for part in parts) else [],
     )
     return rejoined(empty, parts).map_images(lambda image: replace(image, id=None))  # ids may clash

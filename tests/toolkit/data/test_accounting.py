@@ -125,6 +125,13 @@ def test_masks_must_agree_with_outlines(folder):
     assert {name: len(data.classes) for name, data in choices.items()} == dict(labels=2, coco=3)
 
 
+def test_fields_that_are_not_read_are_named(folder, voc):
+    edit(folder / 'train.json', lambda content: content['annotations'][3].update(angle=30))
+    assert "the field 'angle'" in read_data(folder).unused
+    replace(voc / 'Annotations/1.xml', '</bndbox>', '<angle>3</angle></bndbox><polygon/>')
+    assert read_data(voc).unused == ('the field <angle>', 'the field <polygon>')
+
+
 def test_captions_are_no_labels(tmp_path):
     with_masks(tmp_path, 'images/{}.png', 'masks/{}.png')
     for image in list(tmp_path.glob('images/*')):

@@ -1,5 +1,7 @@
 """What the numbers in a mask mean: as its file declares, or as the user chooses."""
 
+from contextlib import nullcontext
+
 import cv2
 import numpy as np
 import pytest
@@ -217,3 +219,15 @@ def test_numbers_that_are_said_to_be_classes_are_classes(masks):
     root = masks(lambda number: numbered(min(number + 1, 3)))
     assert len(read_data(root, flags=LabelFlags(mask_values='classes')).classes) == 4
     assert len(read_data(root, list('abcd')).classes) == 4
+
+
+@pytest.mark.parametrize('second, is_doubtful', [(250, True), (120, False)])
+def test_one_or_two_regions_are_classes_if_they_look_different(second, is_doubtful, masks):
+    root = masks(lambda number: numbered(1 + number % 2))
+    for file in root.glob('images/*'):
+        labels = np.array(Image.open(root / 'masks' / file.name))[..., None]
+        Image.fromarray(
+            np.choose(labels, [np.array(Image.open(file)), 250, second]).astype('u1')
+        ).save(file)
+    with pytest.raises(UsageError, match='objects') if is_doubtful else nullcontext():
+        assert len(read_data(root).classes) == 3

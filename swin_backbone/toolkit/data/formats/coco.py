@@ -19,6 +19,7 @@ from ..notes import Note, Notes
 from ..outlines import box_around_rotated, compact
 from ..split_lists import as_listed, read_lists
 from .parsing import (
+    CROWD_KEYS,
     has_keys,
     is_marked_as_crowd,
     parse_name,
@@ -89,7 +90,10 @@ def read(tree: FileTree, files: dict[Path, str | None]) -> Data:
         for path in sorted(folder.glob('[!.]*')):
             if path.suffix.lower() in IMAGE_SUFFIXES and path not in used:
                 notes.add('images left out: no annotation file lists them', path)
-    return Data(tree.root, 'COCO', splits, classes, tuple(notes), folders=folders)
+    extras = (one.extra or {} for image in chain(*splits.values()) for one in image.instances)
+    fields = unique(key for extra in extras for key, value in extra.items() if value)
+    unused = [f'the field {key!r}' for key in fields if key not in (*CROWD_KEYS, 'attributes')]
+    return Data(tree.root, 'COCO', splits, classes, tuple(notes), folders=folders, unused=unused)
 
 
 def split_by_lists(tree: FileTree, data: Data) -> Data:

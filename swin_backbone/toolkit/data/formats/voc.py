@@ -16,6 +16,9 @@ from ..pairing import Pairing
 from ..split_lists import splits_of
 from .parsing import parse_bool, parse_numbers, parse_size, read_lines, reading
 
+_KNOWN_TAGS = set(
+    'name bndbox xmin ymin xmax ymax difficult pose truncated occluded attributes'.split()
+)
 _LIST_NAMES = dict(SPLIT_WORDS, train=(*SPLIT_WORDS['train'], 'trainval', 'default'))
 
 
@@ -30,7 +33,10 @@ def read(tree: FileTree, pairing: Pairing) -> Data | None:
         splits = splits_of(tree, label_files) if label_files else {}
     if not splits:
         return None
-    return tree.unparsed_data('Pascal VOC', files, label_files, splits).map_images(_with_labels)
+    tags: set[str] = set()
+    data = tree.unparsed_data('Pascal VOC', files, label_files, splits)
+    data = data.map_images(lambda image: _with_labels(image, tags))
+    return replace(data, unused=[f'the field <{tag}>' for tag in sorted(tags - _KNOWN_TAGS)])
 
 
 def listed_splits(tree: FileTree, image_set: str, label_files: LabelFiles, template: str) -> Splits:
@@ -77,13 +83,16 @@ def _root_of_lists(tree: FileTree, image_set: str) -> Path:
     return roots[0] if roots else tree.root
 
 
-def _with_labels(image: LabelledImage) -> LabelledImage:
+def _with_labels(image: LabelledImage, tags: set[str]) -> LabelledImage:
+    """Return the image with its objects, and add the tags within those to `tags`."""
     with reading(image.label_file, 'Pascal VOC'):
         root = ElementTree.parse(image.label_file).getroot()
         if root.tag.rpartition('}')[2] != 'annotation':
             raise ValueError(f'it begins with <{root.tag}>, not <annotation>')
         size = parse_size(_text(root, 'size/width'), _text(root, 'size/height'))
         instances = tuple(map(_instance, root.iterfind('.//{*}object')))
+    for path in ('.//{*}object/*', './/{*}object/{*}bndbox/*'):
+        tags.update(child.tag.rpartition('}')[2] for child in root.iterfind(path))
     return replace(image, instances=instances, declared_size=size)
 
 
