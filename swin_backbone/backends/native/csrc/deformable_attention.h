@@ -163,10 +163,13 @@ class DeformableAttention {
             if (first != 0) {
                 UNROLL for (Index i = 0; i < 4; ++i) totals[i] += load(product + i * corner);
             }
-            UNROLL for (Index i = 0; i < 4; ++i) {
-                store(product + i * corner, totals[i]);
-                float* to = grad_value + corners[i];
-                Pixel::at(to, 0).plus(read_lane(v.shares[i], lane), grad).put(to, 0);
+            UNROLL for (Index i = 0; i < 4; ++i) store(product + i * corner, totals[i]);
+            UNROLL for (Index i = 0; i < 4;
+                        i += 2) {  // both loads first, so neither awaits a store
+                float *left = grad_value + corners[i], *right = grad_value + corners[i + 1];
+                const Pixel a = Pixel::at(left, 0), b = Pixel::at(right, 0);
+                a.plus(read_lane(v.shares[i], lane), grad).put(left, 0);
+                b.plus(read_lane(v.shares[i + 1], lane), grad).put(right, 0);
             }
         });
     }
