@@ -170,7 +170,7 @@ def is_transforming() -> bool:
     return is_dual or torch._C._are_functorch_transforms_active()
 
 
-def oddity(x: Tensor) -> str | None:
+def special_kind(x: Tensor) -> str | None:
     """What `x` is, if it is not a plain array whose values a kernel could be pointed at."""
     if type(x) not in PLAIN_TENSORS:
         return f'a {type(x).__name__}'

@@ -120,10 +120,10 @@ def test_a_pickled_module_holds_its_submodules():
 def test_tensors_that_no_kernel_can_read_are_seen():
     x, seen = torch.ones(2, requires_grad=True), []
     y = x * 2
-    y.register_hook(lambda grad: seen.append(internals.oddity(grad)))
+    y.register_hook(lambda grad: seen.append(internals.special_kind(grad)))
     torch.autograd.grad(y, x, torch.eye(2), is_grads_batched=True)
-    assert seen[0] and internals.oddity(torch.eye(2).to_sparse())
-    assert not internals.oddity(x) and not internals.oddity(x.to('meta'))
+    assert seen[0] and internals.special_kind(torch.eye(2).to_sparse())
+    assert not internals.special_kind(x) and not internals.special_kind(x.to('meta'))
 
 
 def test_values_that_are_not_in_memory_are_put_there():

@@ -31,7 +31,8 @@ def cast_each(tensors: Sequence[Any], dtype: torch.dtype) -> list[Any]:
     casts = [
         t if t is None or t.dtype is dtype else torch.empty_like(t, dtype=dtype) for t in tensors
     ]
-    if pairs := [pair for pair in zip(casts, tensors) if pair[0] is not pair[1]]:
+    pairs = [pair for pair in zip(casts, tensors) if pair[0] is not pair[1]]
+    if pairs:
         copy_each(*zip(*pairs))
     return casts
 

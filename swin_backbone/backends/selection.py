@@ -48,8 +48,9 @@ def needs_modules(requested: str, x: Tensor) -> bool:
         return True
     if torch_internals.is_compiling():
         return False
-    if oddity := torch_internals.oddity(x):
-        cause: str | None = f'its input is {oddity}'
+    special_kind = torch_internals.special_kind(x)
+    if special_kind:
+        cause: str | None = f'its input is {special_kind}'
     elif x.is_meta or x.numel() == 0 or not x.is_floating_point():
         return True
     else:
@@ -64,8 +65,8 @@ def needs_reference(grad: Tensor) -> bool:
 
     It must for `create_graph=True`, and for a gradient that no kernel can read.
     """
-    is_odd = torch_internals.oddity(grad) is not None
-    return is_odd or torch.is_grad_enabled() or torch_internals.is_transforming()
+    is_special = torch_internals.special_kind(grad) is not None
+    return is_special or torch.is_grad_enabled() or torch_internals.is_transforming()
 
 
 def kernels_for(

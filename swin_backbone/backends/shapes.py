@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ..torch_internals import is_compiling, oddity
+from ..torch_internals import is_compiling, special_kind
 from .steps import (
     OPERATOR_NAMES,
     DeformableAttention,
@@ -152,4 +152,4 @@ def _expect(name: str, tensor: Tensor, shape: Sequence[int | str]) -> None:
 
 def _is_readable(x: Tensor) -> bool:
     """Whether the values can be read now, without waiting for a GPU or breaking a graph."""
-    return x.is_cpu and not (is_compiling() or torch.jit.is_tracing() or oddity(x))
+    return x.is_cpu and not (is_compiling() or torch.jit.is_tracing() or special_kind(x))

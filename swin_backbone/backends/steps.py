@@ -193,7 +193,8 @@ def with_tensors(value: Any, tensors: Iterator[Any]) -> Any:
     """A copy of a step with the next of `tensors` in place of each of its own."""
     kind, fields = type(value), list(value)
     for i in range(_TENSOR_FIELDS[kind]):
-        if (part := fields[i]) is not None:
+        part = fields[i]
+        if part is not None:
             fields[i] = (
                 with_tensors(part, tensors) if type(part) in _TENSOR_FIELDS else next(tensors)
             )

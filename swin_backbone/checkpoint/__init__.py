@@ -10,7 +10,7 @@ from .find import Backbone, find_backbone
 from .fit import Target, fit
 from .locations import load, load_config
 from .rename import STEMS
-from .wrappers import usual_names
+from .wrappers import standard_names
 
 __all__ = [
     'STEM',
@@ -22,6 +22,6 @@ __all__ = [
     'fit',
     'load',
     'load_config',
-    'usual_names',
+    'standard_names',
     'with_stated_windows',
 ]

@@ -82,7 +82,8 @@ def _attention(tensors: Mapping[str, Tensor], stage: int) -> tuple[int | None, .
     def get(name: str) -> Tensor | None:
         return tensors.get(f'stages.{stage}.blocks.0.attn.w_msa.{name}')
 
-    if (table := get('relative_position_bias_table')) is not None:
+    table = get('relative_position_bias_table')
+    if table is not None:
         return table.shape[-1], (math.isqrt(len(table)) + 1) // 2, None
     scale, offsets = get('logit_scale'), get('relative_coords_table')
     heads = None if scale is None else len(scale)

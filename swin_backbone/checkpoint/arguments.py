@@ -45,12 +45,14 @@ def arguments_of(
 
     patch = values['patch_size']
     values['strides'] = (patch,) + (2,) * (stages - 1)
-    normed = sorted({int(m[1]) for key in found.tensors if (m := re.match(r'norm(\d+)\.', key))})
+    matches = [re.match(r'norm(\d+)\.', key) for key in found.tensors]
+    normed = sorted({int(match[1]) for match in matches if match})
     values['out_indices'] = tuple(normed if len(normed) > 1 else range(stages))
     needed = ['num_heads', 'window_size', 'mlp_ratio']
     if values['use_abs_pos_embed']:
         needed.append('pretrain_img_size')
-        if grid := found.pos_grid or square_grid(found.tensors['absolute_pos_embed'].shape[1]):
+        grid = found.pos_grid or square_grid(found.tensors['absolute_pos_embed'].shape[1])
+        if grid:
             rows, columns = (patch, patch) if isinstance(patch, int) else patch
             values['pretrain_img_size'] = (grid[0] * rows, grid[1] * columns)
     values.update(overrides)
@@ -71,7 +73,8 @@ def _from_config(config: Mapping[str, Any], known: dict[str, Any], source: str) 
     config, values = config.get('backbone_config') or config, {}
     if config.get('layer_norm_eps', 1e-5) != 1e-5:
         values['norm_cfg'] = dict(type='LN', eps=config['layer_norm_eps'])
-    if (activation := config.get('hidden_act', 'gelu')) not in _ACTIVATIONS:
+    activation = config.get('hidden_act', 'gelu')
+    if activation not in _ACTIVATIONS:
         raise CheckpointError(f'{source} has hidden_act={activation!r}, which we cannot build')
     if activation != 'gelu':
         values['act_cfg'] = _ACTIVATIONS[activation]

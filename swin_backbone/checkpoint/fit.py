@@ -13,7 +13,7 @@ from .architecture import STEM, Architecture, describe
 from .find import Backbone
 from .report import Report
 from .resize import adapt_stem, resize_grid, square_grid
-from .wrappers import usual_names
+from .wrappers import standard_names
 
 GEOMETRY = ('relative_position_index', 'relative_coords_table')  # follow from the arguments
 
@@ -37,7 +37,7 @@ def fit(
     """
     model_names, pos_grid = _names(model.tensors, model.originals), model.pos_grid
     own = {name: model.tensors[key] for name, key in model_names.items()}
-    usual = usual_names(model.tensors, model.originals)
+    standard = standard_names(model.tensors, model.originals)
     given = {
         name: found.tensors[key] for name, key in _names(found.tensors, model.originals).items()
     }
@@ -58,7 +58,7 @@ def fit(
         report.fresh.append(name)
         if value is not None:
             faults.append(f'{name} is {_kind(value)} in the file and {_kind(target)} in the model')
-        elif whole and name in usual and _must_match(name, shared):
+        elif whole and name in standard and _must_match(name, shared):
             faults.append(f'the file lacks {name}')
     unused = [name for name in given if name not in fitted and not name.endswith(GEOMETRY)]
     report.dropped += unused
@@ -101,9 +101,11 @@ def describe_file(tensors: Mapping[str, Tensor], source: str) -> Architecture:
 
 
 def _names(tensors: Mapping[str, Tensor], originals: Collection[str]) -> dict[str, str]:
-    """Name -> key, where the name is the usual one if the tensor has one."""
-    usual = {key: name for name, key in usual_names(tensors, originals).items()}
-    return {usual.get(key, key): key for key, value in tensors.items() if isinstance(value, Tensor)}
+    """Name -> key, where the name is the standard one if the tensor has one."""
+    standard = {key: name for name, key in standard_names(tensors, originals).items()}
+    return {
+        standard.get(key, key): key for key, value in tensors.items() if isinstance(value, Tensor)
+    }
 
 
 def _must_match(name: str, shared: int) -> bool:

@@ -55,7 +55,8 @@ def _read_file(path: Path, name: str, map_location: Any) -> Any:
         head = file.read(256)
     if head[8:9] == b'{' and head[5:8] == b'\0\0\0':  # a header's length, then its JSON
         return require('safetensors.torch', f'Reading {name}').load_file(path)
-    if fault := _not_a_checkpoint(head):
+    fault = _not_a_checkpoint(head)
+    if fault:
         raise CheckpointError(f'{name} is {fault}')
 
     if head.startswith(b'PK'):

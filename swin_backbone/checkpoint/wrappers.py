@@ -31,45 +31,45 @@ _SWIN = {
 }
 
 
-def usual_names(tensors: Mapping[str, Any], originals: Collection[str] = ()) -> dict[str, str]:
-    """Usual name -> key, for the tensors that every Swin has. An adapter's are left out.
+def standard_names(tensors: Mapping[str, Any], originals: Collection[str] = ()) -> dict[str, str]:
+    """Standard name -> key, for the tensors that every Swin has. An adapter's are left out.
 
     Of several layers within one wrapper, the Swin's own is the one in `originals`, or else the
     largest.
     """
-    layers: dict[str, dict[str, list[str]]] = {}  # usual layer -> actual layer -> tensors
+    layers: dict[str, dict[str, list[str]]] = {}  # standard layer -> actual layer -> tensors
     for key in tensors:
         layer, _, leaf = key.rpartition('.')
-        usual, node = _follow(layer)
+        standard, node = _follow(layer)
         if isinstance(tensors[key], Tensor) and node.get(leaf, {}) is None:
-            layers.setdefault(usual, {}).setdefault(layer, []).append(leaf)
+            layers.setdefault(standard, {}).setdefault(layer, []).append(leaf)
 
     names = {}
-    for usual, found in layers.items():
+    for standard, found in layers.items():
         layer = max(
             found,
             key=lambda name: (
-                name == usual,  # noqa: B023
+                name == standard,  # noqa: B023
                 name in originals,
                 sum(tensors[_join(name, leaf)].numel() for leaf in found[name]),  # noqa: B023
             ),
         )
-        names.update({_join(usual, leaf): _join(layer, leaf) for leaf in found[layer]})
+        names.update({_join(standard, leaf): _join(layer, leaf) for leaf in found[layer]})
     return names
 
 
 def _follow(layer: str) -> tuple[str, Mapping[str, Any]]:
-    """A layer's usual name, and its place in the tree. Names that a Swin lacks are stepped over."""
+    """A layer's standard name, and its place in the tree. Names that a Swin lacks are skipped."""
     node: Any = _SWIN
-    usual: list[str] = []
+    standard: list[str] = []
     for name in layer.split('.'):
         child = node.get(name) or node.get(re.sub(r'\d+$', '#', name))
         if child:
             node = child
-            usual.append(name)
-        elif not usual and name:  # beside the Swin's parts, and not within one
+            standard.append(name)
+        elif not standard and name:  # beside the Swin's parts, and not within one
             return layer, {}
-    return '.'.join(usual), node
+    return '.'.join(standard), node
 
 
 def _join(layer: str, leaf: str) -> str:

@@ -22,7 +22,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     packages.install(args.compile, args.cuda_arch)
-    if not (gpu := diagnosis.check('GPU')).works:
+    gpu = diagnosis.check('GPU')
+    if not gpu.works:
         print(gpu)
     if not args.no_check:
         packages.confirm()

@@ -62,7 +62,7 @@ def norm(parent: Any, name: str, is_after: bool) -> Norm:
     module = plain(parent, name, nn.LayerNorm)
     weight, bias = _weight_and_bias(module, parent, name)
     if bias is None or weight.dim() != 1:
-        raise NotFusable(f'{_label(parent, name)} is not the usual LayerNorm')
+        raise NotFusable(f'{_label(parent, name)} is not the standard LayerNorm')
     return Norm(weight, bias, module.eps, is_after)
 
 

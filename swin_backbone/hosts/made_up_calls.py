@@ -17,7 +17,7 @@ from torch import nn
 
 from ..backends import Windows, geometry
 from ..backends.geometry import Sides
-from ..torch_internals import MEMBER_KEYS, oddity
+from ..torch_internals import MEMBER_KEYS, special_kind
 from .patterns import roles
 from .tracing.objects import module_attribute
 
@@ -37,7 +37,7 @@ def made_up_calls(host: type, role: str, module: nn.Module) -> Iterator[tuple[An
     if (
         type(forward) is not FunctionType
         or not weights
-        or any(x.is_meta or oddity(x) for x in weights)
+        or any(x.is_meta or special_kind(x) for x in weights)
     ):
         return
     like: dict[str, Any] = dict(device=weights[0].device, dtype=weights[0].dtype)

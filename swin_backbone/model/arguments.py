@@ -100,7 +100,8 @@ def depths(values: Any) -> tuple[int, ...]:
 
 def refuse_huge(widths: Sequence[int], depths: Sequence[int], mlp_ratio: float) -> None:
     blocks = sum(depth * (4 + 2 * mlp_ratio) * width**2 for width, depth in zip(widths, depths))
-    if (total := blocks + sum(8 * width**2 for width in widths[:-1])) > MAX_PARAMETERS:
+    total = blocks + sum(8 * width**2 for width in widths[:-1])
+    if total > MAX_PARAMETERS:
         raise ValueError(
             f'embed_dims={widths[0]}, depths={depths} and mlp_ratio={mlp_ratio} make '
             f'{total / 1e9:.0f} billion parameters, and the limit is {MAX_PARAMETERS // 10**9}'

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from ..backends import Branch
 from ..fusion import Draw, Engine, Fusable, Half, Residual, eligibility
 from ..fusion.layers import nested_mlp
-from ..torch_internals import is_compiling, members, oddity
+from ..torch_internals import is_compiling, members, special_kind
 from .attention import ShiftedWindowAttention
 from .drop_path import DropPath
 from .merge import PatchMerging
@@ -87,8 +87,8 @@ class SwinStage(nn.Module):
         return x, self.downsample(x)
 
     def _read_blocks(self, x: Tensor) -> list[Branch]:
-        """Every block's steps, for inference on a CPU in one run. Empty if blocks must be called."""
-        if is_compiling() or torch.is_grad_enabled() or oddity(x) or not x.is_cpu:
+        """Every block's steps, for inference on a CPU. Empty if the blocks must be called."""
+        if is_compiling() or torch.is_grad_enabled() or special_kind(x) or not x.is_cpu:
             return []
         if type(self.blocks) is not nn.ModuleList:
             return []

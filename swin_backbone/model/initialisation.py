@@ -58,5 +58,6 @@ def _truncated_normal(tensor: Tensor) -> None:
 
 def _fill(module: nn.Module, **values: float) -> None:
     for name, value in values.items():
-        if (tensor := getattr(module, name, None)) is not None:
+        tensor = getattr(module, name, None)
+        if tensor is not None:
             tensor.fill_(value)

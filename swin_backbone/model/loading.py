@@ -28,7 +28,7 @@ def own_parameters(swin: nn.Module) -> set[nn.Parameter]:
     computed = _computed(swin, ())
     stored = {key: _stored_keys(key, tensor) for key, tensor in computed.items()}
     tensors = {**parameters, **{key: tensor.value for key, tensor in computed.items()}}
-    keys = checkpoint.usual_names(tensors, _originals(swin)).values()
+    keys = checkpoint.standard_names(tensors, _originals(swin)).values()
     return {parameters[name] for key in keys for name in stored.get(key, [key])}
 
 
@@ -62,7 +62,7 @@ def adapted(
     fitted = _fit(swin, found, must_fit)
     # What the model has no place for stays, so that torch calls it unexpected. Of a foreign
     # file's keys, such as a classifier's head, the report has spoken.
-    placed = checkpoint.usual_names(own).keys() | _computed(swin, found.tensors).keys()
+    placed = checkpoint.standard_names(own).keys() | _computed(swin, found.tensors).keys()
     rest = {key: value for key, value in found.tensors.items() if key not in placed}
     rest.update(
         {k: given[k] for k in given.keys() & found.dropped if k in own or checkpoint.STEM in given}

@@ -113,7 +113,7 @@ class SwinBackbone(Swin, BaseModule):
                 "For a file of the backbone alone, use init_cfg=dict(type='Pretrained', "
                 'checkpoint=...); to load only the rest of the model, set allow_partial_load=True'
             )
-        are_adapters = given and given.keys().isdisjoint(checkpoint.usual_names(own).values())
+        are_adapters = given and given.keys().isdisjoint(checkpoint.standard_names(own).values())
         if len(given) < len(own) and not (are_adapters and self._has_loaded):
             log.warning(f'SwinBackbone: {source} sets {len(given)} of its {len(own)} tensors')
 

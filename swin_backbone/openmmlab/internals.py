@@ -51,11 +51,11 @@ def backbone_of_classifier(content: dict[str, Any]) -> dict[str, Any]:
 @contextmanager
 def default_device(kind: str) -> Iterator[None]:
     """Make mmengine build its models on this kind of device. It has no setting for that."""
-    usual, devices.DEVICE = devices.DEVICE, kind
+    before, devices.DEVICE = devices.DEVICE, kind
     try:
         yield
     finally:
-        devices.DEVICE = usual
+        devices.DEVICE = before
 
 
 @contextmanager

@@ -127,7 +127,8 @@ def _handed_over(content: Any, name: str) -> Any:
         content['meta'].pop('config', None)  # Runner.resume would execute this text
     for tensor in _weights(content):
         _ORIGINS[tensor] = name
-    if swapped := unpickle.placeholders_in(content):
+    swapped = unpickle.placeholders_in(content)
+    if swapped:
         listed = ', '.join(f'{place} ({kind})' for kind, place in swapped.items())
         message = (
             f'{name} holds objects that only their own code could rebuild, so they are read as '

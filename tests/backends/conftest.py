@@ -32,7 +32,7 @@ def pytest_itemcollected(item):
     """These take the interpreter too long for CI."""
     options = item.callspec.params if hasattr(item, 'callspec') else {}
     is_long = (
-        item.originalname == 'test_random_steps' or item.path.name == 'test_unusual_tensors.py'
+        item.originalname == 'test_random_steps' or item.path.name == 'test_unstandard_tensors.py'
     )
     if options.get('backend') == 'triton' and is_long and not GPU:
         item.add_marker(pytest.mark.slow)

@@ -130,7 +130,7 @@ def test_the_value_of_a_blocks_own_mask_at_each_size(steps, warnings):
     for each in (fast, model):
         blocks(each)[1].attn_mask[0, 0, 1] = -9
     assert_alike(fast, model, x[:, :, :8])
-    assert steps.count('Branch') == 14 and 'attn_mask is not the usual' in warnings[0]
+    assert steps.count('Branch') == 14 and 'attn_mask is not the standard' in warnings[0]
 
 
 @pytest.mark.parametrize('mode', [torch.no_grad, torch.inference_mode])

@@ -301,3 +301,44 @@ def test_plain_weights_load_through_torchs_wrappers(name, wrapper, through, save
         assert not model.load_state_dict(source.state_dict(), strict=False).unexpected_keys
     model.load_state_dict(copy.deepcopy(model.state_dict()))
     assert_maps_close(model.eval()(image), source(image))
+
+
+def hook_block(stage):
+    stage.blocks[1].register_forward_hook(lambda module, args, out: out * 2)
+
+
+def hook_last_layer(stage):
+    stage.blocks[1].ffn.layers[1].register_forward_hook(lambda module, args, out: out * 2)
+
+
+def patch_block(stage):
+    stage.blocks[1].forward = lambda x: x
+
+
+def skip_blocks(stage):
+    class FirstOnly(nn.ModuleList):
+        def __iter__(self):
+            return iter([self[0]])
+
+    stage.blocks = FirstOnly(stage.blocks)
+
+
+@pytest.mark.parametrize('edit', [hook_block, hook_last_layer, patch_block, skip_blocks])
+def test_inference_runs_a_stage_at_once_only_if_no_block_is_edited(edit):
+    model, image = small().eval(), torch.randn(2, 3, 40, 56)
+    with torch.no_grad():
+        before = model(image)[1]
+        edit(model.stages[1])
+        after = model(image)[1]
+        model.backend = 'reference'
+        torch.testing.assert_close(after, model(image)[1], rtol=1e-4, atol=1e-4)
+    assert not torch.allclose(before, after, atol=0.01)
+
+
+@pytest.mark.parametrize('dtype', [torch.float32, torch.bfloat16])
+def test_a_stage_at_once_gives_the_bits_of_its_blocks_and_keeps_its_input(dtype):
+    stage, x = small().eval().stages[1].to(dtype), torch.randn(2, 9, 11, 64, dtype=dtype)
+    given = x.clone()
+    with torch.no_grad():
+        assert torch.equal(stage(x)[0], stage.blocks[1](stage.blocks[0](x)))
+    assert torch.equal(x, given)

@@ -39,7 +39,8 @@ def limit(case: Case) -> str | None:
         return f'the kernels do not cover {case.dtype}'
     if len(case.window) > 3:
         return f'the kernels cover windows with up to three axes, not {len(case.window)}'
-    if (side := max(case.window + (case.table_size or ()))) > 24:
+    side = max(case.window + (case.table_size or ()))
+    if side > 24:
         return f'the kernels cover windows up to 24, not {side}'
     if volume(case.window) > 1024:
         return f'the kernels cover windows of up to 1024 tokens, not {volume(case.window)}'

@@ -80,7 +80,7 @@ def backward(
             exists = (own[:, None] < TOKENS) & (start + within[None, :] < TOKENS)
             so_far = tl.load(pointers, exists & (window != group), other=0.0)
             tl.store(pointers, so_far + grad_logits, exists)
-            # Turned, or before sm_90 Triton would share out every product by its few columns.
+            # Transposed, or before sm_90 Triton would share out every product by its few columns.
             grad_q = tl.trans(dot(tl.trans(k), grad_logits, SPLITS))
             if COSINE:
                 grad_q, along = through_unit(grad_q, raw)

@@ -186,7 +186,7 @@ def key_backward(
     DEEP: tl.constexpr, TOKENS: tl.constexpr, HEAD: tl.constexpr, LANES: tl.constexpr,
     TILE: tl.constexpr, TILES: tl.constexpr, COSINE: tl.constexpr, SPLITS: tl.constexpr,
 ):  # fmt: skip
-    """The gradients of a tile's keys and values. Logits are by key and query, so none is turned."""
+    """The gradients of a tile's keys and values. Logits are (keys, queries), to save transposes."""
     head, own, group, offsets = _job(heads, TILE, TILES)
     channels = heads * HEAD
     if COSINE:

@@ -11,7 +11,7 @@ from ..tracing import Guards, Node
 from ..tracing.arithmetic import binary, unary
 from ..tracing.graph import ancestors
 from ..tracing.movement import cat, permute, reshape, transpose
-from . import usual_tensors
+from . import standard_tensors
 from .rewriting import Mismatch, Rewriter, expect, step_node, unexpected
 from .views import Irregular, View, moved, source_of, view_of
 from .windows import cut_at, factorisations
@@ -112,8 +112,8 @@ def joined_source(inputs: tuple[Node, ...]) -> Node | None:
 def tokens_of(heads_first: Node) -> Node:
     """The source of (windows, heads, N, D), if that has each token's heads side by side."""
     view, (count, heads, area, width) = view_of(heads_first), heads_first.shape
-    is_usual = view.moves_like(View.whole((count, area, heads, width)).permute(0, 2, 1, 3))
-    if not is_usual or prod(view.source.shape) != prod(heads_first.shape):
+    is_standard = view.moves_like(View.whole((count, area, heads, width)).permute(0, 2, 1, 3))
+    if not is_standard or prod(view.source.shape) != prod(heads_first.shape):
         raise unexpected(view.source, PART)
     return view.source
 
@@ -223,11 +223,11 @@ def _table(term: Term, size: Sides, guards: Guards) -> tuple[Node, Sides | None]
             fits = geometry.table_rows(whole) == table.shape[0] and all(
                 map(int.__le__, size, whole)
             )
-            if fits and _ask(rows.source, usual_tensors.is_usual_index, whole, guards):
+            if fits and _ask(rows.source, standard_tensors.is_standard_index, whole, guards):
                 table = unary('sigmoid', table) if term.is_bounded else table
                 table = table if term.factor == 1 else binary('mul', table, term.factor)
                 return table, None if whole == size else whole
-    raise Mismatch(f'{_name_of(rows.source, "its index of biases")} is not the usual one')
+    raise Mismatch(f'{_name_of(rows.source, "its index of biases")} is not the standard one')
 
 
 def _masked_value(term: Term, windows: Windows, guards: Guards) -> float:
@@ -240,14 +240,14 @@ def _masked_value(term: Term, windows: Windows, guards: Guards) -> float:
     right = right.expand(count // in_image, in_image, heads, area, area)
     is_shaped = term.view.moves_like(right) and prod(mask.shape) == in_image * area * area
     if is_shaped and mask.dtype.is_floating_point and not mask.requires_grad and term.factor > 0:
-        # Without the extent's padding, so that many sizes share one usual mask.
+        # Without the extent's padding, so that many sizes share one standard mask.
         padded = Windows(geometry.padded_extent(windows), windows.size, windows.shift)
         tensor = mask.args[0] if mask.op == 'constant' else guards.values[mask.args[0]]
-        value = min(usual_tensors.least(tensor), 0.0)
-        found = _ask(mask, usual_tensors.masked_value, padded._replace(masked=value), guards)
+        value = min(standard_tensors.least(tensor), 0.0)
+        found = _ask(mask, standard_tensors.masked_value, padded._replace(masked=value), guards)
         if found is not None:
             return term.factor * found
-    raise Mismatch(f'{_name_of(mask, "its mask")} is not the usual one')
+    raise Mismatch(f'{_name_of(mask, "its mask")} is not the standard one')
 
 
 def _ask(node: Node, question: Any, key: Any, guards: Guards) -> Any:

@@ -68,8 +68,8 @@ def _source(nodes: list[Node], right: list[View], shape: tuple[int, ...]) -> Nod
     """The one tensor of that shape of which `nodes` are those views."""
     views = [view_of(node) for node in nodes]
     source = views[0].source
-    for view, usual in zip(views, right):
-        if view.source is not source or not view.moves_like(usual):
+    for view, standard in zip(views, right):
+        if view.source is not source or not view.moves_like(standard):
             raise unexpected(view.source, _PART)
     if prod(source.shape) != prod(shape):
         raise unexpected(source, _PART)
@@ -126,8 +126,8 @@ def _anchored(total: Node, sizes: Node, guards: Guards) -> tuple[Node, Node] | N
         if divisor.op != 'constant' or divisor.shape != (1, 1, 1, levels, 1, 2) or sides is None:
             return None
         flipped = [side for pair in zip(sides[1::2], sides[::2]) for side in pair]
-        is_usual = divisor.args[0].flatten().tolist() == flipped and offsets.shape == total.shape
-        return (anchors, offsets) if is_usual else None
+        is_standard = divisor.args[0].flatten().tolist() == flipped and offsets.shape == total.shape
+        return (anchors, offsets) if is_standard else None
     product, half = by_number(moves)
     if half != 0.5 or product.op != 'mul' or len(product.inputs()) != 2:
         return None

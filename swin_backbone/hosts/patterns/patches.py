@@ -78,8 +78,10 @@ def _order_of_patches(views: list[View], whole: View) -> bool | None:
         return None
     if len(views) == 4:
         corners = [last.select(3, dx).select(3, dy) for dx in (0, 1) for dy in (0, 1)]
-        is_usual = all(a.moves_like(b) and a.shape[-1] == channels for a, b in zip(views, corners))
-        return True if is_usual else None
+        is_standard = all(
+            a.moves_like(b) and a.shape[-1] == channels for a, b in zip(views, corners)
+        )
+        return True if is_standard else None
     if views[0].moves_like(last):
         return True
     return False if views[0].moves_like(first) else None

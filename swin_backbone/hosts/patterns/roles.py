@@ -53,7 +53,7 @@ def _around_deformable_attention(role: str, rewriter: Rewriter, has_dense_kernel
     causes += rewriter.each(['deformable_attention'], deformable.fuse_operator)
     is_left = rewriter.remaining('grid_sample', 'deformable_attention')
     if is_left or (role == DEFORMABLE_ATTENTION and not rewriter.steps()):
-        raise (causes or [Mismatch('it does not sample and sum in the usual way')])[0]
+        raise (causes or [Mismatch('it does not sample and sum in the standard way')])[0]
     if has_dense_kernels:
         rewriter.each(['layer_norm'], dense.fuse_feed_forward)
         rewriter.each(['add'], dense.fuse_feed_forward)

@@ -115,8 +115,8 @@ def is_harmless_cast(node: Node) -> bool:
     source = node.args[0]
     while source.op == 'cast' or keeps_order(source):  # as there and back around a softmax
         source = source.args[0]
-    usual = (torch.float64, torch.float32, autocast_dtype(node.device.type))
-    return node.dtype in usual or node.dtype is _narrowest_before(source)
+    standard = (torch.float64, torch.float32, autocast_dtype(node.device.type))
+    return node.dtype in standard or node.dtype is _narrowest_before(source)
 
 
 def _narrowest_before(node: Node) -> torch.dtype:

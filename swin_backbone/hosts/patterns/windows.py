@@ -80,14 +80,14 @@ def _check_moves(moves: Sequence[Node], windows: Windows, shape: Sides, sign: in
         larger, smaller = move.shape, move.args[0].shape
         if move.op == 'slice':
             larger, smaller = smaller, larger
-        is_usual = larger == now
+        is_standard = larger == now
         if move.op == 'roll':
-            is_usual &= move.args[1] == shifts and not has_rolled
-            is_usual &= now == (shape if windows.shifts_first else padded)
+            is_standard &= move.args[1] == shifts and not has_rolled
+            is_standard &= now == (shape if windows.shifts_first else padded)
             has_rolled = True
         elif move.op == 'slice':
-            is_usual &= (move.args[2], move.args[4]) == (0, 1)  # from the start, without gaps
-        if not is_usual:
+            is_standard &= (move.args[2], move.args[4]) == (0, 1)  # from the start, without gaps
+        if not is_standard:
             raise unexpected(move, _PART)
         now = smaller
     if now != shape or has_rolled != any(shifts):

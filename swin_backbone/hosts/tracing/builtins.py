@@ -33,8 +33,10 @@ HARMLESS.update(
 _FROM_FILES = [functools.partial, functools.reduce, operator.add, operator.index, operator.mul]
 _FROM_FILES += [itertools.accumulate, itertools.chain, itertools.product]
 HARMLESS_IDS = set(map(id, [*HARMLESS.values(), *_FROM_FILES]))
-_USUAL_CHECKS: list[Any] = [type(kind).__subclasscheck__ for kind in (object, Tensor, nn.Parameter)]
-_USUAL_CHECKS.append(ABCMeta.__subclasscheck__)
+_STANDARD_CHECKS: list[Any] = [
+    type(kind).__subclasscheck__ for kind in (object, Tensor, nn.Parameter)
+]
+_STANDARD_CHECKS.append(ABCMeta.__subclasscheck__)
 
 
 def builtins_for(trace: Trace) -> dict[str, Any]:
@@ -49,7 +51,7 @@ def builtins_for(trace: Trace) -> dict[str, Any]:
         kind: Any = value if handler is None else getattr(handler, 'real', None)
         if type(kind).__module__ == 'typing':
             kind = kind.__origin__
-        if not isinstance(kind, type) or type(kind).__subclasscheck__ not in _USUAL_CHECKS:
+        if not isinstance(kind, type) or type(kind).__subclasscheck__ not in _STANDARD_CHECKS:
             trace.refuse('asks for the class of a value in an unusual way')
         return kind
 

@@ -72,9 +72,9 @@ def apply_function(trace: Trace, function: Any, *args: Any) -> Any:
     for place in (0, 3, 4):
         source = _before(node.args[place], 'cast')
         gradient: Any = found[given.index(source)] if source in given else None
-        is_usual = gradient is not None and gradient.op == 'gradient'
+        is_standard = gradient is not None and gradient.op == 'gradient'
         if not (
-            is_usual
+            is_standard
             and gradient.args[:6] == (place, *node.args)
             and _before(gradient.args[6], 'contiguous') is grad
         ):

@@ -37,7 +37,7 @@ _MOST_ITEMS = 256  # of a container that the code goes through
 _CONTAINERS = (list, tuple, OrderedDict, dict, set, frozenset)
 _READING = """__getitem__ __len__ __iter__ __reversed__ __contains__ __eq__ __ne__ __add__ __mul__
     __rmul__ copy count index keys values items""".split()
-_USUAL_LOOKUPS = [
+_STANDARD_LOOKUPS = [
     kind.__getattribute__ for kind in (object, SimpleNamespace, int, str, *_CONTAINERS)
 ]
 _LOCKS = (type(threading.Lock()), type(threading.RLock()))
@@ -97,8 +97,8 @@ class ObjectHandler(Handler):
     def attribute(self, name: str) -> Any:
         lookup = self.trace.class_attribute(self.kind(), '__getattribute__')
         try:
-            if any(lookup is usual for usual in _USUAL_LOOKUPS):
-                return self.usual_attribute(name)
+            if any(lookup is standard for standard in _STANDARD_LOOKUPS):
+                return self.standard_attribute(name)
             return self.bound(lookup, '__getattribute__')(name)
         except AttributeError:
             fallback = self.trace.class_attribute(self.kind(), '__getattr__')
@@ -106,7 +106,7 @@ class ObjectHandler(Handler):
                 raise
         return self.bound(fallback, '__getattr__')(name)
 
-    def usual_attribute(self, name: str) -> Any:
+    def standard_attribute(self, name: str) -> Any:
         """What `object.__getattribute__` gives, and a module's `__getattr__` after it."""
         trace = self.trace
         if (self.place, name) in trace.stores:
@@ -143,7 +143,7 @@ class ObjectHandler(Handler):
         """What the class's attribute `found` is, when it is read from this object."""
         trace, kind, label = self.trace, type(found), self._name_of(name)
         if found is object.__getattribute__:
-            return self.usual_attribute
+            return self.standard_attribute
         if kind is FunctionType:
             return trace.method(trace.proxy_of_pinned(found, label), self.proxy)
         if kind is property:
@@ -160,8 +160,8 @@ class ObjectHandler(Handler):
     def store(self, name: str, value: Any) -> None:
         """Allow a module to note a plain value. A plan then notes it too."""
         trace, kind = self.trace, self.kind()
-        is_usual = trace.class_attribute(kind, '__setattr__') is nn.Module.__setattr__
-        if is_usual and is_plain(value) and trace.class_attribute(kind, name) is MISSING:
+        is_standard = trace.class_attribute(kind, '__setattr__') is nn.Module.__setattr__
+        if is_standard and is_plain(value) and trace.class_attribute(kind, name) is MISSING:
             before = trace.guards.value(self.place, module_attribute, name)
             if before is MISSING or is_plain(before):
                 if summary(before) != summary(value) or (self.place, name) in trace.stores:

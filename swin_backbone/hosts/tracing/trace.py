@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from ...fusion import NotFusable
-from ...torch_internals import autocast_dtype, oddity, writes
+from ...torch_internals import autocast_dtype, special_kind, writes
 from .builtins import HARMLESS_IDS, builtins_for
 from .functions import FunctionHandler, Globals
 from .graph import Node
@@ -172,8 +172,8 @@ class Trace:
         value = self.guards.values[place]
         if not issubclass(type(value), Tensor):
             return ObjectHandler(self, name, place)
-        if oddity(value):
-            self.refuse(f'reads {name}, which is {oddity(value)}')
+        if special_kind(value):
+            self.refuse(f'reads {name}, which is {special_kind(value)}')
         self.query(autocast_dtype, value.device.type)
         facts = tuple(value.shape), value.dtype, value.device
         requires_grad = value.requires_grad and torch.is_grad_enabled()

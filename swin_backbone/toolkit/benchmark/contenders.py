@@ -131,7 +131,11 @@ class _Stages(nn.ModuleList):
     """A classifier's stages. It has no output norms or transposes, which slightly favours it."""
 
     def forward(self, x: Tensor) -> list[Tensor]:
-        return [x := stage(x) for stage in self]
+        maps = []
+        for stage in self:
+            x = stage(x)
+            maps.append(x)
+        return maps
 
 
 class _Adapter(nn.Module):

@@ -59,7 +59,8 @@ def write(cases: Sequence[Sequence[Result]], conditions: Mapping[str, object], o
     with replacing(out / 'benchmark.json') as partial:
         content = dict(conditions=conditions, results=[*map(asdict, results)])
         partial.write_text(json.dumps(content, indent=1))
-    if ran := [result for result in results if result.seconds]:
+    ran = [result for result in results if result.seconds]
+    if ran:
         figure = _plot(ran)
         figure.suptitle(', '.join(str(conditions[key]) for key in ('model', 'dtype', 'hardware')))
         with replacing(out / 'benchmark.png') as partial:
@@ -79,7 +80,8 @@ def _plot(results: Sequence[Result]) -> Figure:
     for axes, column in zip(panels, columns):
         for row, name in enumerate(names):
             found = (gain(_baseline(r, results), r, column) for r in results if r.name == name)
-            if gains := sorted(filter(None, found)):
+            gains = sorted(filter(None, found))
+            if gains:
                 is_ours = 'ours' in name or 'accelerated' in name
                 colour = 'C1' if is_ours else 'C0' if name in YARDSTICKS else 'C7'
                 axes.barh(row, gains[0], color=colour)

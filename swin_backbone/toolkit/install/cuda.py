@@ -29,7 +29,8 @@ def choose_build(requested: str | None) -> Build:
         return Build()
     gpus = sorted(set(map(torch.cuda.get_device_capability, range(count))))
     found = ';'.join(f'{major}.{minor}' for major, minor in gpus) + '+PTX' if gpus else ''
-    if not (architectures := requested or os.environ.get('TORCH_CUDA_ARCH_LIST') or found):
+    architectures = requested or os.environ.get('TORCH_CUDA_ARCH_LIST') or found
+    if not architectures:
         raise UsageError('FORCE_CUDA=1, but there is no GPU to build for. Add: --cuda-arch 9.0')
     if torch.version.cuda is None:
         raise UsageError("mmcv's CUDA ops cannot be built: this torch was built without CUDA")

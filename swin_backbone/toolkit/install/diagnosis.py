@@ -36,7 +36,8 @@ def _gpu() -> str:
     with contextlib.suppress(OSError):
         library = ctypes.CDLL('nvcuda.dll' if sys.platform == 'win32' else 'libcuda.so.1')
         library.cuDriverGetVersion(ctypes.byref(found))
-    if 0 < (driver := found.value // 1000) < int((torch.version.cuda or '0').partition('.')[0]):
+    driver = found.value // 1000
+    if 0 < driver < int((torch.version.cuda or '0').partition('.')[0]):
         fitting = _TORCH_FOR_DRIVER.get(driver)
         cause = f'the driver is for CUDA {driver}, and this torch needs {torch.version.cuda}'
         raise UsageError(f'{cause}. To fit it: pip install {fitting}' if fitting else cause)

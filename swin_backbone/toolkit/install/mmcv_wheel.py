@@ -38,7 +38,8 @@ def _build(scratch: Path, build: cuda.Build, log: Path) -> Path:
     compiler = os.environ.get('CXX', 'c++').split()[0]
     if not shutil.which(compiler):
         raise UsageError(f'mmcv needs a C++ compiler and {compiler!r} is not on PATH: install g++')
-    if not (source := scratch / 'source').exists():
+    source = scratch / 'source'
+    if not source.exists():
         mmcv_source.fetch(source)
 
     env = {

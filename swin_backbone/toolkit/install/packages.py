@@ -58,7 +58,8 @@ def _install_missing() -> None:
     known = {module: pair[is_onedl] for module, pair in _TOOLBOXES.items()} | _OTHERS
     wanted = [requirement for module, requirement in known.items() if not find_spec(module)]
     pins = [f'{name}=={version(name)}' for name in ('torch', 'numpy') if version(name)]
-    if 'torchvision' in wanted and (build := str(version('torch')).partition('+')[2]):
+    build = str(version('torch')).partition('+')[2]
+    if 'torchvision' in wanted and build:
         raise UsageError(
             f"torchvision is missing, and PyPI's does not fit this torch. Run: pip install "
             f'torchvision {pins[0]} --index-url https://download.pytorch.org/whl/{build}'
@@ -107,7 +108,8 @@ def _install_compiled_mmcv(architectures: str | None) -> None:
     if version('onedl-mmcv'):
         raise UsageError("--compile would replace onedl-mmcv. Build that by OneDL's instructions")
     build = cuda.choose_build(architectures)
-    if tools := [name for name in ('wheel', 'ninja') if not version(name)]:
+    tools = [name for name in ('wheel', 'ninja') if not version(name)]
+    if tools:
         _pip('install', *tools)
     wheel = mmcv_wheel.cached_wheel(build)
     _uninstall(ops_wheel.NAME, 'mmcv', 'mmcv-lite')
@@ -116,7 +118,8 @@ def _install_compiled_mmcv(architectures: str | None) -> None:
 
 
 def _uninstall(*names: str) -> None:
-    if installed := [name for name in names if version(name)]:
+    installed = [name for name in names if version(name)]
+    if installed:
         _pip('uninstall', '-y', *installed)
 
 

@@ -236,11 +236,12 @@ def test_a_team_waits_once_after_each_layer(hidden, forward, backward, set_threa
     assert barriers_in(work, monkeypatch) == backward
 
 
-@pytest.mark.parametrize('hidden', [None, 1536])
-def test_a_long_forward_pass_waits_for_nobody(hidden, set_threads, monkeypatch):
+@pytest.mark.parametrize('hidden, waits', [(None, 1), (1536, 1), (2048, 0)])
+def test_a_long_forward_pass_waits_only_for_packed_weights(hidden, waits, set_threads, monkeypatch):
     set_threads(2)
     x, step = samples.branch(1, Windows((30, 27), (7, 7), (3, 3)), 12, 32, hidden=hidden)
-    assert barriers_in(lambda: KERNELS[Branch].forward(x, step, x.dtype, True), monkeypatch) == 0
+    work = lambda: KERNELS[Branch].forward(x, step, x.dtype, True)  # noqa: E731
+    assert barriers_in(work, monkeypatch) == waits
     samples.assert_like_reference('native', x, step, x.dtype, 'cpu')
 
 

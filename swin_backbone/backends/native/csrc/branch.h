@@ -24,7 +24,7 @@ class Branch {
           plan_(call, {.units = static_cast<Index>(images_.size()) *
                                 (attention_ ? attention_->windows.in_image() : area_),
                        .unit_rows = attention_ ? attention_->windows.area() : 1,
-                       .row_values = (call.is_backward + 1) * (call.inner + width_),
+                       .row_values = (call.is_backward != 0 ? 2 : 1) * (call.inner + width_),
                        .weights = (call.inner + middle_width_) * width_}),
           norm_(call, width_),
           first_(call, plan_,
@@ -50,7 +50,7 @@ class Branch {
             thread.rows.resize(attention_ ? plan_.most_rows : 0);
         }
         for (Index i = 0; i < (plan_.is_solo ? call.threads : 1); ++i) {
-            const Index rows = plan_.most_rows, backward_rows = call.is_backward * rows;
+            const Index rows = plan_.most_rows, backward_rows = call.is_backward != 0 ? rows : 0;
             buffers_.push_back({.normed = {rows, width_},
                                 .hidden = {rows, call.inner},
                                 .attended = {attention_ ? rows : 0, width_},

@@ -24,7 +24,7 @@ class DeformableAttention {
         for (Index i = 0; i < std::min(call.threads, heads_ * parts_); ++i) {
             workers_.push_back({.samples = {call, levels_},
                                 .value = Floats(values),
-                                .grad_value = Floats(call.is_backward * values),
+                                .grad_value = Floats(call.is_backward != 0 ? values : 0),
                                 .products = Floats::zeros(products)});
         }
     }
@@ -75,7 +75,7 @@ class DeformableAttention {
     void run_job(Index job, Worker& worker) const {
         const Index head = job / parts_, values = levels_.firsts.back() * stride_;
         std::fill_n(&worker.value[0], values, 0.0F);
-        std::fill_n(&worker.grad_value[0], call_.is_backward * values, 0.0F);
+        std::fill_n(&worker.grad_value[0], call_.is_backward != 0 ? values : 0, 0.0F);
         for_pixels(head, [&](Index from, Index to) {
             look_ahead(call_.value + from, call_.width);
             copy(call_.value + from, worker.value + to, call_.width);

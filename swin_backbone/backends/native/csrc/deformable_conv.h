@@ -24,11 +24,12 @@ class DeformableConv {
           run_(std::gcd(inputs_, call.channels / call.offset_groups)),
           plan_(call, {.units = call.batch * area_,
                        .unit_rows = 1,
-                       .row_values = (call.is_backward + 1) * taps_ * call.channels + call.outputs,
+                       .row_values =
+                           (call.is_backward != 0 ? 2 : 1) * taps_ * call.channels + call.outputs,
                        .weights = call.outputs * taps_ * inputs_,
                        .needs_team = call.is_backward != 0}),
           x_(call.batch * map_.pixels() * call.channels),
-          grad_x_(call.is_backward * call.batch * map_.pixels() * call.channels),
+          grad_x_(call.is_backward != 0 ? call.batch * map_.pixels() * call.channels : 0),
           multipliers_(call.threads),
           buffers_(plan_.is_solo ? call.threads : 1) {
         const Index depth = taps_ * inputs_, rows = plan_.most_rows;
@@ -47,7 +48,7 @@ class DeformableConv {
                                 .is_applied = call.is_backward == 0}});
             for (Buffers& buffers : buffers_) {
                 buffers.columns.emplace_back(rows, depth);
-                buffers.grad_columns.emplace_back(call.is_backward * rows, depth);
+                buffers.grad_columns.emplace_back(call.is_backward != 0 ? rows : 0, depth);
                 buffers.y.emplace_back(rows, outputs_);
             }
         }

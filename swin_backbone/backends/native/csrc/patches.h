@@ -13,7 +13,7 @@ class Patches {
           inputs_(call.size_y * call.size_x * call.channels),
           plan_(call, {.units = call.batch * rows_ * columns_,
                        .unit_rows = 1,
-                       .row_values = (call.is_backward + 1) * (inputs_ + call.inner),
+                       .row_values = (call.is_backward != 0 ? 2 : 1) * (inputs_ + call.inner),
                        .weights = inputs_ * call.inner}),
           norm_(call, call.norm_place == kAfterLayers ? call.inner : inputs_),
           is_before_(norm_ && call.norm_place == kBeforeLayers),
@@ -24,7 +24,7 @@ class Patches {
           out_{{call.out, call.out_is_bf16 != 0}, call.inner},
           multipliers_(call.threads) {
         for (Index i = 0; i < (plan_.is_solo ? call.threads : 1); ++i) {
-            const Index rows = plan_.most_rows, backward_rows = call.is_backward * rows;
+            const Index rows = plan_.most_rows, backward_rows = call.is_backward != 0 ? rows : 0;
             buffers_.push_back({.normed = {rows, inputs_},
                                 .y = {rows, call.inner},
                                 .gathered = {backward_rows, inputs_},

@@ -1,4 +1,4 @@
-"""Whether a mask or an index has its usual values. Our kernels work those out, and read neither.
+"""Whether a mask or an index has its standard values. Our kernels work those out, and read neither.
 
 A write through `.data` leaves no trace on a tensor, so its values are compared at every call.
 """
@@ -14,7 +14,7 @@ from ...backends import Windows, geometry
 from ...backends.geometry import Sides
 
 
-def is_usual_index(index: Tensor, size: Sides) -> bool:
+def is_standard_index(index: Tensor, size: Sides) -> bool:
     """Whether `index` is the `relative_position_index` of a window of that size."""
     return _equal(index, _index(size, index.device, index.dtype))
 
@@ -29,25 +29,25 @@ def masked_value(mask: Tensor, windows: Windows) -> float | None:
     value = least(mask)
     if not value <= 0 or value == windows.masked:
         return None
-    is_usual = _equal(mask, _mask(windows._replace(masked=value), mask.device, mask.dtype))
-    return value if is_usual else None
+    is_standard = _equal(mask, _mask(windows._replace(masked=value), mask.device, mask.dtype))
+    return value if is_standard else None
 
 
 def least(mask: Tensor) -> float:
     return float(mask.min())
 
 
-def _equal(found: Tensor, usual: Tensor) -> bool:
+def _equal(found: Tensor, standard: Tensor) -> bool:
     if found.is_cuda and torch.cuda.is_current_stream_capturing():  # where nothing may be read
         return True
     found = found.reshape(-1)
     if found.is_cpu and found.dtype is torch.float32 and not found.storage_offset():
         # torch compares one element at a time, so four go as one.
         whole = len(found) // 4 * 4
-        fours = [x[:whole].view(torch.complex128) for x in (found, usual)]
+        fours = [x[:whole].view(torch.complex128) for x in (found, standard)]
         if len(found) > 4096 and found.stride() == (1,) and torch.equal(*fours):
-            found, usual = found[whole:], usual[whole:]
-    return torch.equal(found, usual)
+            found, standard = found[whole:], standard[whole:]
+    return torch.equal(found, standard)
 
 
 @lru_cache(maxsize=32)
