@@ -91,7 +91,7 @@ class _Source:
 
     def indices_of(self, paths: set[str]) -> dict[str, int]:
         """Return the index of each of these images that the data set has."""
-        indices = {}
+        indices: dict[str, int] = {}
         for index in range(len(self.dataset)):
             if len(indices) == len(paths):
                 break

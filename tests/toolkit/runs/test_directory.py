@@ -21,7 +21,7 @@ def test_training_in_the_data_folder_leaves_labels_and_config_alone(folder):
     (folder / 'annotations').mkdir()
     for split in ('train', 'val'):
         (folder / f'{split}.json').rename(folder / f'annotations/{split}.json')
-    (folder / 'annotations/train.txt').write_text('my notes')
+    (folder / 'annotations/notes.txt').write_text('my notes')
     file = write_tiny(folder, folder)
     before = contents(folder)
     for _ in range(2):
