@@ -25,20 +25,20 @@ def resize_bytes(image: Tensor, old_size: Tensor, size: Tensor) -> Tensor:
 
 
 def _neighbours(old_length: Tensor, length: Tensor) -> list[tuple[Tensor, Tensor]]:
-    """Return the indices and the weights of the old pixels before and after each new one."""
+    """Return the indices and the weights of the old pixels before and after each new one.
+
+    Whole pixels are counted in integers: a runtime may divide floats inexactly, or in bf16.
+    """
+    unit = 2 * length
     odd = 2 * torch.arange(length) + 1  # type: ignore[call-overload]
-    positions = _quotient(odd * old_length - length, 2 * length)
-    before = positions.floor()
-    weights = ((positions - before) * _ONE).round()
-    first = before.clamp(min=0).long()
-    second = torch.minimum(before + 1, old_length.float() - 1).long()
+    numerators = odd * old_length + length  # of the positions plus one, which are never negative
+    after = torch.div(numerators, unit, rounding_mode='trunc')
+    fractions = (numerators - after * unit).float() / unit.float()
+    before = (after - 1).float()
+    fractions = (before + fractions) - before  # rounded, as OpenCV's positions in fp32 are
+    weights = (fractions.clamp(0, 1) * _ONE).round()
+    first, second = (after - 1).clamp(min=0), torch.minimum(after, old_length - 1)
     return [(first, _ONE - weights), (second, weights)]
-
-
-def _quotient(a: Tensor, b: Tensor) -> Tensor:
-    """Return `a / b` of integers, to fp32's last bit even where a runtime multiplies by `1 / b`."""
-    whole = (a.float() / b.float()).floor()
-    return whole + (a - whole.long() * b).float() / b.float()
 
 
 def _high_half(a: Tensor, b: Tensor) -> Tensor:

@@ -34,6 +34,7 @@ from ..config.lookup import (
     is_text_prompted,
     type_name,
 )
+from ..config.text_prompted import require_language_model
 from ..data.images import standard_bands
 from ..devices import is_out_of_memory
 from ..iterables import evenly_spaced
@@ -73,6 +74,7 @@ class TrainedModel:
                 f'a prompt needs a model that reads text, such as Grounding DINO or GLIP, and '
                 f'that of {cfg.filename} does not'
             )
+        require_language_model(cfg)
         phrases = () if prompt is None else prompts.parse_prompt(prompt)
         split = inference_split(cfg)
         if split is None:

@@ -37,6 +37,8 @@ def test_transformers_5_is_refused_with_the_remedy(folder, work):
     pytest.importorskip('transformers', minversion='5')
     config = MMDET / 'grounding_dino/grounding_dino_swin-t_finetune_16xb2_1x_coco.py'
     assert '"transformers<5"' in refusal('train', config, '--data', folder, '--work-dir', work)
+    (weights := folder / 'weights.pth').write_text('never read')
+    assert '"transformers<5"' in refusal('infer', config, weights, folder / 'images/val')
 
 
 def test_a_toolboxs_own_swin_starts_from_any_layout(tiny, save, work):
