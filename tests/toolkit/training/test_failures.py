@@ -33,11 +33,11 @@ def test_a_package_that_mmdet_asks_for_is_named_without_doctor(config, work):
     assert 'panopticapi' in message and 'pip install' in message and 'doctor' not in message
 
 
-def test_transformers_5_is_refused_with_the_remedy(folder, work):
+def test_transformers_5_is_refused_with_the_remedy(folder, save, work):
     pytest.importorskip('transformers', minversion='5')
     config = MMDET / 'grounding_dino/grounding_dino_swin-t_finetune_16xb2_1x_coco.py'
     assert '"transformers<5"' in refusal('train', config, '--data', folder, '--work-dir', work)
-    (weights := folder / 'weights.pth').write_text('never read')
+    weights = save(dict(state_dict={}))
     assert '"transformers<5"' in refusal('infer', config, weights, folder / 'images/val')
 
 
