@@ -12,9 +12,9 @@ from matplotlib.image import imread
 from mmengine.runner import Runner
 from pycocotools.mask import decode
 
-from ..files import replacing
 from .config.load import shipped_configs
 from .data import micrograph
+from .overwriting import output_file, require_replaceable
 from .request import TrainRequest
 from .training.train import train
 from .training.validation import validation_history
@@ -22,6 +22,7 @@ from .training.validation import validation_history
 
 def run_demo(work_dir: Path, **flags: Any) -> None:
     """Fetch the data, train, and report. `flags` are those of a `TrainRequest`."""
+    require_replaceable([work_dir / 'predictions.png'])
     print('Fetching the micrograph', flush=True)
     micrograph.write_dataset(work_dir / 'data')
     config = str(shipped_configs() / 'demo/mask-rcnn_micrograph.py')
@@ -54,5 +55,5 @@ def _draw(runner: Runner, path: Path) -> None:
         for i, mask in enumerate(masks):
             axes.contour(mask, [0.5], colors=[colormaps['hsv'](i * 0.38 % 1)], linewidths=1.3)
         axes.set(title=f'{title}, in the part held out', xticks=[], yticks=[])
-    with replacing(path) as partial:
+    with output_file(path) as partial:
         figure.savefig(partial)

@@ -12,7 +12,7 @@ import torch
 from matplotlib.figure import Figure
 
 from ... import processor
-from ...files import replacing
+from ..overwriting import output_file
 from ..tables import table_text
 from .counts import COPIES
 from .measure import LINEAR_LAYERS, PEAK, SAVED, YARDSTICKS, Result
@@ -56,14 +56,14 @@ def table(results: Sequence[Result]) -> str:
 def write(cases: Sequence[Sequence[Result]], conditions: Mapping[str, object], out: Path) -> None:
     """Write benchmark.json and benchmark.png into the folder `out`."""
     results = [result for case in cases for result in case]
-    with replacing(out / 'benchmark.json') as partial:
+    with output_file(out / 'benchmark.json') as partial:
         content = dict(conditions=conditions, results=[*map(asdict, results)])
         partial.write_text(json.dumps(content, indent=1))
     ran = [result for result in results if result.seconds]
     if ran:
         figure = _plot(ran)
         figure.suptitle(', '.join(str(conditions[key]) for key in ('model', 'dtype', 'hardware')))
-        with replacing(out / 'benchmark.png') as partial:
+        with output_file(out / 'benchmark.png') as partial:
             figure.savefig(partial)
 
 

@@ -11,6 +11,7 @@ import torch
 from ...errors import UsageError
 from ..devices import choose_device
 from ..install.diagnosis import version
+from ..overwriting import require_replaceable
 from . import counts, measure, operators, report, whole_models
 from .contenders import DEMO, LIBRARIES, MODELS, RUNTIMES, STOCK
 from .measure import Contest
@@ -46,6 +47,7 @@ def benchmark(request: Request) -> None:
     mode = request.mode
     if mode == 'count' and request.device not in (None, 'cpu'):
         raise UsageError(f'--mode count runs on the CPU, not on --device {request.device}')
+    require_replaceable([request.out / 'benchmark.json', request.out / 'benchmark.png'])
     device = choose_device('cpu' if mode == 'count' else request.device)
     on_gpu = device.type == 'cuda' or mode == 'count'
     dtype = request.dtype or ('bf16' if on_gpu else 'fp32')

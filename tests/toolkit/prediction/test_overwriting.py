@@ -199,16 +199,19 @@ def test_test_replaces_only_its_own_outputs(kind, flag, name, pattern, runs, tmp
     assert f'{file} was changed' in refusal(*arguments) and file.read_bytes() == before
 
 
-def test_convert_and_export_replace_only_their_own_outputs(runs, save, tmp_path):
+def test_the_other_commands_replace_only_their_own_outputs(runs, save, tmp_path):
     source, out = save(small().state_dict()), tmp_path / 'out.pth'
     command('convert', source, out)
     command('convert', source, out)
     best = shutil.copy(runs.detector / 'best.pth', tmp_path)
     change(out), change(onnx := tmp_path / 'edited.onnx')
+    change(tmp_path / 'benchmark.json'), change(tmp_path / 'predictions.png')
     before = snapshot(tmp_path)
     for arguments in [
         ('convert', source, out),
         ('convert', source, best),
+        ('benchmark', '--out', tmp_path),
+        ('demo', '--work-dir', tmp_path),
         ('export', runs.detector, onnx),
         ('export', runs.detector, onnx, '--whole-model'),
     ]:
