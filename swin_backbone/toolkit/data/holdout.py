@@ -19,8 +19,8 @@ _SEED = 0  # not the run's, so that runs with other seeds are validated on the s
 _SHARE = 0.2
 _MOST_PHOTOS = 5000
 _LEAST_SHARE, _MOST_SHARES = 0.1, (0.3, 0.5)  # of the images, where whole scenes are held out
+_LEAST_KEPT = 0.95  # of a fixed camera's images, or else whole scenes are tried first
 _MOST_LEFT_OUT = 0.4  # of the training images, to part them from the end of their video
-_MOST_SEARCHES = 20
 # A digest ends in the mark of the rule that made the split, so that it can be made again.
 _COPIES_KEPT_TOGETHER = '+'  # from format version 3 on
 _NEAR_COPIES_KEPT_TOGETHER = '~'
@@ -91,7 +91,10 @@ def without_held_out_copies(data: Data, parts: Sequence[Data], near_copies: Near
     for part in parts:
         if part.held_out_from:
             others = [one for other in parts if other is not part for one in other.splits['train']]
-            left_out |= _all_near(part.splits['val'], others, near_copies, by_labels=True)
+            near = near_copies.near(part.splits['val'], others, by_labels=False)
+            if len(near) > _MOST_LEFT_OUT * len(others):  # as from one fixed camera
+                near = near_copies.near(part.splits['val'], others, by_labels=True)
+            left_out |= near
     reason = 'images left out of train: another --data holds out a copy for val'
     return _without(data, left_out, reason)
 
@@ -103,7 +106,8 @@ def _hold_out_scenes(data: Data, scenes: list[Hashable], near_copies: NearCopies
     if split:
         return split
     split = _with_end(data, near_copies, by_labels=True)
-    if not split or _classes(data, split.splits['val']) != _classes(data, images):
+    has_all_classes = split and _classes(data, split.splits['val']) == _classes(data, images)
+    if not (split and has_all_classes and len(split.images) >= _LEAST_KEPT * len(data.images)):
         split = _with_whole_scenes(data, near_copies.scenes(images, by_labels=True)) or split
     if not split:
         raise UsageError(
@@ -132,7 +136,7 @@ def _with_end(data: Data, near_copies: NearCopies, by_labels: bool) -> Data | No
     images = sorted(data.splits['train'], key=in_name_order)
     wanted = _count_to_hold_out(len(images))
     rest, last = images[:-wanted], images[-wanted:]
-    near = _all_near(last, rest, near_copies, by_labels)
+    near = near_copies.near(last, rest, by_labels)
     trained, evaluated = _classes(data, set(rest) - near), _classes(data, last)
     if len(near) > _MOST_LEFT_OUT * len(rest) or not evaluated or not evaluated <= trained:
         return None
@@ -142,23 +146,6 @@ def _with_end(data: Data, near_copies: NearCopies, by_labels: bool) -> Data | No
 
 def _classes(data: Data, images: Iterable[LabelledImage]) -> set[str]:
     return {name for image in images for name in data.classes_in(image)}
-
-
-def _all_near(
-    val: Sequence[LabelledImage],
-    others: Sequence[LabelledImage],
-    near_copies: NearCopies,
-    by_labels: bool,
-) -> set[LabelledImage]:
-    """Return the near-copies of `val` among `others`. If there is no end of them, that is all."""
-    found: set[LabelledImage] = set()
-    for _ in range(_MOST_SEARCHES):
-        rest = [image for image in others if image not in found]
-        more = near_copies.near(val, rest, by_labels)
-        if not more:
-            return found
-        found |= more
-    return set(others)
 
 
 def _count_to_hold_out(total: int) -> int:

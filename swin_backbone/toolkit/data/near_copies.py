@@ -32,7 +32,8 @@ _MOST_MISMATCHES = 8  # after which an image is compared no further
 _MOST_SHIFT = 8  # in a thumbnail's pixels
 _MOST_CONTRAST = 2  # of the detail, so that a few strong edges do not outweigh all else
 _LEAST_CORRELATION = 0.6  # frames reach 0.8 and more; other smears, nuclei or retinas 0.2 to 0.5
-_LEAST_LABEL_OVERLAP = 0.5
+_OVERLAP_OF_NEIGHBOURS, _OVERLAP_OF_OTHERS = 0.5, 0.9  # of labels. Others overlap by chance too
+_MOST_SEARCHES = 6
 _BIT_COUNTS = np.array([bin(byte).count('1') for byte in range(256)], np.uint8)
 
 
@@ -51,49 +52,67 @@ class NearCopies:
         Args:
             by_labels: Whether the labels must overlap too. That parts what a fixed camera saw.
         """
-        photos = [photo_of(image) for image in images]
-        joined = DisjointSet(photos)
-        mismatches: Counter[int] = Counter()
-        for a, b in self._proposed_pairs(images):
+        photos = {image: photo_of(image) for image in images}
+        joined = DisjointSet(photos.values())
+        ordered = self._decoded_in_order(images)
+        for a, b in zip(ordered, ordered[1:]):
+            if self._match(a, b, by_labels, _OVERLAP_OF_NEIGHBOURS):
+                joined.merge(photos[a], photos[b])
+
+        mismatches: Counter[LabelledImage] = Counter()
+        for a, b in self._pairs_by_hash(ordered):
             if max(mismatches[a], mismatches[b]) >= _MOST_MISMATCHES:
                 continue
             if joined.connected(photos[a], photos[b]):
                 continue
-            if self._match(images[a], images[b], by_labels):
+            if self._match(a, b, by_labels, _OVERLAP_OF_OTHERS):
                 joined.merge(photos[a], photos[b])
             else:
                 mismatches.update((a, b))
-        return [joined[photo] for photo in photos]
+        return [joined[photos[image]] for image in images]
 
     def near(
         self, held_out: Sequence[LabelledImage], others: Sequence[LabelledImage], by_labels: bool
     ) -> set[LabelledImage]:
-        """Return those of `others` that are copies or near-copies of a `held_out` image.
-
-        Many near-copies hide each other, so call it again on the rest until it finds none.
-        """
-        images, photos = [*held_out, *others], {photo_of(image) for image in held_out}
+        """Return those of `others` that are copies or near-copies of a `held_out` image."""
+        held, photos = set(held_out), {photo_of(image) for image in held_out}
         found = {image for image in others if photo_of(image) in photos}
-        mismatches: Counter[int] = Counter()
-        for a, b in self._proposed_pairs(images):
-            is_open = images[b] not in found and mismatches[b] < _MOST_MISMATCHES
-            if is_open and a < len(held_out) <= b:
-                if self._match(images[a], images[b], by_labels):
-                    found.add(images[b])
+        ordered = self._decoded_in_order([*held_out, *others])
+        for direction in (ordered, ordered[::-1]):  # from each held-out frame, while they match
+            start = None
+            for image in direction:
+                if image in held:
+                    start = image
+                elif start and self._match(start, image, by_labels, _OVERLAP_OF_NEIGHBOURS):
+                    found.add(image)
                 else:
-                    mismatches[b] += 1
+                    start = None
+
+        mismatches: Counter[LabelledImage] = Counter()
+        for _ in range(_MOST_SEARCHES):  # the hashes of many near-copies hide each other
+            before = len(found)
+            for pair in self._pairs_by_hash([image for image in ordered if image not in found]):
+                a, b = pair if pair[0] in held else pair[::-1]
+                is_open = b not in held and b not in found and mismatches[b] < _MOST_MISMATCHES
+                if a in held and is_open:
+                    if self._match(a, b, by_labels, _OVERLAP_OF_OTHERS):
+                        found.add(b)
+                    else:
+                        mismatches[b] += 1
+            if len(found) == before:
+                break
         return found
 
-    def _proposed_pairs(self, images: Sequence[LabelledImage]) -> Iterator[tuple[int, int]]:
-        """Yield pairs of indices, the lower first: neighbours by name, and then by their hashes."""
+    def _decoded_in_order(self, images: Sequence[LabelledImage]) -> list[LabelledImage]:
         new = [image for image in images if image not in self._hashes]
         in_parallel(self._decode, new, 'Finding near-copies', 1 if self._own_loader else None)
-        by_name = sorted(range(len(images)), key=lambda index: in_name_order(images[index]))
-        positions = _close_pairs(np.array([self._hashes[images[index]] for index in by_name]))
-        for first, second in zip(by_name, by_name[1:]):
-            yield min(first, second), max(first, second)
-        pairs = np.sort(np.array(by_name)[positions], axis=1)
-        yield from zip(pairs[:, 0].tolist(), pairs[:, 1].tolist())
+        return sorted(images, key=in_name_order)
+
+    def _pairs_by_hash(
+        self, images: Sequence[LabelledImage]
+    ) -> Iterator[tuple[LabelledImage, LabelledImage]]:
+        pairs = _close_pairs(np.array([self._hashes[image] for image in images]))
+        return ((images[a], images[b]) for a, b in zip(*pairs.T.tolist()))
 
     def _decode(self, image: LabelledImage) -> None:
         pixels = self._own_loader(image) if self._own_loader else read_image(image.path)
@@ -102,11 +121,13 @@ class NearCopies:
         self._thumbnails[image] = thumbnail
         self._hashes[image] = phash(Image.fromarray(thumbnail), _HASH_SIDE).hash.ravel()
 
-    def _match(self, a: LabelledImage, b: LabelledImage, by_labels: bool) -> bool:
+    def _match(
+        self, a: LabelledImage, b: LabelledImage, by_labels: bool, least_overlap: float
+    ) -> bool:
         if by_labels:
             first, second = self._label_grid(a), self._label_grid(b)
             labelled = (first > 0) | (second > 0)
-            if (first == second)[labelled].sum() <= _LEAST_LABEL_OVERLAP * labelled.sum():
+            if (first == second)[labelled].sum() <= least_overlap * labelled.sum():
                 return False
         whole, middle = _detail(self._thumbnails[a]), _detail(self._thumbnails[b])
         middle = middle[_MOST_SHIFT:-_MOST_SHIFT, _MOST_SHIFT:-_MOST_SHIFT]

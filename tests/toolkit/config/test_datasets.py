@@ -44,6 +44,7 @@ def test_the_table_counts_everything(folder, work, log):
         '3 2 objects of square',
         '6 2 objects of bar',
         '1 0 images without objects',
+        'Not read: labels/train/*.png, labels/val/*.png',
         '2 objects left out: under a pixel in size, or outside the image '
         '(first: images/train/0.png)',
         '1 images left out: no annotation file lists them (first: images/train/7.png)',

@@ -14,6 +14,7 @@ from swin_backbone.toolkit.data.reading import read_data
 from swin_backbone.toolkit.request import LabelFlags
 
 from ...folders import draw
+from ..recipes.configs import fitted_to
 from .samples import SEGMENTER, dataset_of, pointed
 
 
@@ -231,3 +232,8 @@ def test_one_or_two_regions_are_classes_if_they_look_different(second, is_doubtf
         ).save(file)
     with pytest.raises(UsageError, match='objects') if is_doubtful else nullcontext():
         assert len(read_data(root).classes) == 3
+
+
+def test_mmdet_gets_numbered_objects_as_masks(masks, tmp_path):
+    cfg, _ = fitted_to(masks(numbered(3)), tmp_path, mask_values='objects')
+    assert dataset_of(cfg, 'train', steps=2)[0]['gt_masks'].areas.tolist() == [120] * 3

@@ -95,3 +95,9 @@ def test_real_look_alikes_are_not_joined(name, joined, real_data):
     scenes = NearCopies(data, None).scenes(data.images, by_labels=False)
     found = [one.path.stem for one, scene in zip(data.images, scenes) if scenes.count(scene) > 1]
     assert sorted(found) == joined
+
+
+def test_labels_that_overlap_by_chance_do_not_join_a_fixed_cameras_images(tmp_path):
+    places = np.random.default_rng(0).uniform(0.3, 0.7, (150, 2))
+    data = read_data(film(tmp_path, 0, 150, step=0, box=lambda n: '{} {} .2 .2'.format(*places[n])))
+    assert len(data.images) > 140 and 25 < len(data.splits['val']) < 40
