@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -68,7 +69,7 @@ class SwinStage(nn.Module):
 
     def __init__(self, blocks: Iterable[SwinBlock], downsample: PatchMerging | None) -> None:
         super().__init__()
-        self.blocks = nn.ModuleList(blocks)
+        self.blocks: Any = nn.ModuleList(blocks)
         self.downsample = downsample
 
     def forward(self, x: Tensor, merges: bool = True) -> tuple[Tensor, Tensor | None]:

@@ -44,8 +44,8 @@ def gpu_paths(on_launch: Callable[..., None]) -> Iterator[None]:
         torch.set_num_threads(1)  # a GPU's host waits for no other thread
         launchers = (module._launcher for module in (rows, bias_mlp, deformable_attention))
         for cached in (selection.select, attention.Programs, *launchers):
-            cached.cache_clear()  # type: ignore[union-attr]
-            stack.callback(cached.cache_clear)  # type: ignore[union-attr]
+            cached.cache_clear()  # type: ignore[attr-defined]
+            stack.callback(cached.cache_clear)  # type: ignore[attr-defined]
         yield
 
 

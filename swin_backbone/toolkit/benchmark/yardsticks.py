@@ -48,7 +48,8 @@ class Peak(nn.Module):
         self.case = case
 
     def seconds(self, images: Tensor) -> float:
-        total = multiply_adds(self.case.swin, len(images), *images.shape[2:], with_attention=True)
+        batch, _, height, width = images.shape
+        total = multiply_adds(self.case.swin, batch, height, width, with_attention=True)
         numbers = dict(multiply_adds=total * (3 if self.training else 1))
         numbers.update(is_bf16=self.case.dtype is torch.bfloat16)
         threads = torch.get_num_threads()
