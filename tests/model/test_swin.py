@@ -33,7 +33,7 @@ except ImportError as error:
     print(error, out[0, 0, 0, 0].item())
 """
     *message, value = python('-c', code, save(swin().state_dict()), cwd=ROOT).split()
-    assert message[-3:] == ['pip', 'install', 'mmengine']
+    assert message[-3:] == ['Run:', 'swin-backbone', 'setup']
     assert float(value) == pytest.approx(
         swin()(torch.ones(1, 3, 40, 40))[3][0, 0, 0, 0].item(), abs=1e-4
     )

@@ -304,7 +304,7 @@ def test_plain_weights_load_through_torchs_wrappers(name, wrapper, through, save
 
 
 def hook_block(stage):
-    stage.blocks[1].register_forward_hook(lambda module, args, out: out * 2)
+    stage.blocks[1].register_forward_hook(lambda module, args, out: -out)
 
 
 def hook_last_layer(stage):

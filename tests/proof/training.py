@@ -115,7 +115,7 @@ def main(model, folder):
             'Swin runs the triton' in output and 'not the triton' not in output
         )
         assert model != 'dino' or ('deformable attention' in output and 'own code' not in output)
-    assert f'Going on after step {steps}' in second
+    assert f'Resuming after step {steps}' in second
     saved = checkpoint.load(run / f'iter_{2 * steps}.pth')
     updates = max(int(state['step']) for state in saved['optimizer']['state'].values())
     # A scaled loss skips the steps that overflow.

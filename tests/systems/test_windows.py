@@ -82,7 +82,7 @@ def test_train_stops_and_resumes_and_its_suggested_commands_can_be_pasted(set_up
     assert 'Traceback' not in output and 'Trained for' not in output, output
 
     output = set_up.paste(re.search(r'swin-backbone train .*--resume', output)[0])
-    assert 'Going on after step' in output and 'Trained for 30 steps' in output
+    assert 'Resuming after step' in output and 'Trained for 30 steps' in output
     assert 'Traceback' not in output
 
     infer = re.search(r'(swin-backbone infer .*) IMAGE_OR_FOLDER', output)[1]

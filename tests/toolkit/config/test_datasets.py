@@ -87,6 +87,7 @@ def test_options_that_do_not_depend_on_the_data_survive(folder, work):
         'evaluator',
         'imports',
         'model',
+        'scheduler',  # whose warm-up would fill so short a run
         'sizes',
     }
 

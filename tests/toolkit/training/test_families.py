@@ -105,7 +105,7 @@ def test_dino_trains_on_images_with_fewer_positions_than_queries(shipped, folder
     'names, message',
     [
         (['cat (old)', 'Cat (young)'], "reads both 'cat (old)' and 'Cat (young)'"),
-        (['cat', '(other)'], "no word in the class '(other)'"),
+        (['cat', '(other)'], "cannot read '(other)' in the prompt"),
         (['cat', 'dog ' * 299 + 'dog'], 'the model reads only 256'),
     ],
     ids=['equal', 'empty', 'long'],
