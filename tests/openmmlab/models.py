@@ -63,11 +63,11 @@ def build(cfg):
     return model.train()
 
 
-def labelled_batch(cfg):
-    shapes = [[3, SIDE, SIDE]] * 2
+def labelled_batch(cfg, side=SIDE):
+    shapes = [[3, side, side]] * 2
     if 'track_head' in cfg.model:
         return demo_track_inputs(
-            1, 2, image_shapes=[(3, SIDE, SIDE)], num_classes=2, with_mask=True
+            1, 2, image_shapes=[(3, side, side)], num_classes=2, with_mask=True
         )
     if cfg.default_scope == 'mmdet':
         masks = cfg.model.type != 'RTMDet'  # whose assigner would use them
@@ -82,9 +82,9 @@ def labelled_batch(cfg):
         )
     generator, samples = torch.Generator().manual_seed(0), []
     for _ in shapes:
-        samples.append(SegDataSample(metainfo=dict(img_shape=(SIDE, SIDE), ori_shape=(SIDE, SIDE))))
+        samples.append(SegDataSample(metainfo=dict(img_shape=(side, side), ori_shape=(side, side))))
         samples[-1].gt_sem_seg = PixelData(
-            data=torch.randint(3, (1, SIDE, SIDE), generator=generator)
+            data=torch.randint(3, (1, side, side), generator=generator)
         )
     return dict(
         inputs=[torch.randint(255, shape, generator=generator) for shape in shapes],

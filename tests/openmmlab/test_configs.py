@@ -13,7 +13,7 @@ from swin_backbone import SwinBackbone
 from ..folders import CLASSES
 from ..helpers import ROOT, command, refusal, small
 from ..toolkit.data.preparing import prepare
-from .models import build, labelled_batch, narrow, training_step
+from .models import SIDE, build, labelled_batch, narrow, training_step
 
 # In millions, as the papers and their repositories give them.
 PUBLISHED = {
@@ -22,6 +22,7 @@ PUBLISHED = {
     'cascade-mask-rcnn_swin-t': 86,
     'cascade-mask-rcnn_swin-s': 107,
     'cascade-mask-rcnn_swin-b': 145,
+    'dino_swin-t': 48,
     'dino_swin-l': 218,
     'mask2former_swin-t': 47,
     'upernet_swin-t': 60,
@@ -47,9 +48,9 @@ def test_a_recipe_has_the_published_size_and_takes_a_step(path):
             published, abs=0.75
         )
     before = model.backbone.patch_embed.projection.weight.clone()
-    losses, _ = training_step(
-        model, build_optim_wrapper(model, cfg.optim_wrapper), labelled_batch(cfg)
-    )
+    side = 224 if path.stem.startswith('dino_swin-t') else SIDE  # for 900 positions, one a query
+    optimizer = build_optim_wrapper(model, cfg.optim_wrapper)
+    losses, _ = training_step(model, optimizer, labelled_batch(cfg, side))
     assert math.isfinite(losses['loss'])
     assert not torch.equal(before, model.backbone.patch_embed.projection.weight)
 

@@ -73,10 +73,8 @@ def tiny_bert(tmp_path_factory, monkeypatch):
         return forward(self, attention_mask=mask, **inputs)
 
     monkeypatch.setattr(transformers.BertModel, 'forward', with_4d_mask)
-    folder, words = (
-        tmp_path_factory.mktemp('bert'),
-        '[PAD] [UNK] [CLS] [SEP] [MASK] . cat dog bird'.split(),
-    )
+    folder = tmp_path_factory.mktemp('bert')
+    words = '[PAD] [UNK] [CLS] [SEP] [MASK] . cat dog bird square bar'.split()
     (folder / 'vocab.txt').write_text('\n'.join(words))
     transformers.BertTokenizer.from_pretrained(folder).save_pretrained(folder)
     config = transformers.BertConfig(

@@ -25,7 +25,7 @@ from torch import nn
 from torch.autograd import Function
 
 from ...mmcv_ops.extension import entry_point
-from ...torch_internals import MEMBER_KEYS, is_torchs_own
+from ...torch_internals import MEMBER_KEYS, SUBMODULES_KEY, is_torchs_own
 from .compiled_ops import apply_function
 from .guards import MISSING, is_plain, summary
 from .proxy import Handler, handler_of
@@ -249,10 +249,10 @@ class ObjectHandler(Handler):
         if not issubclass(base, dict):
             return base(items)  # type: ignore[call-arg]
         items = {key: self._look_up('get', key) for key in items}
-        if self.name.endswith('_modules'):  # as the user would name a submodule
+        if self.name.endswith(SUBMODULES_KEY):  # as the user would name a submodule
             for key, item in items.items():
                 if item is not None:
-                    handler_of(item).name = f'{self.name.removesuffix("_modules")}{key}'
+                    handler_of(item).name = f'{self.name.removesuffix(SUBMODULES_KEY)}{key}'
         return items
 
 
