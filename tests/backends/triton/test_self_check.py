@@ -50,8 +50,9 @@ FOCAL = DEFORMABLE._replace(kind=FocalLoss, variant=True)
 KERNELS = """tiles positions window_kernels tiled_kernels strip_kernel row_kernels bias_mlp_kernels
     deformable_kernels focal_kernel"""
 # The released Swins: the heads of their first stage, which are 32 wide; the window; V2 or not.
-RELEASED = [(heads, window, False) for heads in (3, 4, 6) for window in (7, 12)]
-RELEASED += [(heads, window, True) for heads in (3, 4, 6) for window in (8, 12, 16, 24)]
+RELEASED = [(heads, 7, False) for heads in (3, 4, 6)] + [(heads, 8, True) for heads in (3, 4, 6)]
+# Each head is computed and compared alone. In larger windows, each takes the interpreter minutes.
+RELEASED += [(1, 12, False), (1, 12, True), (1, 16, True), (1, 24, True)]
 
 
 @pytest.fixture(autouse=True)
@@ -151,7 +152,7 @@ def test_a_broken_kernel_fails_the_check(case, name, right, wrong, spoil):
 @pytest.mark.parametrize(
     'heads, window, is_v2',
     [
-        pytest.param(*swin, marks=() if swin[0] == 3 and swin[1] < 12 else pytest.mark.slow)
+        pytest.param(*swin, marks=() if swin[0] == 3 else pytest.mark.slow)
         for swin in RELEASED
     ],
 )
