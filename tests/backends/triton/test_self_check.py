@@ -151,10 +151,7 @@ def test_a_broken_kernel_fails_the_check(case, name, right, wrong, spoil):
 @pytest.mark.parametrize('dtype', [torch.bfloat16, torch.float16, torch.float32], ids=str)
 @pytest.mark.parametrize(
     'heads, window, is_v2',
-    [
-        pytest.param(*swin, marks=() if swin[0] == 3 else pytest.mark.slow)
-        for swin in RELEASED
-    ],
+    [pytest.param(*swin, marks=() if swin[0] == 3 else pytest.mark.slow) for swin in RELEASED],
 )
 def test_every_released_swin_passes_with_room(heads, window, is_v2, dtype, monkeypatch):
     monkeypatch.setitem(self_check._TOLERANCE, dtype, self_check._TOLERANCE[dtype] / 2)
