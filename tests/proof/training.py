@@ -98,7 +98,7 @@ def main(model, folder):
     signal.signal(signal.SIGINT, lambda *_: None)  # the launcher gets it too, and ends the ranks
     steps, side = (100, 512) if GPUS else (5, 64)
     if model == 'dino':  # a step takes longer, and the map must have a pixel for each query
-        steps, side = (60, 512) if GPUS else (10, 128)
+        steps, side = (60, 512) if GPUS else (15, 128)
     data, config, run = folder / 'data', folder / f'{model}.py', folder / 'run'
     write_shapes(data, side)
     base = str(ROOT / 'configs/mmdet' / MODELS[model])
