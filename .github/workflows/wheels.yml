@@ -55,3 +55,6 @@ jobs:
       - run: swin-backbone setup
       - run: python -m pytest -m "not slow" -k native tests/backends/test_parity.py tests/backends/test_operators.py
       - run: swin-backbone demo --cfg-options train_cfg.max_iters=20 train_cfg.val_interval=20
+      # From source, which on Windows takes zig. A named back end is an error if its kernels are missing.
+      - run: pip install --force-reinstall --no-deps dist/*.tar.gz
+      - run: python -c "import swin_backbone, torch; swin_backbone.Swin(backend='native')(torch.ones(1, 3, 64, 64))"

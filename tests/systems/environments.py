@@ -116,7 +116,8 @@ class Arm:
             home / 'bin/python',
             home / 'lib/python3.11/site-packages',
         )
-        self.install('torch==2.9.1', 'pytest', 'hypothesis')  # later ones need CUDA's libraries
+        # A later torch needs CUDA's libraries.
+        self.install('torch==2.9.1', 'torchvision==0.24.1', 'pytest', 'hypothesis')
 
     def install(self, *requirements):
         install(self.site_packages, 'aarch64-manylinux_2_28', *requirements)

@@ -93,6 +93,11 @@ def test_train_stops_and_resumes_and_its_suggested_commands_can_be_pasted(set_up
 
 def test_an_install_from_source_compiles_without_a_compiler(plain):
     [source] = (ROOT / 'dist').glob(f'{wheel_for("win_amd64").name.partition("-py3")[0]}.tar.gz')
-    plain.python('-m', 'pip', 'install', '--no-deps', '--target', 'from source', source)
+    options = ['--verbose', '--no-deps', '--target', 'from source']
+    built = plain.python('-m', 'pip', 'install', *options, source, env=dict(PYTHONUTF8='1'))
     output = plain.python('-c', USE_THE_KERNELS, cwd=plain.root / 'from source')
-    assert 'native path' in output and 'from source' in output
+    assert 'installed ziglang' in built and 'from source' in output
+    if 'manifest_create Unexpected' in built:
+        assert output.count('this installation has no CPU kernels') == 1
+        pytest.xfail("zig starts, but cannot write its cache under Debian's Wine 8")
+    assert 'native path' in output
