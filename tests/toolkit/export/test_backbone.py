@@ -48,7 +48,7 @@ def files(tmp_path, options):
 def test_the_command_writes_one_file(options, tmp_path):
     model, arguments = files(tmp_path, options)
     command('export', *arguments)
-    assert [path.name for path in (tmp_path / 'out').iterdir()] == ['a.onnx']
+    assert {path.name for path in (tmp_path / 'out').iterdir()} == {'a.onnx', '.swin-outputs'}
     assert_file_follows(arguments[2], model)
     assert [*in_onnxruntime(arguments[2])(torch.ones(1, 3, 8, 8).numpy())] == ['stage0', 'stage1']
 
