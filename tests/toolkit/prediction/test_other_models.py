@@ -39,7 +39,9 @@ def test_infer_lists_what_mmdet_finds(file, save, tmp_path, work):
     cfg.dump(config := str(tmp_path / 'config.py'))
     Image.fromarray(scene(0, (100, 80))[0]).save(image := tmp_path / 'a.png')
 
-    command('infer', config, weights, image, '--out-dir', work, '--score-thr', 0, '--features')
+    # With random weights, two of DINO's proposals tie within rounding, and other kernels swap them.
+    options = ('--score-thr', 0, '--features', '--cfg-options', 'accelerate=False')
+    command('infer', config, weights, image, '--out-dir', work, *options)
     objects = json.loads((work / 'a.json').read_text())['objects']
     model = init_detector(config, weights, palette='random', device='cpu')
     del model.cfg.test_dataloader.dataset.pipeline[2]  # loads labels, and may need panopticapi
