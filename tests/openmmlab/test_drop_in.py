@@ -15,6 +15,7 @@ from mmengine.optim import build_optim_wrapper
 from swin_backbone import SwinBackbone
 from swin_backbone.toolkit.config.lookup import dicts_in, swin_arguments
 
+from ..folders import CLASSES
 from ..helpers import relative_error, stock
 from .models import build, labelled_batch, narrow, training_step
 
@@ -74,7 +75,7 @@ def tiny_bert(tmp_path_factory, monkeypatch):
 
     monkeypatch.setattr(transformers.BertModel, 'forward', with_4d_mask)
     folder = tmp_path_factory.mktemp('bert')
-    words = '[PAD] [UNK] [CLS] [SEP] [MASK] . cat dog bird square bar'.split()
+    words = [*'[PAD] [UNK] [CLS] [SEP] [MASK] . cat dog bird'.split(), *CLASSES]
     (folder / 'vocab.txt').write_text('\n'.join(words))
     transformers.BertTokenizer.from_pretrained(folder).save_pretrained(folder)
     config = transformers.BertConfig(
